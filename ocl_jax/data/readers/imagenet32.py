@@ -1,0 +1,51 @@
+"""Downsampled ImageNet (Chrabaszcz et al., 2017), as pickles or as `.npz` batches."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ocl_jax.data.readers.files import File, find_one
+from ocl_jax.data.readers.naming import numerals
+from ocl_jax.data.readers.pickles import read_pickle
+from ocl_jax.data.readers.planar import from_planes
+from ocl_jax.data.readers.source import Pixels, Source, reading
+from ocl_jax.errors import UserError
+
+_BATCH = re.compile(r"train_data_batch_(\d+)(\.npz)?")
+_BATCHES = 10
+_LABELS = range(1, 1001)
+
+
+def matches(files: Sequence[File]) -> bool:
+    """Returns whether a training or validation batch is there."""
+    return any(_BATCH.fullmatch(file.base) or file.base == "val_data" for file in files)
+
+
+def read(files: Sequence[File]) -> Source:
+    """Reads the training batches that are there, and the validation images as the test part."""
+    batches = {int(found[1]): file for file in files if (found := _BATCH.fullmatch(file.base))}
+    if not batches:
+        raise UserError("ImageNet-32 is incomplete: no train_data_batch_* file found.")
+    if len(batches) < _BATCHES:
+        logging.getLogger(__name__).warning(
+            "Reading %d of ImageNet-32's %d training batches.", len(batches), _BATCHES
+        )
+    test = find_one(files, "val_data.npz") or find_one(files, "val_data")
+    train = [batches[number] for number in sorted(batches)]
+    return Source(numerals(len(_LABELS)), _images(train), _images([test] if test else []))
+
+
+def _images(files: Sequence[File]) -> Iterator[Pixels]:
+    for file in files:
+        with reading(file.name):
+            yield _batch(file)
+
+
+def _batch(file: File) -> Pixels:
+    if not file.name.endswith(".npz"):
+        batch = read_pickle(file)
+        return from_planes(file.name, batch["data"], batch["labels"], _LABELS)
+    with file.open() as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
+        return from_planes(file.name, arrays["data"], arrays["labels"], _LABELS)

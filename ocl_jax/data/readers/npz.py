@@ -1,0 +1,201 @@
+"""NumPy archives of images and labels. Arrays are read a block at a time, and never unpickled."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import numpy as np
+
+from ocl_jax.data.images import is_image_name, over_white
+from ocl_jax.data.readers import naming
+from ocl_jax.data.readers.files import File
+from ocl_jax.data.readers.source import NO_LABEL, Pixels, Source, reading
+from ocl_jax.errors import UserError
+
+# The words for each role, the most telling first.
+_ROLES = {
+    "images": ("images", "image", "imgs", "img", "x", "data", "inputs", "features", "arr0"),
+    "labels": ("labels", "label", "y", "targets", "target", "arr1"),
+    "names": ("classnames", "labelnames", "targetnames", "classes"),
+}
+_PART = re.compile("|".join(sorted(naming.PART_WORDS, key=len, reverse=True)))
+_CHANNELS = (1, 3, 4)
+_BLOCK_BYTES = 1 << 24
+
+
+def matches(files: Sequence[File]) -> bool:
+    """Returns whether there are `.npz` files, other than a stray one among many images."""
+    count = len(_archives(files))
+    return count > 0 and count >= sum(is_image_name(file.name) for file in files)
+
+
+def read(files: Sequence[File]) -> Source:
+    """Reads one archive, or one for each part."""
+    arrays = _find_arrays(_archives(files))
+    train = "train" if ("train", "images") in arrays else min(p for p, r in arrays if r == "images")
+    parts, labels = [train], [_labels(arrays, train)]
+    for part in naming.TEST_PARTS:
+        is_candidate = part != train and (part, "images") in arrays
+        if is_candidate and naming.has_labels(values := _labels(arrays, part)):
+            parts.append(part)
+            labels.append(values)
+            break
+    images = [arrays[part, "images"] for part in parts]
+    declared = next((array for (_, role), array in arrays.items() if role == "names"), None)
+    names = None
+    if declared:
+        names = tuple(map(str, naming.flatten_labels(declared.load(), declared.name).tolist()))
+    names, labels = naming.number_classes(labels, names, images[0].file.name)
+    black, white = _value_range(images)
+    return Source(
+        names, *(_pixels(*pair, black, white) for pair in zip(images, labels, strict=True))
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Array:
+    file: File
+    key: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.key!r} in {self.file.name}"
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype]]:
+        with (
+            reading(self.file.name),
+            self.file.open() as outer,
+            zipfile.ZipFile(outer) as archive,
+            archive.open(self.key + ".npy") as stream,
+        ):
+            if np.lib.format.read_magic(stream) == (1, 0):
+                shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+            else:
+                shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
+            if dtype.hasobject:
+                raise UserError(
+                    f"{self.name} holds pickled objects, which are never loaded; save it as "
+                    "numbers or text."
+                )
+            yield stream, shape, fortran, dtype
+
+    def header(self) -> tuple[tuple[int, ...], np.dtype]:
+        with self._open() as (_, shape, _, dtype):
+            return shape, dtype
+
+    def load(self) -> np.ndarray:
+        with self._open() as (stream, shape, fortran, dtype):
+            return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if fortran else "C")
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        with self._open() as (stream, shape, fortran, dtype):
+            if fortran:  # No row is complete before the end of the file.
+                yield self.load()
+                return
+            row_bytes = math.prod(shape[1:]) * dtype.itemsize
+            step = max(1, _BLOCK_BYTES // row_bytes)
+            for start in range(0, shape[0], step):
+                rows = min(step, shape[0] - start)
+                yield np.frombuffer(stream.read(rows * row_bytes), dtype).reshape(rows, *shape[1:])
+
+
+# Arrays by part and role.
+_Arrays = dict[tuple[str, str], _Array]
+
+
+def _archives(files: Sequence[File]) -> list[File]:
+    return [file for file in files if file.name.lower().endswith(".npz")]
+
+
+def _find_arrays(files: Sequence[File]) -> _Arrays:
+    found: _Arrays = {}
+    all_keys = []
+    for file in files:
+        with reading(file.name), file.open() as stream, zipfile.ZipFile(stream) as archive:
+            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        all_keys += keys
+        by_part: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        for key in keys:
+            spelling = re.sub("[^a-z0-9]", "", key.lower())
+            word = _PART.search(spelling)
+            part = naming.part_of(word[0] if word else file.base) or "train"
+            by_part[part][_PART.sub("", spelling)] = key
+        for (part, spelled), (role, words) in itertools.product(by_part.items(), _ROLES.items()):
+            if match := next((spelled[word] for word in words if word in spelled), None):
+                if (part, role) in found and role != "names":
+                    raise UserError(
+                        f"Both {found[part, role].file.name} and {file.name} hold {part} {role}; "
+                        "give the path of one."
+                    )
+                found[part, role] = _Array(file, match)
+    if not any(role == "images" for _, role in found):
+        raise UserError(
+            f"{files[0].name} has the keys {all_keys[:10]}; expected images and labels, or "
+            "x_train, y_train, x_test and y_test."
+        )
+    return found
+
+
+def _labels(arrays: _Arrays, part: str) -> np.ndarray:
+    """Checks the images of `part`, and returns a label for each."""
+    images = arrays[part, "images"]
+    shape, dtype = images.header()
+    has_channels = len(shape) == 4 and (shape[3] in _CHANNELS or shape[1] in _CHANNELS)
+    if not (len(shape) == 3 or has_channels) or 0 in shape[1:] or dtype.kind not in "biuf":
+        raise UserError(
+            f"{images.name} is {dtype} of shape {shape}; expected numbers of shape (N, H, W), "
+            "(N, H, W, C) or (N, C, H, W) with 1, 3 or 4 channels."
+        )
+    array = arrays.get((part, "labels"))
+    if array is None:
+        return np.full(shape[0], NO_LABEL)
+    labels = naming.flatten_labels(array.load(), array.name)
+    if len(labels) != shape[0]:
+        raise UserError(f"{array.name} has {len(labels)} labels for {shape[0]} images.")
+    return labels
+
+
+def _value_range(arrays: Sequence[_Array]) -> tuple[int, int]:
+    """Returns the values of black and white for the arrays that are not uint8, judged together."""
+    low, high, kinds = 0.0, 0.0, set()
+    for array in arrays:
+        if array.header()[1] == np.uint8:
+            continue
+        for block in array.blocks():
+            if not np.isfinite(block).all():
+                raise UserError(f"{array.name} holds NaN or infinite values.")
+            low, high = min(low, float(block.min())), max(high, float(block.max()))
+            kinds.add(block.dtype.kind)
+    ranges = [(0, 1), (-1, 1), (0, 255)] if kinds & set("bf") else [(0, 1), (0, 255), (0, 65535)]
+    for black, white in ranges:
+        slack = 1e-3  # Resampling and rounding overshoot a little.
+        if black - slack <= low and high <= white + slack:
+            return black, white
+    raise UserError(
+        f"The images in {arrays[0].file.name} run from {low:g} to {high:g}; expected 0 to 255, "
+        "0 to 1 or -1 to 1, without standardisation."
+    )
+
+
+def _pixels(array: _Array, labels: np.ndarray, black: int, white: int) -> Iterator[Pixels]:
+    start = 0
+    for block in array.blocks():
+        if block.dtype != np.uint8:
+            scaled = (block.astype(np.float32) - black) * (255 / (white - black))
+            block = np.rint(scaled).clip(0, 255).astype(np.uint8)
+        if block.ndim == 3:
+            block = block[..., None]
+        elif block.shape[3] not in _CHANNELS:
+            block = block.transpose(0, 2, 3, 1)
+        if block.shape[3] == 4:
+            block = over_white(block)
+        images = np.broadcast_to(block, (*block.shape[:3], 3))
+        yield Pixels(array.name, images, labels[start : start + len(block)])
+        start += len(block)

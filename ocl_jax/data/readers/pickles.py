@@ -1,0 +1,86 @@
+"""Reads pickled dictionaries of numeric arrays without running anything that they name."""
+
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+
+from ocl_jax.data.readers.files import File
+from ocl_jax.data.readers.source import reading
+from ocl_jax.errors import UserError
+
+
+def read_pickle(file: File) -> dict[str, Any]:
+    """Returns the dictionary in `file`, which Python 2 or 3 may have written."""
+    with reading(file.name), file.open() as stream:
+        try:
+            content = _Unpickler(stream, encoding="bytes").load()
+        except _Refused as error:
+            raise UserError(
+                f"{file.name} was refused: it holds {error}, not just arrays."
+            ) from None
+        return {
+            as_text(key): value.array if isinstance(value, _Array) else value
+            for key, value in content.items()
+        }
+
+
+def as_text(value: str | bytes) -> str:
+    """Returns a string that Python 2 may have stored as bytes."""
+    return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+class _Refused(Exception):
+    pass
+
+
+# NumPy's own constructors are not admitted either: given an object dtype, they would read
+# pointers from the file. These stand-ins take their place.
+class _Dtype:
+    def __init__(self, code: str | bytes, *_: Any) -> None:
+        if not re.fullmatch(r"[biuf]\d", as_text(code)):
+            raise _Refused(f"values of type {as_text(code)!r}")
+        self.dtype = np.dtype(as_text(code))
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(">" if as_text(state[1]) == ">" else "<")
+
+
+class _Array:
+    def __init__(self, *_: Any) -> None:
+        self.array = np.empty(0)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, fortran, content = state[-4:]
+        self.array = _from_buffer(content, dtype, shape, "F" if fortran else "C")
+
+
+def _from_buffer(content: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return np.frombuffer(content, dtype.dtype).reshape(shape, order=order)
+
+
+def _scalar(dtype: _Dtype, content: bytes) -> int | float:
+    return np.frombuffer(content, dtype.dtype).item()
+
+
+def _encode(text: str, _: str) -> bytes:
+    return text.encode("latin-1")
+
+
+_ADMITTED = {
+    "numpy.dtype": _Dtype,
+    "numpy.ndarray": _Array,
+    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "_codecs.encode": _encode,
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
+        if full_name not in _ADMITTED:
+            raise _Refused(repr(full_name))
+        return _ADMITTED[full_name]
