@@ -1,0 +1,70 @@
+"""Dataclass fields that are checked options, and that configs are generated from."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ocl_jax.errors import UserError
+
+
+def option(
+    default: Any,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    above: float = -math.inf,
+    choices: Sequence[str] = (),
+) -> Any:
+    """A field whose value must lie in `[low, high]`, exceed `above`, or be one of `choices`."""
+    limits = {"low": low, "high": high, "above": above, "choices": tuple(choices)}
+    return dataclasses.field(default=default, metadata=limits)
+
+
+def defaults(cls: type) -> dict[str, Any]:
+    """The options of a dataclass: its fields whose defaults are plain values."""
+    fields = dataclasses.fields(cls)
+    return {f.name: f.default for f in fields if isinstance(f.default, int | float | str | tuple)}
+
+
+def read(cls: type, group: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """All options of `cls`: `values` over its defaults, each with the type of its default."""
+    options = defaults(cls)
+    for name, value in values.items():
+        if name not in options:
+            raise UserError(f"there is no option {group}{name}{suggestion(name, options)}")
+        kind = type(options[name])
+        if (kind, type(value)) in ((float, int), (tuple, list)):
+            value = kind(value)
+        if type(value) is not kind:
+            raise UserError(f"{group}{name} must be of type {kind.__name__}, not {value!r}")
+        options[name] = value
+    return options
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or nothing."""
+    close = difflib.get_close_matches(typed, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def check(instance: Any) -> None:
+    """Raises `UserError`, with the field's name first, if an option is outside its limits."""
+    for field in dataclasses.fields(instance):
+        if "choices" in field.metadata:
+            value = getattr(instance, field.name)
+            if wanted := _violated(value, **field.metadata):
+                raise UserError(f"{field.name} must be {wanted}, not {value!r}")
+
+
+def _violated(value: Any, low: float, high: float, above: float, choices: Sequence[str]) -> str:
+    if choices:
+        return "" if value in choices else f"one of {', '.join(choices)}"
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        return "a finite number"
+    if value <= above:
+        return f"above {above}"
+    if value < low:
+        return f"at least {low}"
+    return f"at most {high}" if value > high else ""

@@ -1,0 +1,70 @@
+"""Random views of images, drawn on the device and independently for each image."""
+
+import jax
+import jax.numpy as jnp
+
+__all__ = ["random_view"]
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def random_view(
+    key: jax.Array,
+    images: jax.Array,
+    *,
+    crop_area: float = 0.5,
+    flip: bool = True,
+    color_jitter: float = 0.4,
+    grayscale: float = 0.2,
+) -> jax.Array:
+    """SimCLR's view without blur or hue: a resized crop, a flip, colour jitter and greying.
+
+    Args:
+        key: A random key.
+        images: Floats in [0, 1], `[N, H, W, 3]`.
+        crop_area: The smallest share of the image that a crop keeps. 1 keeps all of it.
+        flip: Mirror half of the images.
+        color_jitter: Four images in five have their brightness, contrast and saturation each
+            scaled by a factor within this of 1.
+        grayscale: The share of images that lose their colour.
+
+    Returns:
+        Floats in [0, 1], of the same shape.
+    """
+    crop_key, color_key = jax.random.split(key)
+    images = _resized_crop(crop_key, images, crop_area, flip)
+    return _recolor(color_key, images, color_jitter, grayscale)
+
+
+def _resized_crop(key: jax.Array, images: jax.Array, min_area: float, flip: bool) -> jax.Array:
+    count, height, width, _ = images.shape
+    area, aspect, top, left, mirror = jax.random.uniform(key, (5, count))
+    area = min_area + (1 - min_area) * area
+    # Aspect ratios are log-uniform from 3/4 to 4/3, or as far as the crop still fits.
+    aspect = jnp.minimum(4 / 3, 1 / area) ** (2 * aspect - 1)
+    rows = _resampler(height, jnp.sqrt(area / aspect), top)
+    columns = _resampler(width, jnp.sqrt(area * aspect), left)
+    columns = jnp.where((flip & (mirror < 0.5))[:, None, None], columns[:, ::-1], columns)
+    return jnp.einsum("njw,niwc->nijc", columns, jnp.einsum("nih,nhwc->niwc", rows, images))
+
+
+def _resampler(size: int, extent: jax.Array, offset: jax.Array) -> jax.Array:
+    """Bilinear weights `[N, size, size]` that stretch a share `extent` of an axis over it all."""
+    pixels = jnp.arange(size)
+    source = (offset * (1 - extent) * size)[:, None] + extent[:, None] * (pixels + 0.5) - 0.5
+    return jnp.maximum(1 - jnp.abs(jnp.clip(source, 0, size - 1)[..., None] - pixels), 0)
+
+
+def _recolor(key: jax.Array, images: jax.Array, jitter: float, grayscale: float) -> jax.Array:
+    draws = jax.random.uniform(key, (5, len(images), 1, 1, 1))
+    brightness, contrast, saturation = 1 + jitter * (2 * draws[:3] - 1) * (draws[3] < 0.8)
+
+    def grey(x: jax.Array) -> jax.Array:
+        return sum((w * x[..., c : c + 1] for c, w in enumerate(_LUMA)), jnp.zeros(()))
+
+    def blend(x: jax.Array, base: jax.Array, factor: jax.Array) -> jax.Array:
+        return jnp.clip(base + factor * (x - base), 0, 1)
+
+    images = jnp.clip(images * brightness, 0, 1)
+    images = blend(images, grey(images).mean((1, 2), keepdims=True), contrast)
+    return blend(images, grey(images), saturation * (draws[4] >= grayscale))

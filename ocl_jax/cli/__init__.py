@@ -1,0 +1,38 @@
+"""The `ocl-jax` command: picks a verb, and turns what goes wrong into one line."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+import ocl_jax
+from ocl_jax.cli import process
+from ocl_jax.errors import UserError
+
+__all__: list[str] = []
+
+_VERBS = {"train": "run a config, or continue its run"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a verb and returns the exit status: 1 for a bad input, 128 + N after signal N."""
+    verb, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if verb == "--version":
+            print(ocl_jax.__version__)
+        elif verb in ("-h", "--help"):
+            print("usage: ocl-jax VERB [--help]\n")
+            print("\n".join(f"  {name}  {purpose}" for name, purpose in _VERBS.items()))
+        elif verb in _VERBS:
+            process.prepare()
+            # Imported only now: JAX takes seconds to load, and must see the process's settings.
+            importlib.import_module(f"ocl_jax.cli.{verb}").main(rest)
+        else:
+            raise UserError(f"there is no verb {verb!r}; the verbs are {', '.join(_VERBS)}")
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(f"{str(stop) or 'stopped'}; the same command continues the run", file=sys.stderr)
+        return 128 + getattr(stop, "number", signal.SIGINT)
+    return 0

@@ -1,0 +1,50 @@
+"""Settings for the whole process. Only a command makes them; an import never does."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+import warnings
+
+# `mallopt` parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
+
+
+def prepare() -> None:
+    """Sets up the allocator, the compile cache and the log."""
+    keep_freed_memory()
+    # Orbax brings Google's credential search along, which would probe a metadata server.
+    os.environ.setdefault("NO_GCE_CHECK", "true")
+    _cache_compilations()
+    _show_own_messages_only()
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse freed blocks, which saves a CPU step a page fault for every 4 kB it uses."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_TOP_PAD, 64 * 2**20)
+
+
+def _cache_compilations() -> None:
+    import jax
+
+    from ocl_jax.data.cache import cache_dir
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "xla"))
+    # An entry that cannot be read or written only costs a compilation.
+    warnings.filterwarnings("ignore", message="Error (reading|writing) persistent compilation")
+
+
+def _show_own_messages_only() -> None:
+    own = logging.getLogger("ocl_jax")
+    own.handlers = [logging.StreamHandler(sys.stderr)]
+    own.setLevel(logging.INFO)
+    own.propagate = False
+    # Orbax logs dozens of lines for each save, and a traceback for errors that it also raises.
+    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)

@@ -1,0 +1,51 @@
+"""Which classes of a data set form its tasks. All others are unknown classes."""
+
+import numpy as np
+
+from ocl_jax.data.dataset import Dataset
+from ocl_jax.errors import UserError
+
+# Tasks, and classes in each.
+_SPLITS = {
+    "digits": (4, 2),
+    "cifar10": (3, 2),
+    "cifar100": (16, 5),
+    "tiny_imagenet": (20, 6),
+    "stanford_cars": (14, 7),
+}
+_DEFAULT_TASKS = 5
+_KNOWN_FRACTION = 0.8
+# The 98 known classes of the Semantic Shift Benchmark (Vaze et al., 2022), numbered from 0.
+_CARS_KNOWN = np.r_[
+    (0, 1, 2, 7, 9, 11, 16, 20, 22, 25, 26, 28, 38, 41, 44, 46, 50, 53, 54, 75, 81, 82, 84, 93),
+    (95, 97, 98, 100, 102, 104, 105, 112, 117, 122, 123, 125, 127, 129),
+    133:179,
+    (180, 181, 182),
+    184:190,
+    191:196,
+]
+
+
+def task_classes(dataset: Dataset, num_tasks: int, classes_per_task: int) -> np.ndarray:
+    """The data set's labels as `[tasks, classes per task]`. A count of 0 is chosen here.
+
+    A count that is left open keeps the number of task classes near the default: the paper's for
+    its data sets, and four classes in five for any other.
+    """
+    total = len(dataset.class_names)
+    known = min(total, max(2, round(total * _KNOWN_FRACTION)))
+    default_tasks = max(1, min(_DEFAULT_TASKS, known // 2))
+    if dataset.name in _SPLITS:
+        default_tasks, known = _SPLITS[dataset.name][0], int(np.prod(_SPLITS[dataset.name]))
+    if not num_tasks:
+        num_tasks = max(1, known // classes_per_task) if classes_per_task else default_tasks
+    classes_per_task = classes_per_task or max(1, known // num_tasks)
+    if num_tasks * classes_per_task > total:
+        raise UserError(
+            f"{num_tasks} tasks of {classes_per_task} classes need {num_tasks * classes_per_task} "
+            f"classes, but {dataset.name} has {total}"
+        )
+    order = np.arange(total)
+    if dataset.name == "stanford_cars":
+        order = order[np.argsort(~np.isin(order, _CARS_KNOWN), kind="stable")]
+    return order[: num_tasks * classes_per_task].reshape(num_tasks, classes_per_task)

@@ -1,0 +1,139 @@
+"""What a method is given: a task's images on the host, and batches of them on the device."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from numpy.typing import ArrayLike
+
+
+class Batch(struct.PyTreeNode):
+    """Images of one step.
+
+    Attributes:
+        images: uint8, `[N, H, W, 3]`.
+        labels: int32, `[N]`; -1 for unlabeled images.
+        mask: `[N]`, false for padding.
+    """
+
+    images: jax.Array
+    labels: jax.Array
+    mask: jax.Array
+
+    @property
+    def pixels(self) -> jax.Array:
+        """The images as floats in [0, 1]."""
+        return self.images / np.float32(255)
+
+
+class Task(struct.PyTreeNode):
+    """Where the run stands, as arrays, so that one compiled step serves every task.
+
+    Classes are numbered in the order of their arrival.
+
+    Attributes:
+        index: The number of the task, from 0.
+        class_tasks: `[C]`, the test task of each class.
+        current: `[C]`, true for the classes that are being learned.
+        seen: `[C]`, true for those and for the classes learned before.
+    """
+
+    index: jax.Array
+    class_tasks: jax.Array
+    current: jax.Array
+    seen: jax.Array
+
+    @classmethod
+    def at(cls, index: int, class_tasks: ArrayLike) -> "Task":
+        """Task `index` of a sequence, such as `Task.at(1, [0, 0, 1, 1, 2, 2])`."""
+        tasks = np.asarray(class_tasks, np.int32)
+        return cls(*map(jnp.asarray, (np.int32(index), tasks, tasks == index, tasks <= index)))
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageSet:
+    """A selection of rows from image arrays, which are read only when a batch is taken.
+
+    Attributes:
+        sources: uint8 arrays `[N_k, H, W, 3]`, numbered through as if they were joined.
+        rows: `[N]`, the rows selected.
+        labels: int32 `[N]`, one for each selected row; -1 where there is none.
+    """
+
+    sources: tuple[np.ndarray, ...]
+    rows: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, images: np.ndarray, labels: ArrayLike | None = None) -> "ImageSet":
+        """All of a uint8 array `[N, H, W, 3]`, with labels `[N]` or without."""
+        labels = np.full(len(images), -1) if labels is None else np.asarray(labels)
+        if images.dtype != np.uint8 or images.ndim != 4 or labels.shape != images.shape[:1]:
+            raise ValueError(
+                "expected uint8 images [N, H, W, 3] and labels [N], not "
+                f"{images.dtype} {images.shape} and {labels.shape}"
+            )
+        return cls((images,), np.arange(len(images)), labels.astype(np.int32))
+
+    @classmethod
+    def join(cls, parts: Sequence["ImageSet"]) -> "ImageSet":
+        """One set after another."""
+        starts = np.cumsum([0] + [sum(map(len, part.sources)) for part in parts[:-1]])
+        return cls(
+            tuple(source for part in parts for source in part.sources),
+            np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=True)]),
+            np.concatenate([part.labels for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """`(H, W, 3)`."""
+        return self.sources[0].shape[1:]
+
+    def select(self, indices: np.ndarray | slice) -> "ImageSet":
+        """A subset, by positions, a boolean mask or a slice."""
+        return ImageSet(self.sources, self.rows[indices], self.labels[indices])
+
+    def take(self, indices: ArrayLike) -> Batch:
+        """Reads the images at these positions, of any shape, into NumPy arrays; -1 is padding."""
+        indices = np.asarray(indices)
+        mask = indices >= 0
+        rows, labels = np.full(indices.shape, -1), np.zeros(indices.shape, np.int32)
+        rows[mask], labels[mask] = self.rows[indices[mask]], self.labels[indices[mask]]
+        images = np.zeros((*indices.shape, *self.image_shape), np.uint8)
+        for source in self.sources:
+            here = (rows >= 0) & (rows < len(source))
+            images[here] = source[rows[here]]
+            rows = rows - len(source)
+        return Batch(images, labels, mask)  # type: ignore[arg-type]
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """The set in order, in batches of `size`, the last one padded."""
+        for start in range(0, len(self), size):
+            indices = np.arange(start, start + size)
+            yield self.take(np.where(indices < len(self), indices, -1))
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskData:
+    """All that a method may see of one task: no test image, and no hidden label.
+
+    Attributes:
+        task: The task's index and classes.
+        labeled: Its labeled training images.
+        pool: Every unlabeled image. The same for all tasks, and may be empty.
+        stream: This task's share of the pool. Over a run, each image is in one share.
+        unlabeled_ratio: Unlabeled images for each labeled one, over the whole run.
+    """
+
+    task: Task
+    labeled: ImageSet
+    pool: ImageSet
+    stream: ImageSet
+    unlabeled_ratio: float

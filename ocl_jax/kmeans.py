@@ -1,0 +1,54 @@
+"""Jitted k-means under cosine distance."""
+
+import jax
+import jax.numpy as jnp
+
+from ocl_jax._arrays import MASKED, full_mask, unit, zero_masked_rows
+
+__all__ = ["cosine_kmeans"]
+
+
+@jax.jit
+def cosine_kmeans(
+    points: jax.Array,
+    centroids: jax.Array,
+    *,
+    rounds: int = 20,
+    mask: jax.Array | None = None,
+    centroid_mask: jax.Array | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """Runs Lloyd's rounds on the unit sphere. A cluster with no points keeps its centroid.
+
+    The result is differentiable in `points`, with the assignments held fixed.
+
+    Args:
+        points: `[N, d]`, of any length.
+        centroids: Where to start, `[K, d]`.
+        rounds: How many times to assign and update. At least 1.
+        mask: `[N]`, false for points to leave out.
+        centroid_mask: `[K]`, false for centroids that may take no points.
+
+    Returns:
+        The centroids, `[K, d]` of length 1, and each point's nearest one, `[N]` (-1 if masked).
+
+    Example:
+        >>> points = jnp.array([[1.0, 0.1], [9.0, -0.9], [0.0, 2.0]])
+        >>> centroids, clusters = cosine_kmeans(points, points[1:])
+        >>> clusters.tolist()
+        [0, 0, 1]
+    """
+    mask, allowed = full_mask(mask, len(points)), full_mask(centroid_mask, len(centroids))
+    points, centroids = unit(zero_masked_rows(points, mask)), unit(centroids)
+
+    def assign(points: jax.Array, centroids: jax.Array) -> jax.Array:
+        return jnp.where(mask, jnp.where(allowed, points @ centroids.T, MASKED).argmax(1), -1)
+
+    def update(points: jax.Array, centroids: jax.Array) -> jax.Array:
+        members = jax.nn.one_hot(assign(points, centroids), len(centroids))
+        means = unit(members.T @ points)
+        return jnp.where(means.any(1, keepdims=True), means, centroids)
+
+    # A loop of traced length has no reverse derivative, and only the last round needs one.
+    fixed, start = jax.lax.stop_gradient((points, centroids))
+    centroids = update(points, jax.lax.fori_loop(1, rounds, lambda _, c: update(fixed, c), start))
+    return centroids, assign(points, centroids)

@@ -1,0 +1,38 @@
+"""Cross-entropy over a subset of the classes."""
+
+import jax
+import jax.numpy as jnp
+
+from ocl_jax._arrays import MASKED, full_mask, masked_mean, zero_masked_rows
+
+
+def cross_entropy(
+    logits: jax.Array,
+    labels: jax.Array,
+    *,
+    mask: jax.Array | None = None,
+    class_mask: jax.Array | None = None,
+) -> jax.Array:
+    """Mean softmax cross-entropy.
+
+    Args:
+        logits: `[N, C]`.
+        labels: Integers, `[N]`. Each must be one of its row's allowed classes.
+        mask: `[N]`, false for rows to leave out.
+        class_mask: `[C]`, or `[N, C]` for a set per row: the classes in the softmax.
+
+    Example:
+        >>> logits, labels = jnp.array([[0.0, 0.0, 9.0]]), jnp.array([0])
+        >>> loss = cross_entropy(logits, labels, class_mask=jnp.array([True, True, False]))
+        >>> round(float(loss), 3)  # log 2
+        0.693
+    """
+    if jnp.shape(labels) != logits.shape[:1]:
+        raise ValueError(f"labels must have shape {logits.shape[:1]}, not {jnp.shape(labels)}")
+    mask = full_mask(mask, len(logits))
+    logits = zero_masked_rows(jnp.asarray(logits, jnp.float32), mask)
+    if class_mask is not None:
+        logits = jnp.where(class_mask, logits, MASKED)
+    labels = jnp.where(mask, labels, 0)
+    picked = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1)
+    return masked_mean(-picked[:, 0], mask)

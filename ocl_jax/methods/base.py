@@ -1,0 +1,265 @@
+"""The interface between a method and the training loop."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+
+from ocl_jax import _options, losses
+from ocl_jax._options import option
+from ocl_jax.data import plans
+from ocl_jax.data.tasks import Batch, Task, TaskData
+from ocl_jax.memory import Memory
+from ocl_jax.models import ResNet
+
+Batches = Mapping[str, Batch]
+Scalars = dict[str, jax.Array]
+
+
+class State(struct.PyTreeNode):
+    """Everything that a method has learned. It is complete without the data it came from.
+
+    Attributes:
+        step: How many batches have been trained on.
+        params: Trained arrays: `"backbone"` and `"head"`.
+        batch_stats: The backbone's running statistics.
+        opt_state: The optimiser's state.
+        memory: The replay memory, if the method has one.
+        extras: Whatever else the method keeps. Its shapes must not change.
+    """
+
+    step: jax.Array
+    params: dict[str, Any]
+    batch_stats: Any
+    opt_state: optax.OptState
+    memory: Memory | None
+    extras: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Phase:
+    """Some epochs of one step function.
+
+    Attributes:
+        step: Has the signature of `Method.step`. Equal functions share one compilation, so give
+            a bound method, not a new closure for each task.
+        plan: Makes one epoch's plan from that epoch's random generator.
+        learning_rates: One for each epoch.
+    """
+
+    step: Callable[..., tuple[State, Scalars]]
+    plan: Callable[[np.random.Generator], plans.Plan]
+    learning_rates: Sequence[float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Method:
+    """Hyperparameters and pure functions. As it stands, it trains a linear head on each task.
+
+    A subclass adds its own fields, and most override only `loss`. Every field with a plain
+    default is an option under `config.method`.
+
+    Attributes:
+        num_classes: Classes in all tasks together.
+        num_tasks: Tasks in the run.
+        class_il: False for Task-IL, where each image is judged among its own task's classes.
+        backbone: Called as `backbone(images, mask, train)`; returns features `[N, d]`.
+        optimizer: Makes the optimiser from a traced learning rate, as `optax.sgd` does.
+        learning_rate: The rate of every step.
+        batch_size: Labeled images a step.
+        epochs: Passes over each task.
+        updates_per_batch: Optimiser updates on each incoming batch.
+    """
+
+    merges_tasks: ClassVar[bool] = False
+    """Train once on all tasks together."""
+    uses_unlabeled: ClassVar[bool] = False
+    """Give each step an `"unlabeled"` batch, when there is a pool."""
+
+    num_classes: int
+    num_tasks: int
+    class_il: bool = False
+    backbone: nn.Module = dataclasses.field(default_factory=ResNet)
+    optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd
+    learning_rate: float = option(0.05, low=0)
+    batch_size: int = option(10, low=1)
+    epochs: int = option(1, low=1)
+    updates_per_batch: int = option(1, low=1)
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+
+    # The model.
+
+    def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
+        """Makes the untrained state for images of shape `(H, W, 3)`."""
+        backbone_key, head_key = jax.random.split(key)
+        features, variables = self.backbone.init_with_output(
+            backbone_key, jnp.zeros((1, *image_shape)), jnp.ones(1, bool), False
+        )
+        params = {
+            "backbone": variables.get("params", {}),
+            "head": self.init_head(head_key, features.shape[-1]),
+        }
+        opt_state = self.optimizer(self.learning_rate).init(params)
+        return State(jnp.int32(0), params, variables.get("batch_stats", {}), opt_state, None, {})
+
+    def init_head(self, key: jax.Array, features: int) -> Any:
+        """Makes the head's parameters: a linear layer, initialised as in PyTorch."""
+        limit = features**-0.5
+        shape = (features + 1, self.num_classes)
+        weights = jax.random.uniform(key, shape, minval=-limit, maxval=limit)
+        return {"kernel": weights[:-1], "bias": weights[-1]}
+
+    def logits(self, state: State, features: jax.Array) -> jax.Array:
+        """The head's outputs: a column for each class, then any that stand for novel classes."""
+        return features @ state.params["head"]["kernel"] + state.params["head"]["bias"]
+
+    def forward(self, state: State, pixels: jax.Array, mask: jax.Array) -> tuple[jax.Array, State]:
+        """Features of images in [0, 1] in training mode, and the state with new statistics."""
+        variables = {"params": state.params["backbone"], "batch_stats": state.batch_stats}
+        features, changed = self.backbone.apply(
+            variables, pixels, mask, True, mutable=["batch_stats"]
+        )
+        return features, state.replace(batch_stats=changed.get("batch_stats", {}))
+
+    def embed(self, state: State, pixels: jax.Array) -> jax.Array:
+        """Features of images in [0, 1], `[N, d]`, in inference mode."""
+        return _embed(self.backbone, state.params["backbone"], state.batch_stats, pixels)
+
+    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
+        """Scores for images in [0, 1], with the columns of `logits` and no class masked.
+
+        `task` is the images' own task in Task-IL, and the latest task in Class-IL.
+        """
+        return self.logits(state, self.embed(state, pixels))
+
+    def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
+        """`[N, C]`: the classes that each training row competes among."""
+        return (task.class_tasks[labels][:, None] == task.class_tasks) | self.class_il
+
+    # One step.
+
+    def loss(
+        self, key: jax.Array, state: State, batches: Batches, task: Task
+    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        """The loss to differentiate in `state.params`, the state after it, and values to log."""
+        batch = batches["labeled"]
+        features, state = self.forward(state, batch.pixels, batch.mask)
+        loss = losses.cross_entropy(
+            self.logits(state, features),
+            batch.labels,
+            mask=batch.mask,
+            class_mask=self.class_mask(batch.labels, task),
+        )
+        return loss, (state, {})
+
+    def gradient(
+        self,
+        loss: Callable[..., tuple[jax.Array, tuple[State, Scalars]]],
+        key: jax.Array,
+        state: State,
+        batches: Batches,
+        task: Task,
+        axis_name: str | None = None,
+    ) -> tuple[Any, State, Scalars]:
+        """Differentiates a function like `loss`, and averages over the devices of `axis_name`."""
+        if axis_name is not None:
+            key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
+        (value, (state, scalars)), grads = jax.value_and_grad(
+            lambda params: loss(key, state.replace(params=params), batches, task), has_aux=True
+        )(state.params)
+        scalars = {**scalars, "loss": value}
+        if axis_name is not None:
+            grads, stats, scalars = jax.lax.pmean((grads, state.batch_stats, scalars), axis_name)
+            state = state.replace(batch_stats=stats)
+        return grads, state, scalars
+
+    def descend(self, state: State, grads: Any, learning_rate: jax.Array | float) -> State:
+        """Applies one update of the optimiser."""
+        optimizer = self.optimizer(learning_rate)
+        updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+        return state.replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
+
+    def update(
+        self,
+        key: jax.Array,
+        state: State,
+        batches: Batches,
+        task: Task,
+        learning_rate: jax.Array | float,
+        axis_name: str | None = None,
+    ) -> tuple[State, Scalars]:
+        """One of a step's `updates_per_batch` updates."""
+        grads, state, scalars = self.gradient(self.loss, key, state, batches, task, axis_name)
+        return self.descend(state, grads, learning_rate), scalars
+
+    def step(
+        self,
+        key: jax.Array,
+        state: State,
+        batches: Batches,
+        task: Task,
+        learning_rate: jax.Array | float,
+        axis_name: str | None = None,
+    ) -> tuple[State, Scalars]:
+        """Trains on one incoming batch. Pure, so it runs under your own `jit` or `pmap`.
+
+        Args:
+            key: A random key; under `pmap`, the same on every device.
+            state: The state; under `pmap`, the same on every device, which it stays.
+            batches: `"labeled"`, and `"unlabeled"` for a method that uses it.
+            task: The task being learned.
+            learning_rate: May be traced.
+            axis_name: The `pmap` axis to average gradients and statistics over.
+
+        Returns:
+            The new state, and scalars to log, `"loss"` among them, averaged over the updates.
+        """
+        state, scalars = jax.lax.scan(
+            lambda state, key: self.update(key, state, batches, task, learning_rate, axis_name),
+            state,
+            jax.random.split(key, self.updates_per_batch),
+        )
+        return state.replace(step=state.step + 1), jax.tree.map(jnp.mean, scalars)
+
+    # One task. These run on the host.
+
+    def begin_task(
+        self, key: jax.Array, state: State, data: TaskData
+    ) -> tuple[State, dict[str, float | None]]:
+        """Prepares for a task, and returns any figures to keep in the results."""
+        return state, {}
+
+    def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
+        """How to learn a task. A resumed run asks again, with the state that it has reached."""
+        steps = math.ceil(len(data.labeled) / self.batch_size)
+
+        def plan(rng: np.random.Generator) -> plans.Plan:
+            columns = {"labeled": plans.shuffled(rng, data.labeled, self.batch_size, steps)}
+            if self.uses_unlabeled and len(data.pool):
+                # The nudge keeps a whole number from being rounded down to the one below.
+                size = max(1, math.floor(self.batch_size * data.unlabeled_ratio + 1e-9))
+                columns["unlabeled"] = plans.shuffled(rng, data.stream, size, steps)
+            return columns
+
+        return [Phase(step=self.step, plan=plan, learning_rates=[self.learning_rate] * self.epochs)]
+
+    def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
+        """Finishes a task, before it is evaluated."""
+        return state
+
+
+# Compiled on its own, so that evaluation and task boundaries share one compilation.
+@functools.partial(jax.jit, static_argnums=0)
+def _embed(backbone: nn.Module, params: Any, batch_stats: Any, pixels: jax.Array) -> Any:
+    variables = {"params": params, "batch_stats": batch_stats}
+    return backbone.apply(variables, pixels, jnp.ones(len(pixels), bool), False)

@@ -1,0 +1,1 @@
+"""The online baselines of OpenACL, one file each."""

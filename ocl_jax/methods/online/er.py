@@ -1,0 +1,28 @@
+"""Experience replay (Chaudhry et al., 2019).
+
+Update: one step on the mean cross-entropy of the incoming and the replayed images, in one forward
+pass. In Task-IL each row's softmax spans its own task. Nothing is augmented.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from ocl_jax.data.tasks import Task
+from ocl_jax.methods.base import Batches, Scalars, State
+from ocl_jax.methods.replay import ReplayMethod
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ER(ReplayMethod):
+    """Experience replay."""
+
+    def loss(
+        self, key: jax.Array, state: State, batches: Batches, task: Task
+    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        """Cross-entropy on the incoming batch joined with a replayed one."""
+        both = jax.tree.map(
+            lambda *x: jnp.concatenate(x), batches["labeled"], self.replay(key, state, task)
+        )
+        return super().loss(key, state, {"labeled": both}, task)

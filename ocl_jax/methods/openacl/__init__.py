@@ -1,0 +1,1 @@
+"""OpenACL: the method, and what it does to its proxies between tasks."""

@@ -1,0 +1,227 @@
+"""OpenACL (Exploiting Open-World Data for Adaptive Continual Learning).
+
+Update: one step on `L_p + lambda * L_c`. `L_p` (Eq. 2) classifies labeled and replayed images by
+their cosine to the proxies. `L_c` (Eqs. 4 and 5) asks two views of an image, and all views of a
+class, to spread over the proxies alike. Before each task but the first, every new class takes the
+free proxy that its images vote for (Eqs. 6 and 7), and k-means renews the other free proxies.
+
+The defaults depart from the text where `docs/methods.md` says so; the config word `literal` undoes
+that.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ocl_jax import augment, losses, metrics
+from ocl_jax._options import option
+from ocl_jax.data.tasks import Batch, Task, TaskData
+from ocl_jax.errors import UserError
+from ocl_jax.methods.base import Batches, Scalars, State
+from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.openacl import proxies
+from ocl_jax.methods.replay import ReplayMethod
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OpenACL(ReplayMethod):
+    """OpenACL. Its head is the proxy pool; `docs/configs.md` describes each field."""
+
+    uses_unlabeled: ClassVar[bool] = True
+
+    learning_rate: float = option(0.02, low=0)
+    num_proxies: int = option(100, low=1)
+    proxy_growth: int = option(0, low=0)
+    proxy_init: str = option("uniform", choices=tuple(proxies.INITIALIZERS))
+    scale: float = option(10.0, above=0)
+
+    temperature: float = option(0.07, above=0)
+    contrast_weight: float = option(0.3, low=0)
+    sum_labeled_contrast: bool = False
+    clean_labeled_view: bool = True
+    separate_replay: bool = False
+    x_lw: float = 1.0
+    x_both: bool = False
+    x_augreplay: bool = False
+
+    crop_area: float = option(0.5, above=0, high=1)
+    flip: bool = True
+    color_jitter: float = option(0.4, low=0, high=1)
+    grayscale: float = option(0.2, low=0, high=1)
+
+    allocate: bool = True
+    random_collisions: bool = False
+    kmeans: bool = True
+    kmeans_images: int = option(1000, low=1)
+    kmeans_rounds: int = option(20, low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_proxies < self.num_classes and not self.proxy_growth:
+            raise UserError(
+                f"num_proxies must be at least {self.num_classes}, one for each class, not "
+                f"{self.num_proxies}; or let the pool grow with proxy_growth"
+            )
+
+    def init_head(self, key: jax.Array, features: int) -> jax.Array:
+        """Makes every proxy that the run can come to use."""
+        capacity = proxies.pool_size(self.num_proxies, self.proxy_growth, self.num_classes)
+        return proxies.INITIALIZERS[self.proxy_init](key, (capacity, features))
+
+    def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
+        """Adds the mask of the proxies that are in use."""
+        state = super().init(key, image_shape)
+        active = jnp.arange(len(state.params["head"])) < self.num_proxies
+        return state.replace(extras={"active": active})
+
+    def logits(self, state: State, features: jax.Array) -> jax.Array:
+        """Scaled cosines to the proxies: the classes' first, then the free ones."""
+        pool, active = state.params["head"], state.extras["active"]
+        return losses.proxy_logits(features, pool, scale=self.scale, proxy_mask=active)
+
+    def loss(
+        self, key: jax.Array, state: State, batches: Batches, task: Task
+    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        """Eqs. 2, 4 and 5, from one forward pass over all views and the replayed images."""
+        keys = jax.random.split(key, 6)
+        labeled, unlabeled = batches["labeled"], batches.get("unlabeled")
+        first = labeled.pixels if self.clean_labeled_view else self._view(keys[0], labeled)
+        parts = {
+            "labeled": (first, labeled.mask),
+            "labeled_twin": (self._view(keys[1], labeled), labeled.mask),
+        }
+        if unlabeled is not None:
+            parts["unlabeled"] = self._view(keys[2], unlabeled), unlabeled.mask
+            parts["unlabeled_twin"] = self._view(keys[3], unlabeled), unlabeled.mask
+        supervised = {"labeled": labeled}
+        if self.x_both:
+            supervised["labeled_twin"] = labeled
+        if not self.separate_replay:
+            supervised["replay"] = replay = self.replay(keys[4], state, task)
+            parts["replay"] = (
+                (self._view(keys[5], replay) if self.x_augreplay else replay.pixels),
+                replay.mask,
+            )
+
+        pixels, masks = zip(*parts.values(), strict=True)
+        features, state = self.forward(state, jnp.concatenate(pixels), jnp.concatenate(masks))
+        ends = np.cumsum([len(mask) for mask in masks])
+        logits = dict(zip(parts, jnp.split(self.logits(state, features), ends[:-1]), strict=True))
+
+        proxy_loss = self._proxy_loss(
+            jnp.concatenate([logits[name] for name in supervised]),
+            jax.tree.map(lambda *x: jnp.concatenate(x), *supervised.values()),
+            task,
+        )
+        p = {name: jax.nn.softmax(rows) for name, rows in logits.items()}
+        contrast = losses.labeled_contrast(
+            p["labeled"],
+            p["labeled_twin"],
+            labeled.labels,
+            temperature=self.temperature,
+            mask=labeled.mask,
+        )
+        contrast *= self.x_lw
+        if self.sum_labeled_contrast:
+            contrast *= 2 * labeled.mask.sum()
+        if unlabeled is not None:
+            contrast += losses.unlabeled_contrast(
+                p["unlabeled"],
+                p["unlabeled_twin"],
+                temperature=self.temperature,
+                mask=unlabeled.mask,
+            )
+        scalars = {"proxy_loss": proxy_loss, "contrast_loss": contrast}
+        return proxy_loss + self.contrast_weight * contrast, (state, scalars)
+
+    def update(
+        self,
+        key: jax.Array,
+        state: State,
+        batches: Batches,
+        task: Task,
+        learning_rate: jax.Array | float,
+        axis_name: str | None = None,
+    ) -> tuple[State, Scalars]:
+        """One update; with `separate_replay`, then another on the memory, as in Algorithm 1."""
+        key, replay_key = jax.random.split(key)
+        state, scalars = super().update(key, state, batches, task, learning_rate, axis_name)
+        if self.separate_replay:
+            grads, state, replayed = self.gradient(
+                self._replay_loss, replay_key, state, batches, task, axis_name
+            )
+            state = self.descend(state, grads, learning_rate)
+            scalars["loss"] += replayed["loss"]
+        return state, scalars
+
+    def begin_task(
+        self, key: jax.Array, state: State, data: TaskData
+    ) -> tuple[State, dict[str, float | None]]:
+        """Grows the pool, gives each new class a proxy, and renews the free ones."""
+        vote_key, sample_key, kmeans_key = jax.random.split(key, 3)
+        pool = state.params["head"]
+        seen, new = (
+            np.pad(mask, (0, len(pool) - self.num_classes))
+            for mask in (data.task.seen, data.task.current)
+        )
+        size = proxies.pool_size(self.num_proxies, self.proxy_growth, int(seen.sum()))
+        active, known = np.arange(len(pool)) < size, seen & ~new
+        state = state.replace(extras={**state.extras, "active": jnp.asarray(active)})
+        figures: dict[str, float | None] = {"proxies": size}
+        if not known.any():
+            return state, figures
+
+        embed = functools.partial(self.embed, state)
+        if self.allocate:
+            free = active & ~known
+            features = map_images(embed, data.labeled)
+            votes, similarity = proxies.count_votes(features, data.labeled.labels, pool, free)
+            winners = proxies.elect(vote_key, votes, similarity, new, free, self.random_collisions)
+            pool, known = proxies.move_to_class_rows(pool, winners, free), seen
+            votes, winners = np.asarray(votes)[new], np.asarray(winners)[new]
+            figures["assignment_precision"] = metrics.assignment_precision(votes, winners)
+            figures["proxies_with_votes"] = int(votes.any(0).sum())
+        if self.kmeans:
+            images = data.pool if len(data.pool) else data.labeled
+            rng = np.random.default_rng(np.asarray(jax.random.bits(sample_key, (2,))))
+            features = map_images(
+                embed, images.select(rng.permutation(len(images))[: self.kmeans_images])
+            )
+            pool = proxies.reinitialize(
+                kmeans_key, pool, features, known, active, self.kmeans_rounds
+            )
+        state = state.replace(params={**state.params, "head": pool})
+        if self.allocate or self.kmeans:
+            # Momentum would belong to the proxies that used to be in these rows.
+            state = state.replace(opt_state=self.optimizer(self.learning_rate).init(state.params))
+        return state, figures
+
+    def _view(self, key: jax.Array, batch: Batch) -> jax.Array:
+        return augment.random_view(
+            key,
+            batch.pixels,
+            crop_area=self.crop_area,
+            flip=self.flip,
+            color_jitter=self.color_jitter,
+            grayscale=self.grayscale,
+        )
+
+    def _proxy_loss(self, logits: jax.Array, batch: Batch, task: Task) -> jax.Array:
+        """Eq. 2: over all proxies in Class-IL, and over each row's own task in Task-IL."""
+        spare = logits.shape[1] - self.num_classes
+        allowed = jnp.pad(
+            self.class_mask(batch.labels, task), [(0, 0), (0, spare)], constant_values=self.class_il
+        )
+        return losses.cross_entropy(logits, batch.labels, mask=batch.mask, class_mask=allowed)
+
+    def _replay_loss(
+        self, key: jax.Array, state: State, batches: Batches, task: Task
+    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        replay = self.replay(key, state, task)
+        features, state = self.forward(state, replay.pixels, replay.mask)
+        return self._proxy_loss(self.logits(state, features), replay, task), (state, {})

@@ -1,0 +1,78 @@
+"""The replay protocol that OpenACL and its baselines share (OpenACL, B.1)."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from ocl_jax import memory
+from ocl_jax._options import option
+from ocl_jax.data.tasks import Batch, Task
+from ocl_jax.errors import UserError
+from ocl_jax.methods.base import Batches, Method, Scalars, State
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayMethod(Method):
+    """A method with a memory of labeled images: a ring a task in Task-IL, else a reservoir.
+
+    Each incoming batch is stored once, un-augmented, after its last update.
+
+    Attributes:
+        memory_size: Images in all. In Task-IL each task gets an equal share, rounded down.
+        replay_size: Images replayed in each update.
+        replay_current_task: In Task-IL, draw from the current task's ring as well as the earlier
+            ones. The reservoir of Class-IL knows no tasks, and is always drawn from whole.
+    """
+
+    memory_size: int = option(4000, low=1)
+    replay_size: int = option(10, low=1)
+    replay_current_task: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.class_il and self.memory_size < self.num_tasks:
+            raise UserError(
+                f"memory_size must be at least {self.num_tasks}, one image for each task, "
+                f"not {self.memory_size}"
+            )
+
+    def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
+        """Adds an empty memory."""
+        item = {"images": jnp.zeros(image_shape, jnp.uint8), "labels": jnp.int32(0)}
+        empty = memory.create(item, self.memory_size, rings=1 if self.class_il else self.num_tasks)
+        return super().init(key, image_shape).replace(memory=empty)
+
+    def replay(self, key: jax.Array, state: State, task: Task) -> Batch:
+        """Draws `replay_size` distinct images, padded while the memory holds too few."""
+        assert state.memory is not None
+        eligible = None
+        if not (self.class_il or self.replay_current_task):
+            eligible = ~task.current[state.memory.items["labels"]]
+        items, mask = memory.sample(key, state.memory, self.replay_size, eligible=eligible)
+        return Batch(items["images"], items["labels"], mask)
+
+    def step(
+        self,
+        key: jax.Array,
+        state: State,
+        batches: Batches,
+        task: Task,
+        learning_rate: jax.Array | float,
+        axis_name: str | None = None,
+    ) -> tuple[State, Scalars]:
+        """Trains on one incoming batch as `Method.step` does, then stores it."""
+        step_key, store_key = jax.random.split(key)
+        state, scalars = super().step(step_key, state, batches, task, learning_rate, axis_name)
+        batch = batches["labeled"]
+        if axis_name is not None:
+            # Every device stores every device's rows, so that the memories stay equal.
+            batch = jax.lax.all_gather(batch, axis_name, tiled=True)
+        assert state.memory is not None
+        items = {"images": batch.images, "labels": batch.labels}
+        if self.class_il:
+            stored = memory.add_to_reservoir(store_key, state.memory, items, mask=batch.mask)
+        else:
+            stored = memory.add_to_ring(state.memory, items, task.index, mask=batch.mask)
+        return state.replace(memory=stored), scalars

@@ -1,0 +1,123 @@
+"""Continual-learning metrics.
+
+An accuracy matrix `R` has a row for each stage of training and a column for each test task:
+`R[i][j]` is the accuracy on task j after learning task i, and None or NaN where it was not
+measured. Results are in the matrix's unit, and None where they are undefined: with one task, or
+for joint training, whose matrix has one row.
+
+Example:
+    >>> matrix = [[90], [70, 80], [60, 75, 85]]
+    >>> round(final_accuracy(matrix), 2), forgetting(matrix)
+    (73.33, 17.5)
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+__all__ = [
+    "anytime_accuracy",
+    "assignment_precision",
+    "backward_transfer",
+    "final_accuracy",
+    "forgetting",
+    "forward_transfer",
+    "gem_backward_transfer",
+    "open_space_risk",
+    "pooled_accuracy",
+]
+
+Row = Sequence[float | None] | np.ndarray
+Matrix = Sequence[Row] | np.ndarray
+
+
+def final_accuracy(matrix: Matrix) -> float | None:
+    """ACC: the mean over tasks after the last stage."""
+    return _mean(_array(matrix)[-1])
+
+
+def pooled_accuracy(matrix: Matrix, sizes: Sequence[int]) -> float | None:
+    """The accuracy over all test images after the last stage, given each task's count of them."""
+    last = _array(matrix)[-1]
+    weights = np.where(np.isnan(last), 0, sizes)
+    return float(np.nansum(last * weights) / weights.sum()) if weights.any() else None
+
+
+def anytime_accuracy(matrix: Matrix) -> float | None:
+    """AAA: the mean over stages of the mean over the tasks learned so far."""
+    r = _array(matrix)
+    if len(r) != r.shape[1]:
+        return None
+    return _mean([_mean(r[i, : i + 1]) for i in range(len(r))])
+
+
+def backward_transfer(matrix: Matrix) -> float | None:
+    """OpenACL's Eq. 8: the mean over stages i > 0 of the mean over j <= i of R[i, j] - R[j, j]."""
+    r = _array(matrix)
+    return _mean([_mean(r[i, : i + 1] - r.diagonal()[: i + 1]) for i in range(1, len(r))])
+
+
+def gem_backward_transfer(matrix: Matrix) -> float | None:
+    """GEM's backward transfer: the mean over earlier tasks j of R[-1, j] - R[j, j]."""
+    r = _array(matrix)
+    return _mean([r[-1, j] - r[j, j] for j in range(len(r) - 1)])
+
+
+def forgetting(matrix: Matrix) -> float | None:
+    """The mean over earlier tasks of their best accuracy before the last stage, less their last."""
+    r = _array(matrix)
+    return _mean([r[j:-1, j].max() - r[-1, j] for j in range(len(r) - 1)])
+
+
+def forward_transfer(before_training: Row, untrained: Row) -> float | None:
+    """OpenACL's Eq. 9: the mean gain over the untrained model, on every task but the first.
+
+    Args:
+        before_training: Each task's accuracy just before its first training step.
+        untrained: Each task's accuracy at initialisation.
+    """
+    return _mean((np.array(before_training, float) - np.array(untrained, float))[1:])
+
+
+def assignment_precision(votes: ArrayLike, assigned: ArrayLike) -> float | None:
+    """Table 15: of the images that vote for a class's proxy, the percentage from that class.
+
+    Args:
+        votes: `[classes, proxies]`, how many images of each new class are nearest each proxy.
+        assigned: `[classes]`, the proxy given to each class.
+
+    Returns:
+        The mean over the classes whose proxy has a vote.
+    """
+    received = np.asarray(votes, float)[:, np.asarray(assigned)]
+    totals = received.sum(0)
+    return _mean(100 * received.diagonal()[totals > 0] / totals[totals > 0])
+
+
+def open_space_risk(confidence: ArrayLike, novel: ArrayLike, threshold: float) -> float | None:
+    """Eq. 1: the percentage of confident probability mass that falls on novel classes' images.
+
+    Args:
+        confidence: `[N]`, the probability of each image's predicted class if that is a seen
+            class, and 0 otherwise.
+        novel: `[N]`, true for images of classes that have not been learned.
+        threshold: The paper's tau.
+
+    Returns:
+        None when no image is novel or none is confident.
+    """
+    confidence, novel = np.asarray(confidence, float), np.asarray(novel, bool)
+    mass = np.where(confidence >= threshold, confidence, 0)
+    return float(100 * mass[novel].sum() / mass.sum()) if novel.any() and mass.any() else None
+
+
+def _array(matrix: Matrix) -> np.ndarray:
+    width = max(len(row) for row in matrix)
+    return np.array([[*row, *[None] * (width - len(row))] for row in matrix], float)
+
+
+def _mean(values: Row) -> float | None:
+    array = np.array(values, float)
+    measured = array[~np.isnan(array)]
+    return float(measured.mean()) if measured.size else None

@@ -1,0 +1,6 @@
+"""The task loop: learn one task, or run a whole config."""
+
+from ocl_jax.training.loop import learn_task
+from ocl_jax.training.runner import run
+
+__all__ = ["learn_task", "run"]

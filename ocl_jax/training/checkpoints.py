@@ -1,0 +1,120 @@
+"""Numbered Orbax checkpoints, each verified by a digest when it is read.
+
+A checkpoint holds `state`, the state's arrays under their paths in the tree, and `run`, a JSON
+object with `format_version`, `record` and `digest`. Orbax itself loads a flipped bit silently.
+"""
+
+import dataclasses
+import errno
+import hashlib
+import json
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from ocl_jax.errors import UserError
+from ocl_jax.methods import State
+from ocl_jax.training.formats import require_readable
+from ocl_jax.training.record import Record
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_log = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """The checkpoints in one folder, which no other process may be using."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()  # Orbax needs it.
+
+    def save(self, state: State, record: Record) -> None:
+        """Adds a checkpoint, and only then deletes all but the one before it."""
+        arrays = {name: np.asarray(x) for name, x in _named(state).items() if x.size}
+        fields = dataclasses.asdict(record)
+        run = {
+            "format_version": FORMAT_VERSION,
+            "record": fields,
+            "digest": _digest(arrays, fields),
+        }
+        earlier = self._newest_first()
+        self._folder.mkdir(exist_ok=True)
+        self._remove_unfinished()
+        path = self._folder / str(int(earlier[0].name) + 1 if earlier else 0)
+        try:
+            ocp.save_checkpointables(path, {"state": arrays, "run": run})
+        except Exception as error:  # Orbax and its storage library raise bare exceptions.
+            self._remove_unfinished()
+            causes = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+            cause = next((c for c in causes if c in str(error)), str(error).partition("\n")[0])
+            raise UserError(
+                f"cannot write a checkpoint in {self._folder}: {cause}; earlier ones are intact"
+            ) from error
+        for old in earlier[_KEPT - 1 :]:
+            shutil.rmtree(old)
+
+    def restore(self, template: State) -> tuple[State, Record] | None:
+        """Reads the newest sound checkpoint, if any. Damaged ones are renamed, not deleted.
+
+        Args:
+            template: A state, or the shapes of one.
+        """
+        for path in self._newest_first():
+            try:
+                arrays, record = _read(path)
+            except (UserError, MemoryError, PermissionError):
+                raise
+            except Exception:
+                aside = path.with_suffix(".damaged")
+                shutil.rmtree(aside, ignore_errors=True)
+                path.rename(aside)
+                _log.warning("checkpoint %s is damaged; going back to the point before it", aside)
+                continue
+            return _unflatten(arrays, template, path), Record(**record)
+        return None
+
+    def _newest_first(self) -> list[Path]:
+        paths = [path for path in self._folder.glob("*") if path.name.isdecimal()]
+        return sorted(paths, key=lambda path: -int(path.name))
+
+    def _remove_unfinished(self) -> None:
+        for path in self._folder.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _named(state: State) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator=":"): x for path, x in leaves}
+
+
+def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    stored = ocp.load_checkpointables(path)
+    arrays, run = {name: np.asarray(x) for name, x in stored["state"].items()}, stored["run"]
+    require_readable(path, run["format_version"], FORMAT_VERSION)
+    if _digest(arrays, run["record"]) != run["digest"]:
+        raise ValueError("the digest does not match")
+    return arrays, run["record"]
+
+
+def _unflatten(arrays: dict[str, np.ndarray], template: State, path: Path) -> State:
+    leaves = []
+    for name, wanted in _named(template).items():
+        array = arrays.get(name) if wanted.size else np.zeros(wanted.shape, wanted.dtype)
+        if array is None or (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
+            raise UserError(f"{path} belongs to another model: {name} does not fit this one")
+        leaves.append(array)
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
+
+
+def _digest(arrays: dict[str, np.ndarray], record: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

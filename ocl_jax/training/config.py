@@ -1,0 +1,135 @@
+"""The fields of a config, their defaults and their checks. `docs/configs.md` describes them."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import optax
+
+from ocl_jax import _options
+from ocl_jax._options import option
+from ocl_jax.data.benchmark import DataOptions
+from ocl_jax.errors import UserError
+from ocl_jax.methods import METHODS, Method
+
+Config = dict[str, Any]
+
+# Where the data lies and how often a run is saved have no bearing on its result.
+_LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The fields at the top of a config."""
+
+    seed: int = option(0, low=0, high=2**31 - 1)
+    setting: str = option("task_il", choices=("task_il", "class_il"))
+    preset: str = "paper"
+    confidence_threshold: float = option(0.5, above=0, high=1)
+    checkpoint_seconds: float = option(60.0, low=0)
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The `model` group: the fields of `ResNet`."""
+
+    width: int = option(20, low=1)
+    blocks: tuple[int, ...] = (2, 2, 2, 2)
+    large_stem: bool = False
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+        if not self.blocks or not all(type(n) is int and n > 0 for n in self.blocks):
+            raise UserError(f"blocks must be whole numbers above 0, such as 2,2, not {self.blocks}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerOptions:
+    """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it."""
+
+    name: str = option("sgd", choices=("sgd", "adam"))
+    momentum: float = option(0.0, low=0, high=1)
+    weight_decay: float = option(0.0, low=0)
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+        if self.momentum and self.name != "sgd":
+            raise UserError(f"momentum applies to sgd, not to {self.name}")
+
+    def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
+        """The optimiser at a learning rate, which may be traced."""
+        decay = optax.add_decayed_weights(self.weight_decay)
+        if self.name == "adam":
+            return optax.chain(decay, optax.adam(learning_rate))
+        return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))
+
+
+_GROUPS = {"data": DataOptions, "model": ModelOptions, "optimizer": OptimizerOptions}
+
+
+def complete(config: Mapping[str, Any]) -> Config:
+    """A config as plain dictionaries, with every field present and of the right type."""
+    top = {name: config[name] for name in config if name not in (*_GROUPS, "method")}
+    result = _options.read(RunOptions, "", top)
+    for group, cls in _GROUPS.items():
+        result[group] = _options.read(cls, f"{group}.", dict(config.get(group, {})))
+    fields = dict(config.get("method", {}))
+    name = fields.pop("name", "openacl")
+    fields = _options.read(method_class(name), "method.", fields)
+    del fields["class_il"]  # `setting` decides it.
+    result["method"] = {"name": name, **fields}
+    return result
+
+
+def method_class(name: str) -> type[Method]:
+    """The method of this name."""
+    if name not in METHODS:
+        raise UserError(f"method.name must be one of {', '.join(METHODS)}, not {name!r}")
+    return METHODS[name]
+
+
+@contextlib.contextmanager
+def naming_group(group: str) -> Iterator[None]:
+    """Puts the group's name before the field that a failed check names."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{group}.{error}") from error
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The fields under their dotted names."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def portable(config: Mapping[str, Any]) -> Config:
+    """A complete config without the fields that belong to one machine."""
+    result = complete(config)
+    for field in _LOCAL_FIELDS:
+        group, _, name = field.rpartition(".")
+        del (result[group] if group else result)[name]
+    return result
+
+
+def digest(config: Mapping[str, Any], fingerprints: Mapping[str, str]) -> str:
+    """A short hash of what decides a run's result.
+
+    Fields at their defaults are left out, so a field that a later release adds changes no hash.
+    """
+    flat = flatten(portable(config))
+    unset = flatten(portable({"method": {"name": flat["method.name"]}}))
+    changed = {name: value for name, value in flat.items() if value != unset[name]}
+    text = json.dumps([flat["method.name"], changed, fingerprints], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

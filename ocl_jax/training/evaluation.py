@@ -1,0 +1,39 @@
+"""Scores a state on test images."""
+
+import dataclasses
+
+import numpy as np
+import scipy.special
+
+from ocl_jax.data.tasks import ImageSet, Task
+from ocl_jax.methods.base import Method, State
+from ocl_jax.methods.inference import map_images
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The outcome on one set of images.
+
+    Attributes:
+        accuracy: In percent; None for a set without images.
+        confidence: For each image, the probability of the top output, among all outputs, if that
+            is a seen class, and 0 otherwise.
+    """
+
+    accuracy: float | None
+    confidence: np.ndarray
+
+
+def evaluate(
+    method: Method, state: State, images: ImageSet, own_task: Task, latest_task: Task
+) -> Evaluation:
+    """Classifies among the classes of `own_task` in Task-IL, else all seen by `latest_task`."""
+    if not len(images):
+        return Evaluation(None, np.zeros(0))
+    task = latest_task if method.class_il else own_task
+    scores = map_images(lambda pixels: method.predict(state, pixels, task), images)
+    candidates = np.flatnonzero(task.seen if method.class_il else task.current)
+    predicted = candidates[scores[:, candidates].argmax(1)]
+    claims_seen = np.isin(scores.argmax(1), np.flatnonzero(latest_task.seen))
+    confidence = scipy.special.softmax(scores, axis=1).max(1) * claims_seen
+    return Evaluation(100 * float(np.mean(predicted == images.labels)), confidence)

@@ -1,0 +1,94 @@
+"""Builds the tasks and the method that a config describes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ocl_jax.data.benchmark import Benchmark, DataOptions, make_benchmark
+from ocl_jax.data.load import load_dataset
+from ocl_jax.errors import UserError
+from ocl_jax.methods import Method
+from ocl_jax.models import ResNet
+from ocl_jax.training import config as configs
+from ocl_jax.training.config import Config, ModelOptions, OptimizerOptions, RunOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """A config made real.
+
+    Attributes:
+        config: Complete, without local paths, and with the counts that it left open filled in.
+        options: The config's top-level fields.
+        fingerprints: The digest of each data set that is used, by its part in the run.
+        benchmark: The tasks.
+        method: The method.
+    """
+
+    config: Config
+    options: RunOptions
+    fingerprints: dict[str, str]
+    benchmark: Benchmark
+    method: Method
+
+    @property
+    def name(self) -> str:
+        """A name that no other experiment shares, fit for a folder."""
+        data = "".join(c if c.isalnum() else "_" for c in self.config["data"]["name"])
+        digest = configs.digest(self.config, self.fingerprints)
+        return f"{self.config['method']['name']}-{data}-{self.options.setting}-{digest}"
+
+
+def build_experiment(given: Mapping[str, Any]) -> Experiment:
+    """Checks a config, loads its data and builds its method."""
+    config = configs.complete(given)
+    options = RunOptions(**{k: v for k, v in config.items() if not isinstance(v, dict)})
+    with configs.naming_group("data"):
+        data = DataOptions(**config["data"])
+    with configs.naming_group("model"):
+        backbone = ResNet(**dataclasses.asdict(ModelOptions(**config["model"])))
+    with configs.naming_group("optimizer"):
+        optimizer = OptimizerOptions(**config["optimizer"])
+    if options.preset == "digits" and (data.name != "digits" or data.path):
+        raise UserError(
+            "this config is sized for the digits; name your data after its colon, as in "
+            "configs/openacl.py:cifar100, or configs/openacl.py:custom for your own images"
+        )
+
+    benchmark, fingerprints = _load_benchmark(data, options.seed)
+    num_classes, num_tasks = len(benchmark.class_tasks), int(benchmark.class_tasks[-1]) + 1
+    class_il = options.setting == "class_il"
+    config["data"].update(num_tasks=num_tasks, classes_per_task=num_classes // num_tasks)
+    if config["method"].get("memory_size") == 0:
+        config["method"]["memory_size"] = _paper_memory(class_il, num_tasks, data.label_fraction)
+    fields = dict(config["method"])
+    with configs.naming_group("method"):
+        method = configs.method_class(fields.pop("name"))(
+            num_classes=num_classes,
+            num_tasks=num_tasks,
+            class_il=class_il,
+            backbone=backbone,
+            optimizer=optimizer,
+            **fields,
+        )
+    return Experiment(configs.portable(config), options, fingerprints, benchmark, method)
+
+
+def _load_benchmark(data: DataOptions, seed: int) -> tuple[Benchmark, dict[str, str]]:
+    dataset = load_dataset(data.name, data.path, image_size=data.image_size)
+    fingerprints, external = {"data": dataset.fingerprint}, None
+    if data.external_name:
+        external = load_dataset(
+            data.external_name,
+            data.external_path,
+            image_size=dataset.train.images.shape[1],
+            need_labels=False,
+        )
+        fingerprints["external"] = external.fingerprint
+    return make_benchmark(dataset, data, seed, external), fingerprints
+
+
+def _paper_memory(class_il: bool, num_tasks: int, label_fraction: float) -> int:
+    """OpenACL's budget (B.1) at 20% or at 50% labels, whichever is nearer."""
+    at_twenty_percent = 2000 if class_il else 125 * num_tasks
+    return at_twenty_percent * (1 if label_fraction < 0.35 else 2)

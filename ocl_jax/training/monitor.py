@@ -1,0 +1,59 @@
+"""Shows a run as it goes: a progress bar, and scalars for TensorBoard."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import tqdm
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+
+class Monitor:
+    """Follows a run of `total_steps` from `step` on. Close it afterwards."""
+
+    def __init__(self, folder: Path, step: int, total_steps: int, progress: bool) -> None:
+        folder.mkdir(exist_ok=True)
+        # `SummaryWriter` writes from a thread, where a full disk would give a traceback.
+        self._events = EventsWriter(str(folder.absolute() / "events"), f".{os.getpid()}")
+        # Tells TensorBoard to drop what a killed process logged after its last checkpoint.
+        self._write(step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._bar = tqdm.tqdm(
+            total=total_steps,
+            initial=step,
+            unit="step",
+            disable=not progress,
+            smoothing=0,  # The time left then allows for evaluation too.
+            miniters=1,
+            mininterval=0.2 if sys.stderr.isatty() else 30,
+            maxinterval=float("inf"),
+            dynamic_ncols=True,
+        )
+
+    def steps(self, last_step: int, scalars: Mapping[str, np.ndarray], label: str) -> None:
+        """Logs the values of the steps up to `last_step`."""
+        count = len(scalars["loss"])
+        for i in range(count):
+            values = {f"train/{name}": float(array[i]) for name, array in scalars.items()}
+            self.log(last_step - count + 1 + i, values)
+        self._bar.set_description(label, refresh=False)
+        self._bar.set_postfix(loss=f"{scalars['loss'].mean():.3f}", refresh=False)
+        self._bar.update(count)
+
+    def log(self, step: int, values: Mapping[str, float | None]) -> None:
+        """Logs the values that are defined."""
+        entries = [Summary.Value(tag=k, simple_value=v) for k, v in values.items() if v is not None]
+        self._write(step, summary=Summary(value=entries))
+
+    def close(self) -> None:
+        """Ends the bar and the event file."""
+        self._bar.close()
+        self._events.close()
+
+    def _write(self, step: int, **content: object) -> None:
+        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._events.flush()

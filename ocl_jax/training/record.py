@@ -1,0 +1,32 @@
+"""What a run has measured so far, and where it stands."""
+
+import dataclasses
+
+Accuracies = list[float | None]
+
+
+@dataclasses.dataclass
+class Record:
+    """The part of a checkpoint that is not the method's state. Accuracies are in percent.
+
+    Attributes:
+        matrix: A row for each finished task, with an entry for each task learned by then.
+        task_steps: Steps taken in the task after those; None until it has begun.
+        untrained: Each task's accuracy at initialisation.
+        before_adaptation: Each task's accuracy before its `begin_task`.
+        before_training: Each task's accuracy after its `begin_task`.
+        after_one_batch: Each task's accuracy after its first step.
+        task_figures: What each `begin_task` reported.
+        open_space_risk: Measured after the last task.
+        seconds: Time spent, by kind of work, over all the processes that the run took.
+    """
+
+    matrix: list[Accuracies] = dataclasses.field(default_factory=list)
+    task_steps: int | None = None
+    untrained: Accuracies = dataclasses.field(default_factory=list)
+    before_adaptation: Accuracies = dataclasses.field(default_factory=list)
+    before_training: Accuracies = dataclasses.field(default_factory=list)
+    after_one_batch: Accuracies = dataclasses.field(default_factory=list)
+    task_figures: list[dict[str, float | None]] = dataclasses.field(default_factory=list)
+    open_space_risk: float | None = None
+    seconds: dict[str, float] = dataclasses.field(default_factory=dict)

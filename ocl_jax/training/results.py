@@ -1,0 +1,95 @@
+"""`results.json`, from which every table and picture is made. `docs/runs.md` has its format."""
+
+import importlib.metadata
+import math
+import os
+import platform
+from typing import Any
+
+import jax
+import numpy as np
+
+import ocl_jax
+from ocl_jax import metrics
+from ocl_jax.methods import State
+from ocl_jax.training.experiment import Experiment
+from ocl_jax.training.record import Accuracies, Record
+
+FORMAT_VERSION = 1
+
+Results = dict[str, Any]
+
+
+def make_results(experiment: Experiment, record: Record, state: State) -> Results:
+    """The results of a finished run."""
+    benchmark = experiment.benchmark
+    count = len(benchmark.tasks)
+
+    def row(values: Accuracies) -> Accuracies:
+        return [None if v is None else round(v, 4) for v in values] + [None] * (count - len(values))
+
+    results: Results = {
+        "format_version": FORMAT_VERSION,
+        "config": experiment.config,
+        "data": {
+            "fingerprints": experiment.fingerprints,
+            "labeled_images": [len(data.labeled) for data in benchmark.tasks],
+            "unlabeled_images": len(benchmark.tasks[0].pool),
+            "evaluated_images": [len(images) for images in benchmark.evaluation],
+        },
+        "task_classes": [
+            [benchmark.class_names[c] for c in np.flatnonzero(data.task.current)]
+            for data in benchmark.tasks
+        ],
+        "accuracy_matrix": [row(values) for values in record.matrix],
+        "new_task_accuracy": {
+            name: row(getattr(record, name))
+            for name in ("untrained", "before_adaptation", "before_training", "after_one_batch")
+        },
+        "task_figures": record.task_figures,
+    }
+    return results | {
+        "metrics": _metrics(results, record.open_space_risk),
+        "parameters": sum(x.size for x in jax.tree.leaves(state.params)),
+        "steps": int(state.step),
+        "seconds": {name: round(seconds, 1) for name, seconds in record.seconds.items()},
+        "device": _device(),
+        "versions": {
+            "ocl_jax": ocl_jax.__version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
+        },
+    }
+
+
+def _metrics(results: Results, open_space_risk: float | None) -> dict[str, float | None]:
+    matrix, new = results["accuracy_matrix"], results["new_task_accuracy"]
+    values = {
+        "acc": metrics.final_accuracy(matrix),
+        "pooled_acc": metrics.pooled_accuracy(matrix, results["data"]["evaluated_images"]),
+        "aaa": metrics.anytime_accuracy(matrix),
+        "bwt": metrics.backward_transfer(matrix),
+        "gem_bwt": metrics.gem_backward_transfer(matrix),
+        "forgetting": metrics.forgetting(matrix),
+        "fwt": metrics.forward_transfer(new["before_training"], new["untrained"]),
+        "fwt_before_adaptation": metrics.forward_transfer(
+            new["before_adaptation"], new["untrained"]
+        ),
+        "one_batch_acc": _mean(new["after_one_batch"][1:]),
+        "assignment_precision": _mean(
+            [figures.get("assignment_precision") for figures in results["task_figures"]]
+        ),
+        "open_space_risk": open_space_risk,
+    }
+    return {name: None if value is None else round(value, 4) for name, value in values.items()}
+
+
+def _mean(values: Accuracies) -> float | None:
+    measured = [value for value in values if value is not None]
+    return math.fsum(measured) / len(measured) if measured else None
+
+
+def _device() -> dict[str, Any]:
+    device = jax.devices()[0]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {"platform": device.platform, "kind": device.device_kind, "cpu_cores": cores}

@@ -1,0 +1,194 @@
+"""A whole run: every task learned, evaluated and saved, from wherever the last process stopped."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ocl_jax import metrics
+from ocl_jax.data.tasks import TaskData
+from ocl_jax.errors import UserError
+from ocl_jax.methods import State
+from ocl_jax.training import formats, loop, results, signals, summary, workdir
+from ocl_jax.training.checkpoints import Checkpoints
+from ocl_jax.training.evaluation import Evaluation, evaluate
+from ocl_jax.training.experiment import Experiment, build_experiment
+from ocl_jax.training.loop import Purpose, key_for
+from ocl_jax.training.monitor import Monitor
+from ocl_jax.training.record import Record
+
+_log = logging.getLogger(__name__)
+
+
+def run(
+    config: Mapping[str, Any],
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Runs a config to its end, or continues it, and returns the content of `results.json`.
+
+    Args:
+        config: What a config file's `get_config` returns, or nested dictionaries of its fields.
+            Fields that are left out take their defaults.
+        workdir: The run's folder. By default one under `runs/`, named after the config.
+        progress: Show a progress bar.
+
+    Raises:
+        UserError: The config, the data or the folder is at fault, or training diverged.
+        KeyboardInterrupt: SIGTERM or Ctrl-C stopped the run. Calling again continues it.
+    """
+    if "://" in str(workdir):
+        raise UserError(f"the work folder must be a local or mounted path, not {workdir}")
+    experiment = build_experiment(config.to_dict() if hasattr(config, "to_dict") else config)
+    folder = Path(workdir).expanduser() if workdir else Path("runs", experiment.name)
+    try:
+        return _run_in(folder, experiment, progress)
+    except OSError as error:
+        raise UserError(
+            f"cannot use the work folder {folder}: {error.strerror or error}"
+        ) from error
+
+
+def _run_in(folder: Path, experiment: Experiment, progress: bool) -> dict[str, Any]:
+    with workdir.claim(folder, experiment):
+        path = folder / "results.json"
+        if path.exists():
+            _log.info("The run in %s has already finished.", folder)
+            try:
+                return formats.read_json(path, results.FORMAT_VERSION)
+            except UserError as error:
+                raise UserError(f"{error}; move it away to have it written again") from error
+        _log.info("Work folder: %s", folder)
+        outcome = _Run(experiment, folder).finish(progress)
+        summary.save_picture(outcome, folder / "accuracy.png")
+        formats.write_json(path, outcome)
+        return formats.read_json(path, results.FORMAT_VERSION)
+
+
+class _Run:
+    """The state and the record of a run, and the order in which they advance."""
+
+    def __init__(self, experiment: Experiment, folder: Path) -> None:
+        self._experiment, self._folder = experiment, folder
+        self._method, self._benchmark = experiment.method, experiment.benchmark
+        self._seed = experiment.options.seed
+        merges = self._method.merges_tasks
+        self._stages = [self._benchmark.merged()] if merges else self._benchmark.tasks
+        self._checkpoints = Checkpoints(folder / "checkpoints")
+        self._state, self._record = self._restore_or_start()
+        self._saved_at = self._clock = time.monotonic()
+
+    def finish(self, progress: bool) -> results.Results:
+        """Learns the tasks that are left."""
+        total = sum(loop.count_steps(self._method, self._state, data) for data in self._stages)
+        monitor = Monitor(self._folder / "tensorboard", int(self._state.step), total, progress)
+        with contextlib.closing(monitor), signals.deferred() as received:
+            for task_ended in self._advance(monitor):
+                waited = time.monotonic() - self._saved_at
+                # Read once: a signal that comes later must wait for the next checkpoint.
+                stop = received[:1]
+                if stop or task_ended or waited >= self._experiment.options.checkpoint_seconds:
+                    self._checkpoints.save(self._state, self._record)
+                    self._saved_at = time.monotonic()
+                    self._charge("checkpoints")
+                if stop:
+                    raise signals.Stopped(stop[0])
+        return results.make_results(self._experiment, self._record, self._state)
+
+    def _restore_or_start(self) -> tuple[State, Record]:
+        shape = self._benchmark.tasks[0].labeled.image_shape
+        init, key = jax.jit(self._method.init, static_argnums=1), key_for(self._seed, Purpose.INIT)
+        restored = self._checkpoints.restore(init.eval_shape(key, shape))
+        if restored:
+            _log.info("Continuing from step %d.", restored[0].step)
+        return restored or (init(key, shape), Record())
+
+    def _advance(self, monitor: Monitor) -> Iterator[bool]:
+        """Yields wherever the run can be saved: true at the end of a task."""
+        record = self._record
+        if not record.untrained:
+            record.untrained = [self._accuracy(i) for i in range(len(self._benchmark.tasks))]
+        for index in range(len(record.matrix), len(self._stages)):
+            data = self._stages[index]
+            if record.task_steps is None:
+                self._begin_task(index, data, monitor)
+                yield False
+            start = record.task_steps or 0
+            for chunk in loop.train(self._method, self._state, data, self._seed, start):
+                self._state, record.task_steps = chunk.state, chunk.steps_done
+                label = f"task {index + 1}/{len(self._stages)}"
+                monitor.steps(int(self._state.step), chunk.scalars, label)
+                self._charge("training")
+                if chunk.steps_done == 1:
+                    record.after_one_batch.append(self._new_task_accuracy(index))
+                yield False
+            self._end_task(index, data, monitor)
+            yield True
+
+    def _begin_task(self, index: int, data: TaskData, monitor: Monitor) -> None:
+        record, before = self._record, self._state
+        accuracy = self._new_task_accuracy(index)
+        record.before_adaptation.append(accuracy)
+        key = key_for(self._seed, Purpose.BEGIN_TASK, index)
+        self._state, figures = self._method.begin_task(key, before, data)
+        self._charge("task_boundaries")
+        if self._state is not before:
+            accuracy = self._new_task_accuracy(index)
+        record.before_training.append(accuracy)
+        record.task_figures.append({k: v if v is None else float(v) for k, v in figures.items()})
+        record.task_steps = 0
+        values = {**record.task_figures[-1], "accuracy_before_training": accuracy}
+        monitor.log(int(self._state.step), {f"new_task/{k}": v for k, v in values.items()})
+
+    def _end_task(self, index: int, data: TaskData, monitor: Monitor) -> None:
+        key = key_for(self._seed, Purpose.END_TASK, index)
+        self._state = self._method.end_task(key, self._state, data)
+        self._charge("task_boundaries")
+        last = index == len(self._stages) - 1
+        learned = [
+            self._evaluate(i, data)
+            for i in range(len(self._benchmark.tasks) if last else index + 1)
+        ]
+        row = [evaluation.accuracy for evaluation in learned]
+        if last:
+            self._record.open_space_risk = self._open_space_risk(learned, data)
+        self._record.matrix.append(row)
+        self._record.task_steps = None
+        values = {f"accuracy/task_{i + 1}": accuracy for i, accuracy in enumerate(row)}
+        monitor.log(
+            int(self._state.step), {**values, "accuracy/mean": metrics.final_accuracy([row])}
+        )
+
+    def _open_space_risk(self, learned: list[Evaluation], data: TaskData) -> float | None:
+        novel = evaluate(self._method, self._state, self._benchmark.novel, data.task, data.task)
+        self._charge("evaluation")
+        confidence = np.concatenate([evaluation.confidence for evaluation in (novel, *learned)])
+        is_novel = np.arange(len(confidence)) < len(novel.confidence)
+        threshold = self._experiment.options.confidence_threshold
+        return metrics.open_space_risk(confidence, is_novel, threshold)
+
+    def _new_task_accuracy(self, index: int) -> float | None:
+        return None if self._method.merges_tasks else self._accuracy(index)
+
+    def _accuracy(self, index: int) -> float | None:
+        return self._evaluate(index, self._benchmark.tasks[index]).accuracy
+
+    def _evaluate(self, index: int, latest: TaskData) -> Evaluation:
+        images, own = self._benchmark.evaluation[index], self._benchmark.tasks[index].task
+        evaluation = evaluate(self._method, self._state, images, own, latest.task)
+        self._charge("evaluation")
+        return evaluation
+
+    def _charge(self, kind: str) -> None:
+        """Books the time since the last call under `kind`."""
+        started, self._clock = self._clock, time.monotonic()
+        seconds = self._record.seconds
+        for name in ("total", kind):
+            seconds[name] = seconds.get(name, 0) + self._clock - started

@@ -1,0 +1,103 @@
+"""A run's results for the eye: the closing table, and a picture."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ocl_jax import metrics
+from ocl_jax.training.results import Results
+
+_METRIC_NAMES = {
+    "acc": "Final accuracy (ACC)",
+    "aaa": "Anytime accuracy (AAA)",
+    "bwt": "Backward transfer",
+    "gem_bwt": "Backward transfer, GEM's",
+    "forgetting": "Forgetting",
+    "fwt": "Forward transfer",
+    "fwt_before_adaptation": "Forward transfer before adaptation",
+    "one_batch_acc": "Accuracy after one batch",
+    "assignment_precision": "Proxy assignment precision",
+    "open_space_risk": "Open-space risk",
+}
+_CLASSES_WIDTH = 50
+
+
+def closing_table(results: Results) -> str:
+    """Each task's accuracy as the run went on, then the metrics that are defined."""
+    lines = [_title(results), "", "Task  Before  Learned   Final  Classes"]
+    before = results["new_task_accuracy"]["before_training"]
+    for task, (learned, names) in enumerate(
+        zip(_learned(results), results["task_classes"], strict=True)
+    ):
+        classes = "".join(c if c.isprintable() else "?" for c in ", ".join(names))
+        if len(classes) > _CLASSES_WIDTH:
+            classes = classes[: _CLASSES_WIDTH - 3] + "..."
+        cells = [_cell(v) for v in (before[task], learned, results["accuracy_matrix"][-1][task])]
+        lines.append(f"{task + 1:>4}  {cells[0]:>6}  {cells[1]:>7}  {cells[2]:>6}  {classes}")
+    lines.append("")
+    for key, name in _METRIC_NAMES.items():
+        if results["metrics"][key] is not None:
+            lines.append(f"{name:<35}{_cell(results['metrics'][key]):>6}")
+    return "\n".join(lines)
+
+
+def save_picture(results: Results, path: Path) -> None:
+    """Draws the accuracy matrix beside the accuracy curves."""
+    # Imported late because it is slow; a bare `Figure` needs no display.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    matrix = np.array(results["accuracy_matrix"], float)
+    stages, tasks = matrix.shape
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    figure.suptitle(_title(results), parse_math=False)
+    left, right = figure.subplots(1, 2)
+
+    extent = (0.5, tasks + 0.5, stages + 0.5, 0.5)
+    image = left.imshow(matrix, vmin=0, vmax=100, extent=extent, aspect="auto")
+    figure.colorbar(image, label="Accuracy (%)")
+    left.set(xlabel="Task evaluated", ylabel="After learning task")
+    if tasks <= 20:
+        for i, j in np.argwhere(~np.isnan(matrix)):
+            color = "black" if matrix[i, j] > 55 else "white"
+            style = {"ha": "center", "va": "center", "size": 7 if tasks > 8 else 10}
+            left.text(j + 1, i + 1, f"{matrix[i, j]:.0f}", color=color, **style)
+
+    curves = {"Each task at the end": matrix[-1]}
+    if stages == tasks:
+        curves = {
+            "Mean of the tasks so far": [metrics.final_accuracy([row]) for row in matrix],
+            "First task": matrix[:, 0],
+            "Newest task": _learned(results),
+            "Newest task, before training": results["new_task_accuracy"]["before_training"],
+        }
+    else:
+        left.set(yticks=[], ylabel="After joint training")
+    for (label, values), marker in zip(curves.items(), "os^x", strict=False):
+        right.plot(np.arange(tasks) + 1, np.array(values, float), marker=marker, ms=4, label=label)
+    right.set(xlabel="Task", ylabel="Accuracy (%)", ylim=(-2, 102), xlim=extent[:2])
+    right.grid(alpha=0.3)
+    right.legend(fontsize="small")
+    for axis in (left.xaxis, right.xaxis, *([left.yaxis] if stages == tasks else [])):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.savefig(path, dpi=130)
+
+
+def _learned(results: Results) -> list[float | None]:
+    matrix = results["accuracy_matrix"]
+    tasks = len(matrix[0])
+    return [matrix[i][i] if len(matrix) == tasks else None for i in range(tasks)]
+
+
+def _title(results: Results) -> str:
+    config = results["config"]
+    data, setting = config["data"], "Class-IL" if config["setting"] == "class_il" else "Task-IL"
+    return (
+        f"{config['method']['name']} on {data['name']}, {setting}, "
+        f"{100 * data['label_fraction']:g}% labels, seed {config['seed']}, "
+        f"{data['evaluate_on']} images"
+    )
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"

@@ -1,0 +1,57 @@
+"""A run's folder: one process and one experiment at a time."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from ocl_jax.errors import UserError
+from ocl_jax.training import config as configs
+from ocl_jax.training import formats
+from ocl_jax.training.experiment import Experiment
+
+FORMAT_VERSION = 1
+
+
+@contextlib.contextmanager
+def claim(folder: Path, experiment: Experiment) -> Iterator[None]:
+    """Holds the folder's lock, which the system releases however the process ends."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"the work folder {folder} is a file")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(f"another process is running in {folder}") from None
+    try:
+        _match_or_mark(folder, experiment)
+        yield
+    finally:
+        lock.release()
+
+
+def _match_or_mark(folder: Path, experiment: Experiment) -> None:
+    path = folder / "run.json"
+    if not path.exists():
+        for name in ("checkpoints", "results.json"):
+            if (folder / name).exists():
+                raise UserError(f"{folder} has {name} but no run.json; choose another --workdir")
+        identity = {"config": experiment.config, "fingerprints": experiment.fingerprints}
+        formats.write_json(path, {"format_version": FORMAT_VERSION, **identity})
+        return
+    stored = formats.read_json(path, FORMAT_VERSION)
+    if not all(isinstance(stored.get(key), dict) for key in ("config", "fingerprints")):
+        raise UserError(f"{path} is damaged: it lacks the config or the fingerprints")
+    # Completing the stored config gives the fields of later releases their defaults.
+    then, now = (
+        configs.flatten(configs.portable(c)) for c in (stored["config"], experiment.config)
+    )
+    changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
+    if not changes and stored["fingerprints"] != experiment.fingerprints:
+        changes = ["the images or their labels have changed"]
+    if changes:
+        raise UserError(
+            f"{folder} holds a different run ({'; '.join(changes)}); choose another --workdir"
+        )
