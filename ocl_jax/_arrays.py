@@ -26,7 +26,7 @@ def unit(x: jax.Array) -> jax.Array:
     """Scales the last axis to length 1, in float32. A zero vector stays zero, with no gradient."""
     x = jnp.asarray(x, jnp.float32)
     squared = (x * x).sum(-1, keepdims=True)
-    nonzero = squared > 1e-24
+    nonzero = ~(squared <= 1e-24)  # True for NaN, which must not be hidden.
     return jnp.where(nonzero, x * jax.lax.rsqrt(jnp.where(nonzero, squared, 1)), 0)
 
 

@@ -76,9 +76,11 @@ def add_to_ring(
     Args:
         memory: The memory.
         items: A pytree with leaves `[N, ...]`.
-        ring: Which ring, from 0. May be traced.
+        ring: Which ring, from 0. May be traced, and its range is then not checked.
         mask: `[N]`, false for rows to leave out.
     """
+    if isinstance(ring, int) and not 0 <= ring < len(memory.offered):
+        raise ValueError(f"there is no ring {ring} in a memory of {len(memory.offered)}")
     size = len(memory.filled) // len(memory.offered)
     mask, numbers = _number(memory, items, ring, mask)
     return _write(memory, items, ring, mask, ring * size + numbers % size)

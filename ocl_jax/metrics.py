@@ -67,7 +67,7 @@ def gem_backward_transfer(matrix: Matrix) -> float | None:
 def forgetting(matrix: Matrix) -> float | None:
     """The mean over earlier tasks of their best accuracy before the last stage, less their last."""
     r = _array(matrix)
-    return _mean([r[j:-1, j].max() - r[-1, j] for j in range(len(r) - 1)])
+    return _mean([np.fmax.reduce(r[j:-1, j]) - r[-1, j] for j in range(len(r) - 1)])
 
 
 def forward_transfer(before_training: Row, untrained: Row) -> float | None:

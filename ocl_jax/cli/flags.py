@@ -1,6 +1,8 @@
 """Reads `--config=FILE:WORDS` and its `--config.FIELD=VALUE` overrides."""
 
 import re
+import runpy
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,9 @@ from ocl_jax.training.config import flatten
 def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
     """Parses a command line into `values`, and returns its config with the overrides made."""
     spec, rest = _take_config(arguments)
-    fields = flatten(_parse(flags.FlagValues(), spec, []))
+    file, *words = spec.split(":", 1)
+    config = _load(file, words)
+    fields = flatten(config.to_dict())
     for name in (argument.partition("=")[0] for argument in rest if argument.startswith("--")):
         field = re.sub(r"^--(no)?config\.", "", name)
         if field == "method.name":
@@ -29,11 +33,19 @@ def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
             ]
             hint = f"; did you mean {same_end[0]}?" if same_end else suggestion(name, known)
             raise UserError(f"there is no option {name}{hint}")
-    return _parse(values, spec, rest)
+    argv = ["ocl-jax", *rest]
+    try:
+        config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
+        leftovers = values(argv)[1:]
+    except (flags.Error, SyntaxError, TypeError, KeyError) as error:
+        raise UserError(str(error).strip().splitlines()[-1]) from error
+    if leftovers:
+        raise UserError(f"unexpected argument {leftovers[0]!r}; write options as --name=value")
+    return config.to_dict()
 
 
 def _take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
-    """Separates `--config`, which must be parsed before its overrides wherever it was typed."""
+    """Separates the value of `--config` from the other arguments."""
     specs, rest, remaining = [], [], iter(arguments)
     for argument in remaining:
         name, equals, value = argument.partition("=")
@@ -43,8 +55,7 @@ def _take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
             rest.append(argument)
     if len(specs) != 1 or not specs[0]:
         raise UserError("give one config, such as --config=configs/openacl.py")
-    file, colon, words = specs[0].partition(":")
-    return f"{_find(file)}{colon}{words}", rest
+    return specs[0], rest
 
 
 def _find(file: str) -> Path:
@@ -58,17 +69,18 @@ def _find(file: str) -> Path:
     raise UserError(f"there is no config file {file}; the package has {names}")
 
 
-def _parse(values: flags.FlagValues, spec: str, rest: list[str]) -> dict[str, Any]:
-    argv = ["ocl-jax", f"--config={spec}", *rest]
-    config = config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+def _load(file: str, words: list[str]) -> ConfigDict:
+    """Calls the file's `get_config`, with the words if a colon was typed."""
+    path = _find(file)
     try:
-        leftovers = values(argv)[1:]
-    except (flags.Error, SyntaxError, AttributeError, KeyError, NameError, ImportError) as error:
-        # A config file's own error arrives with its traceback, whose last line is the cause.
-        cause = str(error).strip().splitlines()[-1]
-        raise UserError(cause if rest else f"cannot load the config {spec}: {cause}") from error
-    if leftovers:
-        raise UserError(f"unexpected argument {leftovers[0]!r}; write options as --name=value")
-    if not isinstance(config.value, ConfigDict):
-        raise UserError(f"get_config in {spec} must return an ml_collections.ConfigDict")
-    return config.value.to_dict()
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config(*words) if get_config else None
+    except UserError:
+        raise
+    except Exception as error:  # The file is the user's own code.
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        line = f", line {frames[-1].lineno}" if frames else ""
+        raise UserError(f"cannot load {file}{line}: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{file} must have a get_config that returns an ml_collections.ConfigDict")
+    return config

@@ -17,7 +17,8 @@ def cross_entropy(
 
     Args:
         logits: `[N, C]`.
-        labels: Integers, `[N]`. Each must be one of its row's allowed classes.
+        labels: Integers, `[N]`. Each must be one of its row's allowed classes; one outside
+            0 to C - 1 gives NaN.
         mask: `[N]`, false for rows to leave out.
         class_mask: `[C]`, or `[N, C]` for a set per row: the classes in the softmax.
 
@@ -33,6 +34,7 @@ def cross_entropy(
     logits = zero_masked_rows(jnp.asarray(logits, jnp.float32), mask)
     if class_mask is not None:
         logits = jnp.where(class_mask, logits, MASKED)
-    labels = jnp.where(mask, labels, 0)
+    # An index past the end reads NaN, where a negative one would wrap around unnoticed.
+    labels = jnp.where(mask, jnp.where(labels < 0, logits.shape[1], labels), 0)
     picked = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1)
     return masked_mean(-picked[:, 0], mask)

@@ -52,12 +52,15 @@ class Phase:
         step: Has the signature of `Method.step`. Equal functions share one compilation, so give
             a bound method, not a new closure for each task.
         plan: Makes one epoch's plan from that epoch's random generator.
-        learning_rates: One for each epoch.
+        epochs: How many plans to run.
+        learning_rates: Maps each step's place in the phase, in epochs, to its learning rate. The
+            first step is at 0, and the one halfway through the second epoch at 1.5.
     """
 
     step: Callable[..., tuple[State, Scalars]]
     plan: Callable[[np.random.Generator], plans.Plan]
-    learning_rates: Sequence[float]
+    epochs: int
+    learning_rates: Callable[[np.ndarray], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +76,8 @@ class Method:
         class_il: False for Task-IL, where each image is judged among its own task's classes.
         backbone: Called as `backbone(images, mask, train)`; returns features `[N, d]`.
         optimizer: Makes the optimiser from a traced learning rate, as `optax.sgd` does.
-        learning_rate: The rate of every step.
+        learning_rate: The rate at the start of each task.
+        annealing: The share of that rate which is lost, linearly, by the end of the task.
         batch_size: Labeled images a step.
         epochs: Passes over each task.
         updates_per_batch: Optimiser updates on each incoming batch.
@@ -90,6 +94,7 @@ class Method:
     backbone: nn.Module = dataclasses.field(default_factory=ResNet)
     optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd
     learning_rate: float = option(0.05, low=0)
+    annealing: float = option(0.0, low=0, high=1)
     batch_size: int = option(10, low=1)
     epochs: int = option(1, low=1)
     updates_per_batch: int = option(1, low=1)
@@ -251,7 +256,10 @@ class Method:
                 columns["unlabeled"] = plans.shuffled(rng, data.stream, size, steps)
             return columns
 
-        return [Phase(step=self.step, plan=plan, learning_rates=[self.learning_rate] * self.epochs)]
+        def rates(epochs: np.ndarray) -> np.ndarray:
+            return self.learning_rate * (1 - self.annealing * epochs / self.epochs)
+
+        return [Phase(step=self.step, plan=plan, epochs=self.epochs, learning_rates=rates)]
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Finishes a task, before it is evaluated."""

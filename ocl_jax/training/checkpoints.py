@@ -1,7 +1,8 @@
 """Numbered Orbax checkpoints, each verified by a digest when it is read.
 
-A checkpoint holds `state`, the state's arrays under their paths in the tree, and `run`, a JSON
-object with `format_version`, `record` and `digest`. Orbax itself loads a flipped bit silently.
+A checkpoint holds `state`, the state's arrays under their paths in the tree, and `run`, the text of
+a JSON object with `format_version`, `record` and `digest`.
+Orbax itself can load a flipped bit silently.
 """
 
 import dataclasses
@@ -48,7 +49,7 @@ class Checkpoints:
         self._remove_unfinished()
         path = self._folder / str(int(earlier[0].name) + 1 if earlier else 0)
         try:
-            ocp.save_checkpointables(path, {"state": arrays, "run": run})
+            ocp.save_checkpointables(path, {"state": arrays, "run": {"json": json.dumps(run)}})
         except Exception as error:  # Orbax and its storage library raise bare exceptions.
             self._remove_unfinished()
             causes = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
@@ -95,7 +96,8 @@ def _named(state: State) -> dict[str, Any]:
 
 def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     stored = ocp.load_checkpointables(path)
-    arrays, run = {name: np.asarray(x) for name, x in stored["state"].items()}, stored["run"]
+    arrays = {name: np.asarray(x) for name, x in stored["state"].items()}
+    run = json.loads(stored["run"]["json"])
     require_readable(path, run["format_version"], FORMAT_VERSION)
     if _digest(arrays, run["record"]) != run["digest"]:
         raise ValueError("the digest does not match")

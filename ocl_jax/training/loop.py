@@ -38,7 +38,9 @@ class Purpose(enum.IntEnum):
 
 def key_for(seed: int, purpose: Purpose, task: int | jax.Array = 0) -> jax.Array:
     """The run's key for one purpose in one task."""
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), task)
+    # On the CPU, each draw from the default generator takes up to a second to compile.
+    key = jax.random.key(seed, impl="philox4x32")
+    return jax.random.fold_in(jax.random.fold_in(key, purpose), task)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,29 +76,30 @@ def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -
 def count_steps(method: Method, state: State, data: TaskData) -> int:
     """How many steps a task takes."""
     rng = np.random.default_rng(0)
-    return sum(_length(p.plan(rng)) * len(p.learning_rates) for p in method.phases(state, data))
+    return sum(_length(p.plan(rng)) * p.epochs for p in method.phases(state, data))
 
 
 def train(
     method: Method, state: State, data: TaskData, seed: int, steps_done: int = 0
 ) -> Iterator[Chunk]:
-    """Runs a task's phases from step `steps_done`, consuming `state`. The first chunk is one step."""
+    """Runs a task from step `steps_done` on, consuming `state`. The first chunk is one step."""
     key, index = key_for(seed, Purpose.STEP, data.task.index), int(data.task.index)
     epoch_start, count = 0, 1
     for number, phase in enumerate(method.phases(state, data)):
-        for epoch, rate in enumerate(phase.learning_rates):
+        for epoch in range(phase.epochs):
             # Sequences that differ only in trailing zeros seed alike, hence the closing 1.
             plan = phase.plan(np.random.default_rng([seed, index, number, epoch, 1]))
-            chunks = _Chunks(plan)
-            batches, taken = chunks.read(steps_done - epoch_start, count)
+            places = np.linspace(epoch, epoch + 1, _length(plan), endpoint=False)
+            chunks = _Chunks(plan, phase.learning_rates(places))
+            inputs, taken = chunks.read(steps_done - epoch_start, count)
             while taken:
                 started = time.perf_counter()
                 state, scalars, finite = _run_chunk(
-                    phase.step, key, state, batches, data.task, np.float32(rate), np.int32(taken)
+                    phase.step, key, state, inputs, data.task, np.int32(taken)
                 )
                 steps_done += taken
                 # The device is busy now, so this reading costs no time.
-                batches, following = chunks.read(steps_done - epoch_start, count)
+                inputs, following = chunks.read(steps_done - epoch_start, count)
                 scalars = {name: np.asarray(values)[:taken] for name, values in scalars.items()}
                 _check_finite(scalars["loss"], bool(finite), int(state.step), index)
                 count = math.ceil(taken * _CHUNK_SECONDS / (time.perf_counter() - started))
@@ -112,18 +115,18 @@ def _length(plan: Plan) -> int:
 class _Chunks:
     """Reads a plan in pieces that all have one shape."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, rates: np.ndarray) -> None:
+        self._plan, self._rates = plan, np.asarray(rates, np.float32)
         step_bytes = sum(
             c.indices.shape[1] * math.prod(c.images.image_shape) for c in plan.values()
         )
         self._capacity = max(1, min(_CHUNK_STEPS, _CHUNK_BYTES // step_bytes))
 
-    def read(self, start: int, count: int) -> tuple[Batches, int]:
-        """Sends up to `count` steps to the device, and says how many there were."""
+    def read(self, start: int, count: int) -> tuple[Any, int]:
+        """Sends the batches and rates of up to `count` steps to the device, and says how many."""
         count = min(count, self._capacity, _length(self._plan) - start)
         if count <= 0:
-            return {}, 0
+            return None, 0
         padding = [(0, self._capacity - count), (0, 0)]
         batches = {
             name: column.images.take(
@@ -131,7 +134,8 @@ class _Chunks:
             )
             for name, column in self._plan.items()
         }
-        return jax.device_put(batches), count
+        rates = np.pad(self._rates[start : start + count], padding[0])
+        return jax.device_put((batches, rates)), count
 
 
 @functools.partial(jax.jit, static_argnames="step", donate_argnames="state")
@@ -139,25 +143,24 @@ def _run_chunk(
     step: Callable[..., Any],
     key: jax.Array,
     state: State,
-    batches: Batches,
+    inputs: tuple[Batches, jax.Array],
     task: Task,
-    learning_rate: jax.Array,
     count: jax.Array,
 ) -> tuple[State, dict[str, jax.Array], jax.Array]:
-    """Takes the first `count` steps of `batches`; also says whether the weights are finite."""
+    """Takes the first `count` steps of `inputs`; also says whether the weights are finite."""
 
     # Jitted, so that finding the names of the scalars does not trace the step a second time.
     @jax.jit
     def one_step(i: jax.Array, state: State) -> Any:
-        batch = jax.tree.map(lambda x: x[i], batches)
-        return step(jax.random.fold_in(key, state.step), state, batch, task, learning_rate)
+        batches, learning_rate = jax.tree.map(lambda x: x[i], inputs)
+        return step(jax.random.fold_in(key, state.step), state, batches, task, learning_rate)
 
     def body(carry: Any) -> Any:
         i, state, log = carry
         state, scalars = one_step(i, state)
         return i + 1, state, {name: log[name].at[i].set(scalars[name]) for name in log}
 
-    first, capacity = jnp.int32(0), len(jax.tree.leaves(batches)[0])
+    first, capacity = jnp.int32(0), len(inputs[1])
     log = {name: jnp.zeros(capacity) for name in one_step.eval_shape(first, state)[1]}
     _, state, log = jax.lax.while_loop(lambda c: c[0] < count, body, (first, state, log))
     weights = jax.tree.leaves((state.params, state.batch_stats))

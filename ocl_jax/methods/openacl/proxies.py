@@ -86,7 +86,7 @@ def reinitialize(
     The clustering starts from the known proxies and from random features. The centroid nearest
     each known proxy is then dropped, and the known proxies themselves do not change.
     """
-    drawn = jnp.resize(jax.random.permutation(key, len(features)), len(proxies))
+    drawn = jnp.resize(jax.random.permutation(key, len(features)), (len(proxies),))
     start = jnp.where(known[:, None], proxies, features[drawn])
     centroids, _ = cosine_kmeans(features, start, rounds=rounds, centroid_mask=active)
     nearest = _match(cosine(proxies, centroids), known, active)

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OCL_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -1,0 +1,118 @@
+"""Config words, overrides and their errors."""
+
+import pytest
+from absl import flags as absl_flags
+
+from ocl_jax import cli
+from ocl_jax.cli import flags
+from ocl_jax.errors import UserError
+from ocl_jax.training import config as configs
+from ocl_jax.training.experiment import build_experiment
+
+OPENACL = "--config=configs/openacl.py"
+
+
+def fields(*arguments):
+    return configs.flatten(flags.parse(arguments, absl_flags.FlagValues()))
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("cifar100", {"method.num_proxies": 100, "method.replay_size": 10, "method.epochs": 1}),
+        ("class_il, cifar100", {"method.replay_size": 30, "method.updates_per_batch": 3}),
+        ("cifar100,growing", {"method.num_proxies": 50, "method.proxy_growth": 50}),
+        ("growing,tiny_imagenet", {"method.num_proxies": 100, "method.proxy_growth": 100}),
+        ("stanford_cars", {"model.width": 64, "model.large_stem": True, "method.epochs": 10}),
+        ("cifar10,literal", {"method.contrast_weight": 1.0, "method.temperature": 0.07}),
+        ("no_adaptation", {"method.allocate": False, "method.kmeans": False}),
+        ("no_kmeans", {"method.allocate": True, "method.kmeans": False}),
+        ("no_allocation", {"method.allocate": False, "method.kmeans": True}),
+        ("supervised", {"data.unlabeled": "none"}),
+        ("unknown_only", {"data.unlabeled": "unknown"}),
+        ("tfds:mnist:3.0.1", {"data.name": "tfds:mnist:3.0.1", "model.width": 20}),
+    ],
+)
+def test_words_set_their_fields(words, expected):
+    assert fields(f"{OPENACL}:{words}").items() >= expected.items()
+
+
+def test_overrides_work_in_any_order_and_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = "--config.model.blocks=3,4 --config configs/online.py:single --config.seed 7"
+    expected = {"model.blocks": (3, 4), "seed": 7, "method.name": "single"}
+    assert fields(*arguments.split()).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("setting", "fraction", "size"),
+    [
+        ("task_il", 0.2, 500),
+        ("task_il", 0.5, 1000),
+        ("class_il", 0.2, 2000),
+        ("class_il", 0.5, 4000),
+    ],
+)
+def test_the_memory_follows_the_label_fraction(setting, fraction, size):
+    config = {
+        "setting": setting,
+        "data": {"label_fraction": fraction},
+        "method": {"memory_size": 0},
+    }
+    experiment = build_experiment(config)
+    assert experiment.method.memory_size == experiment.config["method"]["memory_size"] == size
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "give one config"),
+        ("--config=configs/opnacl.py", "no config file configs/opnacl.py"),
+        (f"{OPENACL}:cifar1000", "did you mean cifar100?"),
+        (f"{OPENACL}:cifar10,cifar100", "exclude each other"),
+        (f"{OPENACL}:er", "no word 'er'"),
+        (f"{OPENACL} --config.sed=1", "did you mean --config.seed?"),
+        (f"{OPENACL} --config.learning_rate=1", "did you mean --config.method.learning_rate?"),
+        (f"{OPENACL} --workdri=a", "did you mean --workdir?"),
+        (f"{OPENACL} --config.seed=1e3", "config.seed"),
+        (f"{OPENACL} --config.seed=-1", "seed must be at least 0"),
+        (f"{OPENACL} config.seed=1", "unexpected argument 'config.seed=1'"),
+        (f"{OPENACL} --config.method.flip false", "unexpected argument 'false'"),
+        (f"{OPENACL} --config.method.name=er", "config word"),
+        (f"{OPENACL} --config.method.learning_rate=nan", "method.learning_rate must be a finite"),
+        (f"{OPENACL} --config.method.proxy_init=zero", "one of uniform, normal, xavier, kaiming"),
+        (f"{OPENACL} --config.method.memory_size=3", "method.memory_size must be at least 4"),
+        (f"{OPENACL} --config.model.blocks=a,b", "model.blocks must be whole numbers"),
+        (f"{OPENACL} --config.data.num_tasks=11", "need 11 classes, but digits has 10"),
+        (f"{OPENACL} --config.data.path=here", "sized for the digits"),
+        (f"{OPENACL}:cifar100 --config.data.path=nowhere", "nowhere"),
+        ("--config=configs/online.py:single --config.method.memory_size=9", "no option"),
+    ],
+)
+def test_a_mistake_gives_one_line(arguments, message, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli.process, "prepare", lambda: None)
+    assert cli.main(["train", *arguments.split()]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: ") and message in line
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def get_config(:", "SyntaxError|syntax"),
+        ("x = 1", "get_config"),
+        ("def get_config(): 1 / 0", "division"),
+    ],
+)
+def test_a_broken_config_file_gives_one_line(source, message, tmp_path):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(UserError, match=message):
+        fields(f"--config={tmp_path / 'mine.py'}")
+
+
+def test_a_dictionary_is_checked_like_flags():
+    with pytest.raises(UserError, match=r"no option data\.nam; did you mean name"):
+        configs.complete({"data": {"nam": "digits"}})
+    with pytest.raises(UserError, match=r"method\.epochs must be of type int"):
+        configs.complete({"method": {"epochs": "2"}})

@@ -1,0 +1,96 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ocl_jax.methods import ER, OpenACL
+from ocl_jax.models import ResNet, cpu_convolution, layers
+from tests.support import key
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, e, atol=tolerance * np.abs(e).max())
+
+
+def plain_convolution(x, kernel, stride):
+    padding = [(len(kernel) // 2,) * 2] * 2
+    layout = ("HWNC", "HWIO", "HWNC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "channels", "size", "stride"),
+    [(8, 12, 16, 3, 1), (7, 5, 16, 3, 1), (2, 1, 16, 3, 1), (8, 7, 3, 3, 2), (5, 4, 3, 1, 2)],
+)
+def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, size, stride):
+    x, kernel = normal(height, width, 2, channels), normal(size, size, channels, 5)
+
+    def with_gradients(convolve):
+        y, pullback = jax.vjp(lambda x, k: convolve(x, k, stride), x, kernel)
+        return y, pullback(normal(*y.shape))
+
+    compare = jax.jit(with_gradients, static_argnums=0)
+    assert_close(compare(cpu_convolution.convolve), compare(plain_convolution))
+
+
+def test_cpu_convolution_has_second_derivatives():
+    x = normal(8, 4, 1, 16)
+
+    def second(convolve):
+        first = jax.grad(lambda x, k: (convolve(x, k, 1) ** 2).sum())
+        return jax.jit(jax.grad(lambda k: (first(x, k) ** 2).sum()))(normal(3, 3, 16, 2))
+
+    assert_close(second(cpu_convolution.convolve), second(plain_convolution))
+
+
+@pytest.mark.parametrize("large_stem", [False, True])
+def test_the_accelerator_layout_gives_the_cpus_features(large_stem, monkeypatch):
+    model, images = ResNet(8, (1, 1), large_stem), normal(3, 17, 16, 3)
+    mask = np.array([True, True, False])
+    shapes = jax.eval_shape(lambda: model.init(key(), images, mask, False))
+    variables = jax.tree.map(lambda x: normal(*x.shape), shapes)
+
+    def features():
+        return jax.jit(lambda v: model.apply(v, images, mask, True, mutable=["batch_stats"]))(
+            variables
+        )
+
+    on_cpu = features()
+    monkeypatch.setattr(layers, "batch_axis", lambda: 0)
+    assert_close(on_cpu, features())
+
+
+def test_batch_norm_uses_the_real_rows_and_stores_the_unbiased_variance():
+    x, norm = normal(2, 3, 4, 5), layers.BatchNorm()
+    mask = np.array([True, False, True, True])
+    variables = norm.init(key(), x, mask, False)
+    y, changed = norm.apply(variables, x, mask, True, mutable=["batch_stats"])
+    real = x[:, :, mask].reshape(-1, 5)
+    assert_close(y, (x - real.mean(0)) / np.sqrt(real.var(0) + 1e-5))
+    expected = {"mean": 0.1 * real.mean(0), "var": 0.9 + 0.1 * real.var(0, ddof=1)}
+    assert_close(changed["batch_stats"], expected)
+
+    y, changed = norm.apply(variables, x, ~np.ones(4, bool), True, mutable=["batch_stats"])
+    assert jnp.isfinite(y).all()
+    assert_close(changed["batch_stats"], variables["batch_stats"], 0)
+
+
+@pytest.mark.parametrize(
+    ("method", "size", "count"),
+    [
+        (OpenACL(num_classes=6, num_tasks=3, num_proxies=10), 32, 1_094_740),
+        (OpenACL(num_classes=80, num_tasks=16), 32, 1_109_140),
+        (OpenACL(num_classes=120, num_tasks=20, num_proxies=200), 64, 1_125_140),
+        (ER(num_classes=80, num_tasks=16), 32, 1_106_020),
+        # torchvision's ResNet-18 has 11,176,512 before its head.
+        (ER(num_classes=1, num_tasks=1, backbone=ResNet(64, large_stem=True)), 224, 11_177_025),
+    ],
+)
+def test_parameter_counts_match_table_7(method, size, count):
+    state = jax.eval_shape(lambda: method.init(key(), (size, size, 3)))
+    assert sum(x.size for x in jax.tree.leaves(state.params)) == count
