@@ -15,7 +15,8 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     # The text's own settings, in place of the departures that docs/methods.md lists.
     "literal": {
         "method.learning_rate": 0.003,
-        "method.temperature": 0.07,
+        "method.annealing": 0.0,
+        "method.proxy_length": 1.0,
         "method.contrast_weight": 1.0,
         "method.sum_labeled_contrast": True,
         "method.clean_labeled_view": False,

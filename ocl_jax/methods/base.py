@@ -94,7 +94,7 @@ class Method:
     backbone: nn.Module = dataclasses.field(default_factory=ResNet)
     optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd
     learning_rate: float = option(0.05, low=0)
-    annealing: float = option(0.0, low=0, high=1)
+    annealing: float = option(1.0, low=0, high=1)
     batch_size: int = option(10, low=1)
     epochs: int = option(1, low=1)
     updates_per_batch: int = option(1, low=1)

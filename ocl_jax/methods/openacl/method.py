@@ -34,20 +34,17 @@ class OpenACL(ReplayMethod):
 
     uses_unlabeled: ClassVar[bool] = True
 
-    learning_rate: float = option(0.02, low=0)
     num_proxies: int = option(100, low=1)
     proxy_growth: int = option(0, low=0)
     proxy_init: str = option("uniform", choices=tuple(proxies.INITIALIZERS))
     scale: float = option(10.0, above=0)
 
     temperature: float = option(0.07, above=0)
-    contrast_weight: float = option(0.3, low=0)
+    contrast_weight: float = option(0.2, low=0)
     sum_labeled_contrast: bool = False
     clean_labeled_view: bool = True
     separate_replay: bool = False
-    x_lw: float = 1.0
-    x_both: bool = False
-    x_augreplay: bool = False
+    proxy_length: float = option(0.4, above=0)
 
     crop_area: float = option(0.5, above=0, high=1)
     flip: bool = True
@@ -71,7 +68,7 @@ class OpenACL(ReplayMethod):
     def init_head(self, key: jax.Array, features: int) -> jax.Array:
         """Makes every proxy that the run can come to use."""
         capacity = proxies.pool_size(self.num_proxies, self.proxy_growth, self.num_classes)
-        return proxies.INITIALIZERS[self.proxy_init](key, (capacity, features))
+        return self.proxy_length * proxies.INITIALIZERS[self.proxy_init](key, (capacity, features))
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds the mask of the proxies that are in use."""
@@ -88,7 +85,7 @@ class OpenACL(ReplayMethod):
         self, key: jax.Array, state: State, batches: Batches, task: Task
     ) -> tuple[jax.Array, tuple[State, Scalars]]:
         """Eqs. 2, 4 and 5, from one forward pass over all views and the replayed images."""
-        keys = jax.random.split(key, 6)
+        keys = jax.random.split(key, 5)
         labeled, unlabeled = batches["labeled"], batches.get("unlabeled")
         first = labeled.pixels if self.clean_labeled_view else self._view(keys[0], labeled)
         parts = {
@@ -99,14 +96,9 @@ class OpenACL(ReplayMethod):
             parts["unlabeled"] = self._view(keys[2], unlabeled), unlabeled.mask
             parts["unlabeled_twin"] = self._view(keys[3], unlabeled), unlabeled.mask
         supervised = {"labeled": labeled}
-        if self.x_both:
-            supervised["labeled_twin"] = labeled
         if not self.separate_replay:
             supervised["replay"] = replay = self.replay(keys[4], state, task)
-            parts["replay"] = (
-                (self._view(keys[5], replay) if self.x_augreplay else replay.pixels),
-                replay.mask,
-            )
+            parts["replay"] = replay.pixels, replay.mask
 
         pixels, masks = zip(*parts.values(), strict=True)
         features, state = self.forward(state, jnp.concatenate(pixels), jnp.concatenate(masks))
@@ -126,7 +118,6 @@ class OpenACL(ReplayMethod):
             temperature=self.temperature,
             mask=labeled.mask,
         )
-        contrast *= self.x_lw
         if self.sum_labeled_contrast:
             contrast *= 2 * labeled.mask.sum()
         if unlabeled is not None:
@@ -193,7 +184,7 @@ class OpenACL(ReplayMethod):
                 embed, images.select(rng.permutation(len(images))[: self.kmeans_images])
             )
             pool = proxies.reinitialize(
-                kmeans_key, pool, features, known, active, self.kmeans_rounds
+                kmeans_key, pool, features, known, active, self.kmeans_rounds, self.proxy_length
             )
         state = state.replace(params={**state.params, "head": pool})
         if self.allocate or self.kmeans:

@@ -80,8 +80,9 @@ def reinitialize(
     known: jax.Array,
     active: jax.Array,
     rounds: int,
+    length: float = 1.0,
 ) -> jax.Array:
-    """Replaces the free proxies by cosine k-means centroids of `features`.
+    """Replaces the free proxies by cosine k-means centroids of `features`, of this `length`.
 
     The clustering starts from the known proxies and from random features. The centroid nearest
     each known proxy is then dropped, and the known proxies themselves do not change.
@@ -91,7 +92,7 @@ def reinitialize(
     centroids, _ = cosine_kmeans(features, start, rounds=rounds, centroid_mask=active)
     nearest = _match(cosine(proxies, centroids), known, active)
     dropped = (nearest[:, None] == jnp.arange(len(proxies))).any(0)
-    return _fill(proxies, active & ~known, centroids, active & ~dropped)
+    return _fill(proxies, active & ~known, length * centroids, active & ~dropped)
 
 
 def _match(scores: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
