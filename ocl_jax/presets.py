@@ -17,7 +17,7 @@ Fields = Mapping[str, Any]
 _DATA: dict[str, Fields] = {
     "digits": {
         "preset": "digits",
-        "model.width": 16,
+        "model.width": 12,
         "model.blocks": (1, 1),
         "method.epochs": 5,
         "method.memory_size": 80,

@@ -7,6 +7,13 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["NO_GCE_CHECK"] = "true"
 
 
+def pytest_configure():
+    import jax
+
+    # Compilation takes most of the tests' time. Commands that they start are not affected.
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

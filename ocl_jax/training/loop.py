@@ -38,8 +38,9 @@ class Purpose(enum.IntEnum):
 
 def key_for(seed: int, purpose: Purpose, task: int | jax.Array = 0) -> jax.Array:
     """The run's key for one purpose in one task."""
-    # On the CPU, each draw from the default generator takes up to a second to compile.
-    key = jax.random.key(seed, impl="philox4x32")
+    # On the CPU, each draw from the default generator takes up to a second to compile. JAX 0.10
+    # cannot spread Philox over several devices unless `jax_use_shardy_partitioner` is off.
+    key = jax.random.key(seed, impl="philox4x32" if jax.default_backend() == "cpu" else None)
     return jax.random.fold_in(jax.random.fold_in(key, purpose), task)
 
 

@@ -26,6 +26,7 @@ class Monitor:
             total=total_steps,
             initial=step,
             unit="step",
+            desc="compiling",
             disable=not progress,
             smoothing=0,  # The time left then allows for evaluation too.
             miniters=1,
@@ -40,6 +41,8 @@ class Monitor:
         for i in range(count):
             values = {f"train/{name}": float(array[i]) for name, array in scalars.items()}
             self.log(last_step - count + 1 + i, values)
+        if self._bar.n == self._bar.initial:
+            self._bar.unpause()  # Keeps the compilation out of the estimate.
         self._bar.set_description(label, refresh=False)
         self._bar.set_postfix(loss=f"{scalars['loss'].mean():.3f}", refresh=False)
         self._bar.update(count)
