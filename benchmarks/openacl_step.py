@@ -23,9 +23,9 @@ from ocl_jax.training import learn_task
 
 _SIZES = {"num_classes": 80, "num_tasks": 16}
 _LABELED, _UNLABELED = 10, 15
-_LOSS_TOLERANCE = 1e-4
-# Rounding puts a few units on the other side of a ReLU, so gradients agree less than losses.
-_GRADIENT_TOLERANCE = 1e-2
+# For the loss and the gradients. In float32, rounding puts a few units on the other side of a ReLU,
+# which changes their gradient outright; float64 weights show that nothing else differs.
+_TOLERANCES = {"float32": (1e-4, 5e-2), "float64": (1e-5, 1e-4)}
 
 
 def make_task(steps: int) -> TaskData:
@@ -41,7 +41,7 @@ def make_task(steps: int) -> TaskData:
     return TaskData(Task.at(0, np.arange(80) // 5), labeled, pool, pool, _UNLABELED / _LABELED)
 
 
-def differences(state: State) -> tuple[float, float]:
+def differences(state: State, dtype: str) -> tuple[float, float]:
     """The relative differences from the twin in the loss, and in the worst tensor's gradient."""
     data = make_task(2)
     labeled, replayed = data.labeled.batches(_LABELED)
@@ -58,11 +58,14 @@ def differences(state: State) -> tuple[float, float]:
 
     method = Observed(**_SIZES)
     batches = {"labeled": labeled, "unlabeled": next(data.pool.batches(_UNLABELED))}
-    grads, after, scalars = jax.jit(method.gradient, static_argnums=0)(
-        method.loss, jax.random.key(0), state, batches, data.task
-    )
+    with jax.enable_x64(dtype == "float64"):
+        wide = state.replace(params=jax.tree.map(lambda x: x.astype(dtype), state.params))
+        grads, after, scalars = jax.jit(method.gradient, static_argnums=0)(
+            method.loss, jax.random.key(0), wide, batches, data.task
+        )
     twin = torch_twin.Twin(method, state.params)
-    pixels = torch.tensor(np.asarray(after.extras["x"])).permute(0, 3, 1, 2)
+    twin.network.to(getattr(torch, dtype))
+    pixels = torch.tensor(np.asarray(after.extras["x"], dtype)).permute(0, 3, 1, 2)
     loss = twin.loss(pixels, *(torch.tensor(b.labels).long() for b in (labeled, replayed)))
     loss.backward()
     ours = torch_twin.from_flax(grads)
@@ -103,8 +106,11 @@ def main() -> int:
 
     method = OpenACL(**_SIZES)
     state = jax.jit(method.init, static_argnums=1)(jax.random.key(0), (32, 32, 3))
-    loss_error, gradient_error = differences(state)
-    print(f"Relative difference: loss {loss_error:.1e}, worst gradient {gradient_error:.1e}")
+    agree = True
+    for dtype, tolerances in _TOLERANCES.items():
+        errors = differences(state, dtype)
+        print(f"Relative difference in {dtype}: loss {errors[0]:.1e}, gradient {errors[1]:.1e}")
+        agree &= bool(np.less(errors, tolerances).all())
 
     timer = Timer(method, state, torch_twin.Twin(method, state.params), make_task(arguments.steps))
     sides = {"ocl_jax": timer.ours, "PyTorch": timer.theirs}
@@ -120,7 +126,7 @@ def main() -> int:
         print(f"{name}: {median:.0f} ms a step ({low:.0f} to {high:.0f}); warm-up {first:.0f} s")
         medians.append(median)
     print(f"Ratio: {medians[0] / medians[1]:.2f}")
-    return int(not (loss_error < _LOSS_TOLERANCE and gradient_error < _GRADIENT_TOLERANCE))
+    return int(not agree)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def plain_convolution(x, kernel, stride):
 
 @pytest.mark.parametrize(
     ("height", "width", "channels", "size", "stride"),
-    [(8, 12, 16, 3, 1), (7, 5, 16, 3, 1), (2, 1, 16, 3, 1), (8, 7, 3, 3, 2), (5, 4, 3, 1, 2)],
+    [(8, 12, 32, 3, 1), (7, 5, 64, 3, 1), (2, 1, 16, 3, 1), (8, 7, 3, 3, 2), (5, 4, 3, 1, 2)],
 )
 def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, size, stride):
     x, kernel = normal(height, width, 2, channels), normal(size, size, channels, 5)
@@ -39,11 +39,11 @@ def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, s
 
 
 def test_cpu_convolution_has_second_derivatives():
-    x = normal(8, 4, 1, 16)
+    x = normal(8, 4, 1, 64)
 
     def second(convolve):
         first = jax.grad(lambda x, k: (convolve(x, k, 1) ** 2).sum())
-        return jax.jit(jax.grad(lambda k: (first(x, k) ** 2).sum()))(normal(3, 3, 16, 2))
+        return jax.jit(jax.grad(lambda k: (first(x, k) ** 2).sum()))(normal(3, 3, 64, 2))
 
     assert_close(second(cpu_convolution.convolve), second(plain_convolution))
 

@@ -35,9 +35,10 @@ _KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4],
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Convolves `[H, W, N, C]` with an odd `[k, k, C, O]` kernel, padding each side by `k // 2`."""
-    height, width, _, channels = x.shape
-    # With few channels or less than one tile, the transforms cost more than they save.
-    if kernel.shape[0] == 3 and stride == 1 and channels >= 16 and min(height, width) >= _TILE:
+    size, channels = min(x.shape[:2]), x.shape[-1]
+    # In small layers the transforms cost more than they save, not least to compile.
+    large = size >= _TILE and channels >= 16 and size * channels >= 256
+    if kernel.shape[0] == 3 and stride == 1 and large:
         return _winograd(x, kernel)
     return _patch_product(x, kernel, stride)
 
