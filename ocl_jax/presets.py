@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
+from ocl_jax.methods import METHODS
 from ocl_jax.training.config import complete, flatten
 
 __all__ = ["choose", "online_config"]
@@ -63,11 +64,13 @@ def online_config(method: str, words: str, variants: Mapping[str, Fields]) -> Co
     for word in _split(words):
         if word not in known:
             hint = suggestion(word, known) or f"; it knows {', '.join(known)}"
+            if word in METHODS:
+                hint = "; OpenACL is in configs/openacl.py, and the baselines in configs/online.py"
             raise UserError(f"this config has no word {word!r}{hint}")
     data, setting = choose(words, [*_DATA, *tfds]), choose(words, list(_SETTINGS))
 
     defaults = complete({"setting": setting, "data": {"name": data}, "method": {"name": method}})
-    fields = {"method.memory_size": 0, **_DATA.get(data, {}), **_SETTINGS[setting]}
+    fields = {**_DATA.get(data, {}), **_SETTINGS[setting]}
     fields = {name: value for name, value in fields.items() if name in flatten(defaults)}
     for word, variant in variants.items():
         if word in (data, setting, *_split(words)):

@@ -134,6 +134,10 @@ def test_a_set_without_a_test_part_holds_a_fifth_out():
     assert not set(benchmark.evaluation[0].rows) & set(benchmark.tasks[0].labeled.rows)
 
 
+def test_a_task_gets_two_classes_where_there_are_enough():
+    assert split(dataset("custom", 6, 4), num_tasks=3).class_tasks.tolist() == [0, 0, 1, 1, 2, 2]
+
+
 def test_joint_training_mixes_all_tasks_and_sees_each_image_once():
     merged = digits().merged()
     column = plan_of(merged)["labeled"]

@@ -39,7 +39,8 @@ def test_words_set_their_fields(words, expected):
 
 def test_overrides_work_in_any_order_and_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    arguments = "--config.model.blocks=3,4 --config configs/online.py:single --config.seed 7"
+    arguments = "--config.model.blocks=1 --config.model.blocks=3,4 "
+    arguments += "--config configs/online.py:single --config.seed 7"
     expected = {"model.blocks": (3, 4), "seed": 7, "method.name": "single"}
     assert fields(*arguments.split()).items() >= expected.items()
 
@@ -79,6 +80,13 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         (f"{OPENACL} config.seed=1", "unexpected argument 'config.seed=1'"),
         (f"{OPENACL} --config.method.flip false", "unexpected argument 'false'"),
         (f"{OPENACL} --config.method.name=er", "config word"),
+        (f"{OPENACL} --config.setting=class_il", "config word"),
+        (f"{OPENACL} --config.method.lr=1", "add --help"),
+        (f"{OPENACL}:custom --config.data.path=.", "inside the data"),
+        (
+            f"{OPENACL} --config.data.unlabeled=mixed --config.data.external_name=custom",
+            "--config.data.external_path",
+        ),
         (f"{OPENACL} --config.method.learning_rate=nan", "method.learning_rate must be a finite"),
         (f"{OPENACL} --config.method.proxy_init=zero", "one of uniform, normal, xavier, kaiming"),
         (f"{OPENACL} --config.method.memory_size=3", "method.memory_size must be at least 4"),
@@ -109,6 +117,13 @@ def test_a_broken_config_file_gives_one_line(source, message, tmp_path):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(UserError, match=message):
         fields(f"--config={tmp_path / 'mine.py'}")
+
+
+def test_fields_that_a_config_file_leaves_out_have_defaults_and_can_be_overridden(tmp_path):
+    source = "import ml_collections\ndef get_config(): return ml_collections.ConfigDict()"
+    (tmp_path / "mine.py").write_text(source)
+    given = fields(f"--config={tmp_path / 'mine.py'}", "--config.seed=3", "--noconfig.method.flip")
+    assert (given["seed"], given["method.flip"], given["method.memory_size"]) == (3, False, 0)
 
 
 def test_a_dictionary_is_checked_like_flags():

@@ -257,6 +257,16 @@ def test_a_full_disk_gives_one_line_and_loses_nothing(where, unbroken, unfinishe
     assert outcome(run(TINY_RUN, unfinished, progress=False)) == outcome(unbroken[1])
 
 
+def test_a_checkpoint_is_not_begun_without_room_for_it(unfinished, monkeypatch, caplog):
+    shutil.rmtree(numbered(unfinished)[-1])
+    usage = shutil.disk_usage(unfinished)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(UserError, match=r"No space left on device for its 1\.\d MB"):
+        run(TINY_RUN, unfinished, progress=False)
+    assert len(numbered(unfinished)) == 1
+    assert "a task has only about 4 steps" in caplog.text
+
+
 def test_joint_training_has_one_row_and_no_transfer(tmp_path):
     config = TINY_RUN | {
         "method": {"name": "joint"},

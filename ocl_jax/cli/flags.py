@@ -1,5 +1,6 @@
 """Reads `--config=FILE:WORDS` and its `--config.FIELD=VALUE` overrides."""
 
+import difflib
 import re
 import runpy
 import traceback
@@ -11,28 +12,25 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import ocl_jax
-from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
-from ocl_jax.training.config import flatten
+from ocl_jax.training.config import complete, flatten
+
+# A word sets these together with other fields, which an override would leave behind.
+_SET_BY_WORDS = {"method.name": "configs/online.py:er", "setting": "configs/openacl.py:class_il"}
 
 
 def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
     """Parses a command line into `values`, and returns its config with the overrides made."""
     spec, rest = _take_config(arguments)
     file, *words = spec.split(":", 1)
-    config = _load(file, words)
-    fields = flatten(config.to_dict())
-    for name in (argument.partition("=")[0] for argument in rest if argument.startswith("--")):
-        field = re.sub(r"^--(no)?config\.", "", name)
-        if field == "method.name":
-            raise UserError("choose the method with a config word, as in configs/online.py:er")
-        if field not in fields and name[2:] not in values:
-            known = [*(f"--config.{field}" for field in fields), *(f"--{flag}" for flag in values)]
-            same_end = [
-                flag for flag in known if flag.endswith("." + name.lstrip("-").split(".")[-1])
-            ]
-            hint = f"; did you mean {same_end[0]}?" if same_end else suggestion(name, known)
-            raise UserError(f"there is no option {name}{hint}")
+    config = ConfigDict(complete(_load(file, words).to_dict()))
+    known = [f"config.{field}" for field in flatten(config.to_dict())] + list(values)
+    names = [argument.partition("=")[0] for argument in rest]
+    for name in names:
+        if name.startswith("--"):
+            _check_name(re.sub(r"^--(no(?=config))?", "", name), known)
+    # The last value wins. Left alone, the values of a repeated tuple would be joined.
+    rest = [a for i, a in enumerate(rest) if "=" not in a or names[i] not in names[i + 1 :]]
     argv = ["ocl-jax", *rest]
     try:
         config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
@@ -42,6 +40,17 @@ def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
     if leftovers:
         raise UserError(f"unexpected argument {leftovers[0]!r}; write options as --name=value")
     return config.to_dict()
+
+
+def _check_name(name: str, known: list[str]) -> None:
+    if example := _SET_BY_WORDS.get(name.removeprefix("config.")):
+        raise UserError(f"choose {name} with a config word, as in {example}")
+    if name not in known:
+        # Whole names all look alike, so compare their last parts.
+        by_end = {flag.split(".")[-1]: flag for flag in reversed(known)}
+        close = difflib.get_close_matches(name.split(".")[-1], by_end, n=1, cutoff=0.7)
+        hint = f"did you mean --{by_end[close[0]]}?" if close else "add --help to list them"
+        raise UserError(f"there is no option --{name}; {hint}")
 
 
 def _take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:

@@ -39,7 +39,9 @@ def task_classes(dataset: Dataset, num_tasks: int, classes_per_task: int) -> np.
         default_tasks, known = _SPLITS[dataset.name][0], int(np.prod(_SPLITS[dataset.name]))
     if not num_tasks:
         num_tasks = max(1, known // classes_per_task) if classes_per_task else default_tasks
-    classes_per_task = classes_per_task or max(1, known // num_tasks)
+    # A task of one class is solved by any model in Task-IL, so take two where there are enough.
+    fewest = 2 if 2 * num_tasks <= total else 1
+    classes_per_task = classes_per_task or max(fewest, known // num_tasks)
     if num_tasks * classes_per_task > total:
         raise UserError(
             f"{num_tasks} tasks of {classes_per_task} classes need {num_tasks * classes_per_task} "

@@ -26,6 +26,7 @@ from ocl_jax.training.record import Record
 
 FORMAT_VERSION = 1
 _KEPT = 2
+_OVERHEAD_BYTES = 2**20
 _log = logging.getLogger(__name__)
 
 
@@ -48,15 +49,17 @@ class Checkpoints:
         self._folder.mkdir(exist_ok=True)
         self._remove_unfinished()
         path = self._folder / str(int(earlier[0].name) + 1 if earlier else 0)
+        # A write that fails inside Orbax can print tracebacks from its threads, so look first.
+        needed = sum(array.nbytes for array in arrays.values()) + _OVERHEAD_BYTES
+        if shutil.disk_usage(self._folder).free < needed:
+            raise self._cannot_write(f"{os.strerror(errno.ENOSPC)} for its {needed / 1e6:.1f} MB")
         try:
             ocp.save_checkpointables(path, {"state": arrays, "run": {"json": json.dumps(run)}})
         except Exception as error:  # Orbax and its storage library raise bare exceptions.
             self._remove_unfinished()
             causes = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
             cause = next((c for c in causes if c in str(error)), str(error).partition("\n")[0])
-            raise UserError(
-                f"cannot write a checkpoint in {self._folder}: {cause}; earlier ones are intact"
-            ) from error
+            raise self._cannot_write(cause) from error
         for old in earlier[_KEPT - 1 :]:
             shutil.rmtree(old)
 
@@ -79,6 +82,12 @@ class Checkpoints:
                 continue
             return _unflatten(arrays, template, path), Record(**record)
         return None
+
+    def _cannot_write(self, cause: str) -> UserError:
+        return UserError(
+            f"cannot write a checkpoint in {self._folder}: {cause}; "
+            "once there is room, the same command continues the run"
+        )
 
     def _newest_first(self) -> list[Path]:
         paths = [path for path in self._folder.glob("*") if path.name.isdecimal()]

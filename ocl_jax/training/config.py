@@ -13,7 +13,7 @@ from ocl_jax import _options
 from ocl_jax._options import option
 from ocl_jax.data.benchmark import DataOptions
 from ocl_jax.errors import UserError
-from ocl_jax.methods import METHODS, Method
+from ocl_jax.methods import METHODS, Method, ReplayMethod
 
 Config = dict[str, Any]
 
@@ -81,6 +81,8 @@ def complete(config: Mapping[str, Any]) -> Config:
         result[group] = _options.read(cls, f"{group}.", dict(config.get(group, {})))
     fields = dict(config.get("method", {}))
     name = fields.pop("name", "openacl")
+    if issubclass(method_class(name), ReplayMethod):
+        fields.setdefault("memory_size", 0)  # The paper's budget, which depends on the split.
     fields = _options.read(method_class(name), "method.", fields)
     del fields["class_il"]  # `setting` decides it.
     result["method"] = {"name": name, **fields}

@@ -78,12 +78,14 @@ def _load_benchmark(data: DataOptions, seed: int) -> tuple[Benchmark, dict[str, 
     dataset = load_dataset(data.name, data.path, image_size=data.image_size)
     fingerprints, external = {"data": dataset.fingerprint}, None
     if data.external_name:
-        external = load_dataset(
-            data.external_name,
-            data.external_path,
-            image_size=dataset.train.images.shape[1],
-            need_labels=False,
-        )
+        size = dataset.train.images.shape[1]
+        try:
+            external = load_dataset(
+                data.external_name, data.external_path, image_size=size, need_labels=False
+            )
+        except UserError as error:
+            message = str(error).replace("--config.data.path", "--config.data.external_path")
+            raise UserError(message) from error
         fingerprints["external"] = external.fingerprint
     return make_benchmark(dataset, data, seed, external), fingerprints
 

@@ -17,6 +17,7 @@ class Monitor:
     """Follows a run of `total_steps` from `step` on. Close it afterwards."""
 
     def __init__(self, folder: Path, step: int, total_steps: int, progress: bool) -> None:
+        self._first_step = step
         folder.mkdir(exist_ok=True)
         # `SummaryWriter` writes from a thread, where a full disk would give a traceback.
         self._events = EventsWriter(str(folder.absolute() / "events"), f".{os.getpid()}")
@@ -41,7 +42,7 @@ class Monitor:
         for i in range(count):
             values = {f"train/{name}": float(array[i]) for name, array in scalars.items()}
             self.log(last_step - count + 1 + i, values)
-        if self._bar.n == self._bar.initial:
+        if last_step - count == self._first_step:
             self._bar.unpause()  # Keeps the compilation out of the estimate.
         self._bar.set_description(label, refresh=False)
         self._bar.set_postfix(loss=f"{scalars['loss'].mean():.3f}", refresh=False)

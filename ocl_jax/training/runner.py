@@ -15,14 +15,19 @@ from ocl_jax import metrics
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import State
-from ocl_jax.training import formats, loop, results, signals, summary, workdir
+from ocl_jax.training import formats, loop, results, signals, summary
 from ocl_jax.training.checkpoints import Checkpoints
+from ocl_jax.training.config import complete
 from ocl_jax.training.evaluation import Evaluation, evaluate
 from ocl_jax.training.experiment import Experiment, build_experiment
 from ocl_jax.training.loop import Purpose, key_for
 from ocl_jax.training.monitor import Monitor
 from ocl_jax.training.record import Record
+from ocl_jax.training.workdir import check_place, claim
 
+_DEFAULT_PARENT = "runs"
+# With fewer updates, the running norm statistics still show their initial values.
+_FEW_UPDATES = 30
 _log = logging.getLogger(__name__)
 
 
@@ -44,10 +49,10 @@ def run(
         UserError: The config, the data or the folder is at fault, or training diverged.
         KeyboardInterrupt: SIGTERM or Ctrl-C stopped the run. Calling again continues it.
     """
-    if "://" in str(workdir):
-        raise UserError(f"the work folder must be a local or mounted path, not {workdir}")
-    experiment = build_experiment(config.to_dict() if hasattr(config, "to_dict") else config)
-    folder = Path(workdir).expanduser() if workdir else Path("runs", experiment.name)
+    fields = complete(config.to_dict() if hasattr(config, "to_dict") else config)
+    check_place(str(workdir or _DEFAULT_PARENT), fields)
+    experiment = build_experiment(fields)
+    folder = Path(workdir).expanduser() if workdir else Path(_DEFAULT_PARENT, experiment.name)
     try:
         return _run_in(folder, experiment, progress)
     except OSError as error:
@@ -57,7 +62,7 @@ def run(
 
 
 def _run_in(folder: Path, experiment: Experiment, progress: bool) -> dict[str, Any]:
-    with workdir.claim(folder, experiment):
+    with claim(folder, experiment):
         path = folder / "results.json"
         if path.exists():
             _log.info("The run in %s has already finished.", folder)
@@ -88,6 +93,12 @@ class _Run:
     def finish(self, progress: bool) -> results.Results:
         """Learns the tasks that are left."""
         total = sum(loop.count_steps(self._method, self._state, data) for data in self._stages)
+        if total * self._method.updates_per_batch < _FEW_UPDATES * len(self._stages):
+            _log.warning(
+                "Warning: a task has only about %d steps, which may leave accuracy at chance; "
+                "consider raising --config.method.epochs.",
+                total / len(self._stages),
+            )
         monitor = Monitor(self._folder / "tensorboard", int(self._state.step), total, progress)
         with contextlib.closing(monitor), signals.deferred() as received:
             for task_ended in self._advance(monitor):

@@ -14,6 +14,16 @@ from ocl_jax.training.experiment import Experiment
 FORMAT_VERSION = 1
 
 
+def check_place(folder: str, config: configs.Config) -> None:
+    """Refuses a URL, and a folder inside the data, where a run's picture would become a class."""
+    if "://" in folder:
+        raise UserError(f"the work folder must be a local or mounted path, not {folder}")
+    place = Path(folder).expanduser().resolve()
+    for path in (config["data"]["path"], config["data"]["external_path"]):
+        if path and place.is_relative_to(Path(path).expanduser().resolve()):
+            raise UserError(f"the work folder {place} is inside the data; give --workdir elsewhere")
+
+
 @contextlib.contextmanager
 def claim(folder: Path, experiment: Experiment) -> Iterator[None]:
     """Holds the folder's lock, which the system releases however the process ends."""
