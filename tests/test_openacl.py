@@ -13,7 +13,6 @@ from ocl_jax.data import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACL
 from ocl_jax.training import learn_task
-from ocl_jax.training.evaluation import evaluate
 from tests.support import batches_of, digits, initial, key, same, small
 
 
@@ -90,15 +89,14 @@ def test_replay_reaches_the_current_task_only_if_asked(current):
 def adapt(**fields):
     method, data = small(OpenACL, **fields), digits().tasks[2]
     state, figures = method.begin_task(key(), trained(), data)
-    accuracy = evaluate(method, state, digits().evaluation[2], data.task, data.task).accuracy
-    return np.asarray(state.params["head"]), figures, accuracy
+    return np.asarray(state.params["head"]), figures
 
 
 @pytest.mark.parametrize("allocate", [False, True])
 @pytest.mark.parametrize("kmeans", [False, True])
 def test_adaptation_moves_and_renews_the_right_proxies(allocate, kmeans):
     before = np.asarray(trained().params["head"])
-    after, figures, _ = adapt(allocate=allocate, kmeans=kmeans)
+    after, figures = adapt(allocate=allocate, kmeans=kmeans)
     assert np.array_equal(after[:4], before[:4])
     inherited = (after[4:, None] == before[None, 4:]).all(2).any(1)
     assert inherited.tolist() == [allocate or not kmeans] * 2 + [not kmeans] * 4
@@ -106,11 +104,21 @@ def test_adaptation_moves_and_renews_the_right_proxies(allocate, kmeans):
     assert len(np.unique(after, axis=0)) == 10
 
 
-def test_adaptation_classifies_a_task_before_training_on_it():
-    _, figures, accuracy = adapt()
-    assert accuracy > 65
-    assert accuracy > adapt(allocate=False, kmeans=False)[2] + 10
-    assert figures["assignment_precision"] > 65
+def test_each_new_class_takes_the_free_proxy_that_most_of_its_images_are_nearest():
+    labeled = digits().tasks[2].labeled
+    (batch,) = labeled.batches(len(labeled))
+    free = np.asarray(trained().params["head"])[4:]
+    features = np.asarray(small(OpenACL).embed(trained(), batch.pixels))
+    nearest = (features @ free.T / np.linalg.norm(free, axis=1)).argmax(1)
+    votes = np.array([np.bincount(nearest[batch.labels == c], minlength=6) for c in (4, 5)])
+    winners, left = [0, 0], votes.copy()
+    for _ in range(2):
+        row, winners[row] = np.unravel_index(left.argmax(), left.shape)
+        left[row], left[:, winners[row]] = -1, -1
+    after, figures = adapt()
+    assert np.array_equal(after[4:6], free[winners])
+    precision = np.mean(votes[[0, 1], winners] / votes[:, winners].sum(0))
+    assert figures["assignment_precision"] == pytest.approx(100 * precision)
 
 
 def test_the_first_task_has_no_adaptation():

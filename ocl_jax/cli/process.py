@@ -48,3 +48,5 @@ def _show_own_messages_only() -> None:
     own.propagate = False
     # Orbax logs dozens of lines for each save, and a traceback for errors that it also raises.
     logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+    # It also leaves this warning behind after it fails to read a damaged checkpoint.
+    warnings.filterwarnings("ignore", message="coroutine 'PyTreeHandler.* was never awaited")
