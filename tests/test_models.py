@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -76,7 +75,7 @@ def test_batch_norm_uses_the_real_rows_and_stores_the_unbiased_variance():
     assert_close(changed["batch_stats"], expected)
 
     y, changed = norm.apply(variables, x, ~np.ones(4, bool), True, mutable=["batch_stats"])
-    assert jnp.isfinite(y).all()
+    assert_close(y, x)  # Not magnified, which would overflow in a deep network.
     assert_close(changed["batch_stats"], variables["batch_stats"], 0)
 
 

@@ -71,6 +71,8 @@ class BatchNorm(nn.Module):
             weight = mask[:, None] / jnp.maximum(count, 1)
             mean = (x.sum(spatial_axes()) * weight).sum(0)
             var = jnp.maximum(((x * x).sum(spatial_axes()) * weight).sum(0) - mean * mean, 0)
+            # A variance of 0 would magnify the padding in every layer, until it overflows.
+            var = jnp.where(count > 0, var, 1)
             rate = (1 - self.momentum) * (count > 0)
             running_mean.value += rate * (mean - running_mean.value)
             running_var.value += rate * (
