@@ -1,8 +1,10 @@
 """The docs' examples run, and their lists are complete."""
 
 import importlib
+import json
 import re
 
+import numpy as np
 import pytest
 
 from ocl_jax.methods import METHODS
@@ -36,3 +38,14 @@ def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_results_page_agrees_with_the_stored_results():
+    page, runs = (ROOT / "docs/results.md").read_text(), {}
+    for path in sorted(ROOT.glob("results/*/*.json")):
+        runs.setdefault(path.parent.name, []).append(json.loads(path.read_text())["metrics"])
+    assert runs
+    for name, seeds in runs.items():
+        (row,) = (line for line in page.splitlines() if f"(../results/{name})" in line)
+        accuracy = np.mean([metrics["acc"] for metrics in seeds])
+        assert f"| {len(seeds)} | {accuracy:.1f} " in row
