@@ -82,7 +82,8 @@ def test_the_wheel_runs_the_readmes_first_command_from_an_empty_folder(tmp_path)
         json.loads(path.read_text())["metrics"]["acc"]
         for path in sorted(empty.glob("runs/*/results.json"))
     )
-    assert openacl > max(90, single + 5)
+    assert openacl > 95
+    assert 100 - openacl < (100 - single) / 2  # Under half as many errors.
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
