@@ -24,7 +24,7 @@ TINY = [
 
 def outcome(folder):
     results = json.loads((folder / "results.json").read_text())
-    del results["seconds"]
+    del results["seconds"], results["peak_bytes"]
     return results, _read(folder / "checkpoints" / str(latest(folder)))[0]
 
 

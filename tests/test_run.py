@@ -30,7 +30,7 @@ def changed(group, **fields):
 
 
 def outcome(results):
-    return {name: value for name, value in results.items() if name != "seconds"}
+    return {name: value for name, value in results.items() if name not in ("seconds", "peak_bytes")}
 
 
 def newest(folder, config=TINY_RUN):

@@ -3,6 +3,8 @@
 import importlib.metadata
 import os
 import platform
+import re
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -66,6 +68,8 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
         "parameters": sum(x.size for x in jax.tree.leaves(state.params)),
         "steps": int(state.step),
         "seconds": {name: round(seconds, 1) for name, seconds in record.seconds.items()},
+        "peak_bytes": peak_bytes(),
+        "stored_bytes": {name: _size(getattr(state, name)) for name in ("memory", "extras")},
         **machine(),
     }
 
@@ -89,6 +93,20 @@ def machine() -> dict[str, Any]:
             **{name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
         },
     }
+
+
+def peak_bytes() -> dict[str, int | None]:
+    """The most memory that this process has held on the `host`, and on its first `device`."""
+    # Linux's `getrusage` would report the parent's peak, if that is higher.
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    device = jax.local_devices()[0].memory_stats() or {}
+    host = 1024 * int(found[1]) if found else None
+    return {"host": host, "device": device.get("peak_bytes_in_use")}
+
+
+def _size(tree: Any) -> int:
+    return sum(x.nbytes for x in jax.tree.leaves(tree))
 
 
 def _disclosures(experiment: Experiment) -> list[str]:

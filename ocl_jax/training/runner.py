@@ -113,6 +113,7 @@ class _Run:
         self._checkpoints = Checkpoints(folder / "checkpoints") if folder else None
         self._state, self._record = self._restore_or_start()
         self._saved_at = self._clock = time.monotonic()
+        self._cpu_clock = time.process_time()
 
     def finish(self, progress: bool) -> results.Results:
         """Learns the tasks that are left."""
@@ -249,6 +250,7 @@ class _Run:
     def _charge(self, kind: str) -> None:
         """Books the time since the last call under `kind`."""
         started, self._clock = self._clock, time.monotonic()
-        seconds = self._record.seconds
-        for name in ("total", kind):
-            seconds[name] = seconds.get(name, 0) + self._clock - started
+        cpu_started, self._cpu_clock = self._cpu_clock, time.process_time()
+        spent = dict.fromkeys(("total", kind), self._clock - started)
+        for name, seconds in (spent | {"cpu": self._cpu_clock - cpu_started}).items():
+            self._record.seconds[name] = self._record.seconds.get(name, 0) + seconds
