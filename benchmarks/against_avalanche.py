@@ -1,4 +1,4 @@
-"""Runs ER here and in Avalanche, in turns, on the same first tasks of CIFAR-100 in Class-IL.
+"""Runs a method here and in Avalanche, in turns, on the same first tasks of CIFAR-100 in Class-IL.
 
     python -m venv .venv-avalanche && .venv-avalanche/bin/pip install avalanche-lib
     python benchmarks/against_avalanche.py --python .venv-avalanche/bin/python
@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags as absl_flags
 
-from ocl_jax.cli import flags
+from ocl_jax.presets import flags
 from ocl_jax.training.experiment import build_experiment
 
 _ENVIRONMENT = {
@@ -29,9 +29,10 @@ _ENVIRONMENT = {
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",
 }
-# What Avalanche's ER does: one update a batch, at a constant rate.
+# What Avalanche's methods do: one update a batch, at a constant rate, with a linear head.
+_METHODS = {"er": [], "er_ace": ["--config.method.cosine_head=False"], "der++": []}
 _PROTOCOL = [
-    "--config=configs/online.py:er,cifar100,class_il",
+    "--config.method.learning_rate=0.05",
     "--config.method.updates_per_batch=1",
     "--config.method.replay_size=10",
     "--config.method.annealing=0",
@@ -71,6 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--python", required=True, help="an interpreter that has Avalanche")
     parser.add_argument("--data", default="", help="your CIFAR-100, in place of a download")
+    parser.add_argument("--method", default="er", choices=_METHODS)
     parser.add_argument("--tasks", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
@@ -80,10 +82,12 @@ def main() -> None:
     print("| Seed | Cache | Our s | Its s | Ratio | Without start-up | Our ACC | Its ACC |")
     print("|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
-        folder, peer = Path(name), Path(__file__).with_name("avalanche_er.py")
+        folder, peer = Path(name), Path(__file__).with_name("avalanche_run.py")
         for seed in range(given.seeds):
             fields = {"seed": seed, "data.path": given.data, "data.first_tasks": given.tasks}
-            arguments = [*_PROTOCOL, *(f"--config.{k}={v}" for k, v in fields.items())]
+            config = f"--config=configs/online.py:{given.method},cifar100,class_il"
+            arguments = [config, *_PROTOCOL, *_METHODS[given.method]]
+            arguments += [f"--config.{k}={v}" for k, v in fields.items()]
             save_stream(arguments, folder / "stream.npz", not given.fewer_evaluations)
             train = [sys.executable, "-m", "ocl_jax.main", f"--workdir={folder / str(seed)}"]
             our_seconds, _ = timed([*train, *arguments], folder)

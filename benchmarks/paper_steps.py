@@ -15,8 +15,8 @@ import jax
 import numpy as np
 from absl import flags as absl_flags
 
-from ocl_jax.cli import flags
 from ocl_jax.cli.process import prepare
+from ocl_jax.presets import flags
 from ocl_jax.training import loop
 from ocl_jax.training.experiment import build_experiment
 

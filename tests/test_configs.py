@@ -4,8 +4,8 @@ import pytest
 from absl import flags as absl_flags
 
 from ocl_jax import cli
-from ocl_jax.cli import flags
 from ocl_jax.errors import UserError
+from ocl_jax.presets import flags
 from ocl_jax.training import config as configs
 from ocl_jax.training.experiment import build_experiment
 

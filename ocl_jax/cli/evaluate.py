@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ocl_jax.cli.flags import fraction, load
 from ocl_jax.errors import UserError
+from ocl_jax.presets.flags import fraction, load
 from ocl_jax.training import rescoring
 
 _DESCRIPTION = """\

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ocl_jax.cli import debugging, flags, hosts
+from ocl_jax.cli import debugging, hosts
 from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.presets import flags
 from ocl_jax.training import registry, run
 from ocl_jax.training.config import flatten, method_class
 from ocl_jax.training.summary import closing_table

@@ -1,4 +1,4 @@
-"""Avalanche's online ER on a stream that `against_avalanche.py` saved. Prints its figures as JSON.
+"""Avalanche's ER, ER-ACE or DER++ on a stream that `against_avalanche.py` saved. Prints JSON.
 
 It runs in Avalanche's own environment, and imports nothing of ours.
 """
@@ -15,7 +15,7 @@ from avalanche.benchmarks.scenarios import split_online_stream
 from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
 from avalanche.evaluation.metrics import accuracy_metrics
 from avalanche.models import SlimResNet18
-from avalanche.training import Naive
+from avalanche.training import DER, ER_ACE, Naive
 from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 from avalanche.training.storage_policy import ReservoirSamplingBuffer
 
@@ -31,30 +31,42 @@ def dataset(images: np.ndarray, labels: np.ndarray) -> AvalancheDataset:
     return AvalancheDataset([tensors], data_attributes=attributes)
 
 
+def make_strategy(options: dict) -> Naive | ER_ACE | DER:
+    """The strategy with our method's settings."""
+    name, size, replayed = options["name"], options["memory_size"], options["replay_size"]
+    model = SlimResNet18(options["classes"]).to(memory_format=torch.channels_last)
+    # Its ER-ACE takes the mean of the two terms, where the authors' and ours take their sum.
+    rate = options["learning_rate"] * (2 if name == "er_ace" else 1)
+    shared = {
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), rate),
+        "criterion": torch.nn.CrossEntropyLoss(),
+        "train_mb_size": options["batch_size"],
+        "eval_mb_size": 50,
+        "evaluator": EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
+    }
+    if name == "er_ace":
+        return ER_ACE(mem_size=size, batch_size_mem=replayed, **shared)
+    if name == "der":
+        weights = {"alpha": options["logit_weight"], "beta": options["label_weight"]}
+        return DER(mem_size=size, batch_size_mem=replayed, **weights, **shared)
+    reservoir = ReservoirSamplingBuffer(size)
+    replay = ReplayPlugin(size, options["batch_size"], replayed, storage_policy=reservoir)
+    return Naive(plugins=[replay], **shared)
+
+
 def main(path: str) -> None:
     """Learns each task in one pass, and then scores the tasks so far."""
     started, stream = time.perf_counter(), np.load(path)
     options = json.loads(str(stream["options"]))
     torch.manual_seed(options["seed"])
-    tasks, size, batch = range(options["tasks"]), options["memory_size"], options["batch_size"]
+    tasks, batch = range(options["tasks"]), options["batch_size"]
     parts = {
         part: [dataset(stream[f"{part}_images{i}"], stream[f"{part}_labels{i}"]) for i in tasks]
         for part in ("train", "test")
     }
     benchmark = benchmark_from_datasets(**parts)
-    model = SlimResNet18(options["classes"]).to(memory_format=torch.channels_last)
-    replay = ReplayPlugin(
-        size, batch, options["replay_size"], storage_policy=ReservoirSamplingBuffer(size)
-    )
-    strategy = Naive(
-        model=model,
-        optimizer=torch.optim.SGD(model.parameters(), options["learning_rate"]),
-        criterion=torch.nn.CrossEntropyLoss(),
-        train_mb_size=batch,
-        eval_mb_size=50,
-        plugins=[replay],
-        evaluator=EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
-    )
+    strategy = make_strategy(options)
     evaluate, tests = functools.partial(strategy.eval, num_workers=0), benchmark.test_stream
     # Ours also scores the untrained model, each task before and after one batch, and novel images.
     more = evaluate if options["same_evaluations"] else lambda _: None
