@@ -1,12 +1,14 @@
 """The `ocl-jax` command: picks a verb, and turns what goes wrong into one line."""
 
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
 import ocl_jax
 from ocl_jax.cli import process
+from ocl_jax.cli.parser import HelpShown
 from ocl_jax.errors import UserError
 
 __all__: list[str] = []
@@ -14,7 +16,10 @@ __all__: list[str] = []
 _VERBS = {
     "train": "run a config, or continue its run",
     "evaluate": "score a finished run, clean and under attack",
+    "sweep": "run a paper's table, or a grid of configs and seeds",
+    "report": "turn results into tables and plots",
 }
+_RESUMABLE = ("train", "sweep", "update")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,11 +37,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             importlib.import_module(f"ocl_jax.cli.{verb}").main(rest)
         else:
             raise UserError(f"there is no verb {verb!r}; the verbs are {', '.join(_VERBS)}")
+    except HelpShown:
+        pass
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
-        advice = "; the same command continues the run" if verb == "train" else ""
+        advice = "; the same command continues the run" if verb in _RESUMABLE else ""
         print(f"{str(stop) or 'stopped'}{advice}", file=sys.stderr)
         return 128 + getattr(stop, "number", signal.SIGINT)
     return 0

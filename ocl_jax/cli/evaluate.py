@@ -1,10 +1,9 @@
 """The `evaluate` verb."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
+from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError
 from ocl_jax.presets.flags import fraction, load
 from ocl_jax.training import rescoring
@@ -16,18 +15,9 @@ config.attack, whose defaults are given here.
 """
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}; add --help to list the options")
-
-
 def main(arguments: Sequence[str]) -> None:
     """Scores the run that the arguments name, prints the table and stores it."""
-    parser = _parser()
-    if {"-h", "--help"} & set(arguments):
-        parser.print_help()
-        return
-    given = {k: v for k, v in vars(parser.parse_args(arguments)).items() if v is not None}
+    given = {k: v for k, v in vars(_parser().parse_args(arguments)).items() if v is not None}
     folder, path = Path(given.pop("workdir")).expanduser(), given.pop("config.data.path", "")
     readouts = [name.strip() for name in given.pop("readouts", "").split(",") if name.strip()]
     seed = given.pop("seed", 0)
@@ -45,8 +35,8 @@ def main(arguments: Sequence[str]) -> None:
         ) from error
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser("ocl-jax evaluate", description=_DESCRIPTION, allow_abbrev=False)
+def _parser() -> Parser:
+    parser = Parser("evaluate", _DESCRIPTION)
     add = parser.add_argument
     add("workdir", metavar="WORKDIR", help="the run's folder")
     add("--attacks", metavar="LIST", help="any of pgd,apgd_ce,apgd_dlr, or none (pgd)")

@@ -37,20 +37,12 @@ def task_classes(
 ) -> np.ndarray:
     """The data set's labels as `[tasks, classes per task]`. A count of 0 is chosen here.
 
-    A count that is left open keeps the number of task classes near the default: every class with
-    `all_classes`, else OpenACL's for its data sets, and four classes in five for any other. The
-    tasks take the first labels of `order`, or of the data set's own order.
+    The tasks take the first labels of `order`, or of the data set's own order.
     """
     total = len(dataset.class_names)
-    known = total if all_classes else min(total, max(2, round(total * _KNOWN_FRACTION)))
-    default_tasks = max(1, min(_DEFAULT_TASKS, known // 2))
-    if dataset.name in _SPLITS and not all_classes:
-        default_tasks, known = _SPLITS[dataset.name][0], int(np.prod(_SPLITS[dataset.name]))
-    if not num_tasks:
-        num_tasks = max(1, known // classes_per_task) if classes_per_task else default_tasks
-    # A task of one class is solved by any model in Task-IL, so take two where there are enough.
-    fewest = 2 if 2 * num_tasks <= total else 1
-    classes_per_task = classes_per_task or max(fewest, known // num_tasks)
+    num_tasks, classes_per_task = task_counts(
+        dataset.name, total, num_tasks, classes_per_task, all_classes
+    )
     if num_tasks * classes_per_task > total:
         raise UserError(
             f"{num_tasks} tasks of {classes_per_task} classes need {num_tasks * classes_per_task} "
@@ -68,6 +60,25 @@ def task_classes(
             dataset.class_names[left_over[0]],
         )
     return used.reshape(num_tasks, classes_per_task)
+
+
+def task_counts(
+    name: str, total: int, num_tasks: int, classes_per_task: int, all_classes: bool
+) -> tuple[int, int]:
+    """The tasks, and the classes in each, for a data set of `total` classes.
+
+    A count that is left at 0 keeps the number of task classes near the default: every class with
+    `all_classes`, else OpenACL's for its data sets, and four classes in five for any other.
+    """
+    known = total if all_classes else min(total, max(2, round(total * _KNOWN_FRACTION)))
+    default_tasks = max(1, min(_DEFAULT_TASKS, known // 2))
+    if name in _SPLITS and not all_classes:
+        default_tasks, known = _SPLITS[name][0], int(np.prod(_SPLITS[name]))
+    if not num_tasks:
+        num_tasks = max(1, known // classes_per_task) if classes_per_task else default_tasks
+    # A task of one class is solved by any model in Task-IL, so take two where there are enough.
+    fewest = 2 if 2 * num_tasks <= total else 1
+    return num_tasks, classes_per_task or max(fewest, known // num_tasks)
 
 
 def class_order(rng: np.random.Generator, dataset: Dataset, choice: str) -> np.ndarray | None:

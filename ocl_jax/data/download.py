@@ -35,6 +35,12 @@ def fetch(name: str, downloads: Sequence[Download]) -> Path:
     return folder
 
 
+def is_present(name: str, downloads: Sequence[Download]) -> bool:
+    """Returns whether the official files have been downloaded, without checking their content."""
+    folder = cache.cache_dir() / "downloads" / name
+    return bool(downloads) and all((folder / _file_name(d)).exists() for d in downloads)
+
+
 def prepare_tfds(name: str) -> Path:
     """Returns the folder of the set `tfds:NAME`, having TFDS prepare it the first time."""
     data_dir = cache.cache_dir() / "tfds"

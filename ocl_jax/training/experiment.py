@@ -1,10 +1,11 @@
 """Builds the tasks and the method that a config describes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ocl_jax.data.benchmark import Benchmark, DataOptions, make_benchmark
+from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method
@@ -49,7 +50,9 @@ class Experiment:
         return f"{method}-{data}-{self.options.setting}-{digest}"
 
 
-def build_experiment(given: Mapping[str, Any], *, to_train: bool = True) -> Experiment:
+def build_experiment(
+    given: Mapping[str, Any], *, to_train: bool = True, load: Callable[..., Dataset] = load_dataset
+) -> Experiment:
     """Checks a config, loads its data and builds its method; without `to_train`, with no pool."""
     config = configs.complete(given)
     options = RunOptions(**{k: v for k, v in config.items() if not isinstance(v, dict)})
@@ -66,23 +69,20 @@ def build_experiment(given: Mapping[str, Any], *, to_train: bool = True) -> Expe
         )
 
     cls = configs.method_class(config["method"]["name"])
-    benchmark, fingerprints = _load_benchmark(data, options.seed, cls.uses_oracle)
+    benchmark, fingerprints = _load_benchmark(load, data, options.seed, cls.uses_oracle)
     if own := registry.used_by(config):
         fingerprints["code"] = "+".join(sorted({entry.digest for entry in own}))
     backbone = model.backbone() if isinstance(model, ModelOptions) else model
     if isinstance(backbone, Pretrained):
         fingerprints["backbone"] = backbone.digest
     num_classes, num_tasks = len(benchmark.class_tasks), int(benchmark.class_tasks[-1]) + 1
-    class_il = options.setting == "class_il"
-    config["data"].update(num_tasks=num_tasks, classes_per_task=num_classes // num_tasks)
-    if config["method"].get("memory_size") == 0:
-        config["method"]["memory_size"] = _paper_memory(class_il, num_tasks, data.label_fraction)
+    fill_counts(config, num_tasks, num_classes // num_tasks)
     fields = {name: value for name, value in config["method"].items() if name != "name"}
     with configs.naming_group("method"):
         method = cls(
             num_classes=num_classes,
             num_tasks=num_tasks,
-            class_il=class_il,
+            class_il=options.setting == "class_il",
             backbone=backbone,
             optimizer=optimizer,
             add_on=add_on,
@@ -94,13 +94,15 @@ def build_experiment(given: Mapping[str, Any], *, to_train: bool = True) -> Expe
     return Experiment(config, options, attack, paths, fingerprints, benchmark, method)
 
 
-def _load_benchmark(data: DataOptions, seed: int, oracle: bool) -> tuple[Benchmark, dict[str, str]]:
-    dataset = load_dataset(data.name, data.path, image_size=data.image_size)
+def _load_benchmark(
+    load: Callable[..., Dataset], data: DataOptions, seed: int, oracle: bool
+) -> tuple[Benchmark, dict[str, str]]:
+    dataset = load(data.name, data.path, image_size=data.image_size)
     fingerprints, external = {"data": dataset.fingerprint}, None
     if data.external_name:
         size = dataset.train.images.shape[1]
         try:
-            external = load_dataset(
+            external = load(
                 data.external_name, data.external_path, image_size=size, need_labels=False
             )
         except UserError as error:
@@ -110,7 +112,15 @@ def _load_benchmark(data: DataOptions, seed: int, oracle: bool) -> tuple[Benchma
     return make_benchmark(dataset, data, seed, external, oracle), fingerprints
 
 
-def _paper_memory(class_il: bool, num_tasks: int, label_fraction: float) -> int:
+def fill_counts(config: Config, num_tasks: int, classes_per_task: int) -> None:
+    """Writes the split into a complete config, and the size of a memory that was left at 0."""
+    config["data"].update(num_tasks=num_tasks, classes_per_task=classes_per_task)
+    if config["method"].get("memory_size") == 0:
+        fraction = config["data"]["label_fraction"]
+        config["method"]["memory_size"] = paper_memory(config["setting"], num_tasks, fraction)
+
+
+def paper_memory(setting: str, num_tasks: int, label_fraction: float) -> int:
     """OpenACL's budget (B.1) at 20% or at 50% labels, whichever is nearer."""
-    at_twenty_percent = 2000 if class_il else 125 * num_tasks
+    at_twenty_percent = 2000 if setting == "class_il" else 125 * num_tasks
     return at_twenty_percent * (1 if label_fraction < 0.35 else 2)

@@ -22,7 +22,7 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         require_readable(path, content["format_version"], newest)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is damaged: it is not JSON with a format_version") from error
     return content
 

@@ -1,0 +1,87 @@
+"""The `report` verb."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from ocl_jax.cli import studies
+from ocl_jax.cli.parser import Parser
+from ocl_jax.errors import UserError, blaming
+from ocl_jax.experiments import render, tables
+from ocl_jax.experiments.collect import Group, collect
+from ocl_jax.experiments.layout import Grid, lay_out
+from ocl_jax.presets.words import split
+
+_DESCRIPTION = f"""\
+Gives the mean and the standard deviation over the seeds of each config, beside the paper's figure
+where the protocol is the paper's. With a sweep's --recipe or --config it shows that sweep's table,
+with its missing cells; otherwise everything that it finds.
+{studies.FIELDS_HELP}
+"""
+_log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> None:
+    """Prints or writes the tables, and draws any plots."""
+    given, request = studies.parse(parser(), arguments)
+    out = Path(given.out).expanduser() if given.out else None
+    if out and out.suffix.lower() not in render.SUFFIXES:
+        raise UserError(f"--out must end in one of {', '.join(render.SUFFIXES)}, not {out.name}")
+    if given.feature_maps and not given.plots:
+        raise UserError("--feature_maps needs --plots=DIR")
+    kind = given.format or (render.SUFFIXES[out.suffix.lower()] if out else "terminal")
+    groups, unread = collect(Path(place).expanduser() for place in given.places)
+    if not groups and not request:
+        raise UserError(f"there is no readable results.json in {', '.join(given.places)}")
+    grids, sections = arrange(given, request, groups)
+    if kind == "csv":
+        text = render.as_csv(sections)
+    else:
+        text = render.LAYOUTS[kind]([*grids, *map(lay_out, sections)])
+    if out:
+        with blaming(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        _log.info("Saved as %s", out)
+    else:
+        print(text, end="", flush=True)
+    if given.plots:
+        _draw(sections, Path(given.plots).expanduser(), given)
+    if unread:
+        raise UserError(f"the report lacks {unread} of the files, which could not be read")
+
+
+def arrange(
+    given: argparse.Namespace, request: studies.Request | None, groups: Sequence[Group]
+) -> tuple[list[Grid], list[tables.Section]]:
+    """Any tuning's tables, and the sections with the columns that the options ask for."""
+    grids, sections = request.tables(groups) if request else ([], tables.of_groups(groups))
+    if metrics := split(given.metrics):
+        sections = tables.with_metrics(sections, metrics)
+    return grids, tables.compared(sections, given.against) if given.against else sections
+
+
+def parser() -> Parser:
+    """The verb's options."""
+    made = Parser("report", _DESCRIPTION)
+    add = made.add_argument
+    add("places", nargs="+", metavar="DIR", help="folders to search for results, or their files")
+    studies.add_options(made)
+    add("--metrics", default="", metavar="LIST", help="such as acc,bwt,fwt (the recipe's, or acc)")
+    add("--against", metavar="ROW", help="also give each seed's difference from this row")
+    add("--format", choices=list(render.SUFFIXES.values()), help="(that of --out, or terminal)")
+    add("--out", metavar="FILE", help="write the tables to this .txt, .md, .tex or .csv file")
+    add("--plots", metavar="DIR", help="draw the figures into this folder, as PNG and PDF")
+    add("--feature_maps", action="store_true", help="also map features; needs the checkpoints")
+    return made
+
+
+def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Namespace) -> None:
+    from ocl_jax.experiments import feature_map, plots  # Matplotlib is slow to load.
+
+    with blaming(folder):
+        saved = plots.save_all(sections, folder)
+        if given.feature_maps:
+            saved += feature_map.save_all(sections, folder, studies.data_paths(given.data))
+    _log.info("Figures saved in %s: %d", folder, len(saved))

@@ -1,0 +1,117 @@
+"""The options that `sweep` and `report` share: which cells, and where the data is."""
+
+import argparse
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ocl_jax.cli.parser import Parser
+from ocl_jax.data.catalog import CATALOG, look_up
+from ocl_jax.errors import UserError
+from ocl_jax.experiments import recipes, study, tables
+from ocl_jax.experiments.collect import Group
+from ocl_jax.experiments.layout import Grid
+from ocl_jax.experiments.tuning import Tuning
+from ocl_jax.presets.words import split
+
+FIELDS_HELP = """
+--config.FIELD=VALUE changes a field in every config that has it, and --tune.FIELD=VALUE picks its
+best value on validation images. Repeat either for more values; numbers may also be joined by
+commas, as in --tune.method.learning_rate=0.01,0.05."""
+
+_AXES = ("--config.", "--tune.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A study, and its tuning if any."""
+
+    study: study.Study
+    tuning: Tuning | None
+
+    def tables(self, groups: Sequence[Group]) -> tuple[list[Grid], list[tables.Section]]:
+        """The tuning's tables, and the study's with the winners' settings."""
+        if not self.tuning:
+            return [], tables.of_study(self.study, groups)
+        return self.tuning.grids(groups), tables.of_study(self.tuning.winners(groups)[0], groups)
+
+
+def add_options(parser: Parser) -> None:
+    """Adds them, apart from the fields."""
+    add = parser.add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("--recipe", metavar="NAME", help="a table or figure of a paper, such as openacl-table1")
+    add("--config", metavar="FILE[:WORDS]", help="a config of the grid; may be repeated", **many)
+    add(
+        "--only",
+        metavar="TEXT",
+        help="keep the cells with this in their name; A|B for either",
+        **many,
+    )
+    add("--digits", action="store_true", help="use the digits in place of the data")
+    add("--tune_seeds", default="100", metavar="LIST", help="the seeds of the trials (100)")
+    add("--tune_tasks", type=int, default=0, metavar="N", help="the tasks of a trial (0: all)")
+    add("--data", metavar="DIR|NAME=PATH", help="a folder of data sets by name, or one set", **many)
+
+
+def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace, Request | None]:
+    """The options, and the study if they name one."""
+    axes: dict[str, dict[str, list[str]]] = {prefix: {} for prefix in _AXES}
+    for argument in (argument for argument in arguments if argument.startswith(_AXES)):
+        name, equals, value = argument.partition("=")
+        if not equals:
+            raise UserError(f"write {name} as {name}=VALUE")
+        prefix, _, field = name.partition(".")
+        axes[f"{prefix}."].setdefault(field, []).append(value)
+    given = parser.parse_intermixed_args([a for a in arguments if not a.startswith(_AXES)])
+    fields, tuned = axes.values()
+    if given.recipe and given.config:
+        raise UserError("--recipe and --config exclude each other")
+    if not (given.recipe or given.config):
+        if fields or tuned or given.only or given.digits:
+            raise UserError("fields, --only and --digits need a --recipe or a --config")
+        return given, None
+    if both := fields.keys() & tuned.keys():
+        raise UserError(f"{min(both)} is given with both --config. and --tune.; keep one")
+    whole = recipes.find(given.recipe) if given.recipe else study.grid(given.config, fields)
+    chosen = whole.only(given.only)
+    if not chosen.cells:
+        example = f"{whole.cells[0].section}: {whole.cells[0].row}"
+        raise UserError(f"--only leaves no cell; their names are like {example!r}")
+    chosen = recipes.on_digits(chosen) if given.digits else chosen
+    chosen = study.varied(chosen, fields) if given.recipe else chosen
+    trial_seeds = seeds(given.tune_seeds, "--tune_seeds")
+    return given, Request(
+        chosen, Tuning(chosen, tuned, trial_seeds, given.tune_tasks) if tuned else None
+    )
+
+
+def seeds(text: str, option: str) -> list[int]:
+    """Reads a list such as `0,1,2`."""
+    words = split(text)
+    if not words or not all(w.isdecimal() and len(w) < 11 and int(w) < 2**31 for w in words):
+        raise UserError(f"{option} must be whole numbers such as 0,1,2, not {text!r}")
+    return list(dict.fromkeys(map(int, words)))
+
+
+def data_paths(places: Sequence[str]) -> dict[str, str]:
+    """The absolute path of each data set that `--data` gives."""
+    paths: dict[str, str] = {}
+    for place in places:
+        name, equals, path = place.partition("=")
+        if equals and not Path(place).exists():
+            look_up(name)
+            found = {name: Path(path).expanduser()}
+            if not path or not found[name].exists():
+                raise UserError(f"the data path {path} does not exist")
+        else:
+            folder = Path(place).expanduser()
+            found = {name: folder / name for name in CATALOG if (folder / name).exists()}
+            if not found:
+                raise UserError(
+                    f"{place} holds nothing named after a data set, such as cifar100; "
+                    "give one set as --data=NAME=PATH"
+                )
+        paths |= {name: str(path.absolute()) for name, path in found.items() if name != "digits"}
+    return paths

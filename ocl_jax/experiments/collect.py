@@ -1,0 +1,150 @@
+"""Finds results on disk, and groups those that differ only in their seed."""
+
+import dataclasses
+import logging
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ocl_jax._text import shown
+from ocl_jax.errors import UserError
+from ocl_jax.experiments import settings
+from ocl_jax.training import formats
+from ocl_jax.training.results import FORMAT_VERSION, Results
+
+_RESULT_NAME = re.compile(r"(results|seed\d+)\.json")
+_NOT_SEARCHED = ("checkpoints", "tensorboard", "evaluations", "queries")
+_LARGEST_BYTES = 64 * 2**20
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        path: Its file.
+        results: The file's content.
+        figures: Its metrics, `parameters`, `step_ms`, and `task_N`, that task's final accuracy.
+        matrices: Each accuracy matrix with NaN for what was not measured; the main one under "".
+        one_batch: Each task's accuracy after its first step.
+        budget: `minutes`, and if known `core_minutes`, `peak_gb` and `stored_mb`.
+        hardware: Where it ran, in words.
+    """
+
+    path: Path
+    results: Results
+    figures: dict[str, float]
+    matrices: dict[str, np.ndarray]
+    one_batch: np.ndarray
+    budget: dict[str, float]
+    hardware: str
+
+    def figure(self, metric: str, readout: str = "") -> float | None:
+        """A metric. Of a readout other than the main one, only the accuracies are known."""
+        if readout and metric == "acc":
+            metric = f"{readout.removesuffix('_transfer')}_acc"
+        elif readout:
+            metric = f"robust_{readout}_acc" if metric == "robust_acc" else ""
+        return self.figures.get(metric)
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The runs of one config on the same data and code, by seed."""
+
+    settings: settings.Settings
+    fingerprints: tuple[tuple[str, str], ...]
+    runs: dict[int, Run]
+
+
+def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
+    """Reads the results at or below each place. Names and counts the files that it cannot read."""
+    groups: dict[Any, Group] = {}
+    unread = 0
+    for path in dict.fromkeys(path for place in places for path in _result_files(place)):
+        try:
+            group = _read(path)
+        except UserError as error:
+            _log.warning("Left out: %s", shown(str(error)))
+            unread += 1
+            continue
+        key = frozenset(group.settings.items()), group.fingerprints
+        ((seed, run),) = group.runs.items()
+        first = groups.setdefault(key, group).runs.setdefault(seed, run)
+        if first.results["metrics"] != run.results["metrics"]:
+            _log.warning("Left out: %s has the config and the seed of %s", path, first.path)
+    return list(groups.values()), unread
+
+
+def matching(groups: Sequence[Group], planned: settings.Settings) -> list[Group]:
+    """The groups of a config: one, unless its data or its code has changed between runs."""
+    return [group for group in groups if planned.items() <= group.settings.items()]
+
+
+def _result_files(place: Path) -> Iterator[Path]:
+    if not place.exists():
+        raise UserError(f"there is no file or folder {place}")
+    if not place.is_dir():
+        yield place
+    for folder, inner, names in os.walk(place, onerror=_cannot_list if place.is_dir() else None):
+        inner[:] = sorted(n for n in inner if not n.startswith(".") and n not in _NOT_SEARCHED)
+        yield from (Path(folder, name) for name in sorted(names) if _RESULT_NAME.fullmatch(name))
+
+
+def _cannot_list(error: OSError) -> None:
+    _log.warning("Left out: %s: %s", error.filename, error.strerror)
+
+
+def _read(path: Path) -> Group:
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST_BYTES:
+            raise UserError(f"{path} is not a file of at most {_LARGEST_BYTES >> 20} MB")
+        results = formats.read_json(path, FORMAT_VERSION)
+        own = settings.of_result(results["config"])
+        fingerprints = tuple(sorted(results["data"]["fingerprints"].items()))
+        hash((frozenset(own.items()), fingerprints, settings.section_title(own)))
+        if not (isinstance(own["method.name"], str) and isinstance(own["data.num_tasks"], int)):
+            raise TypeError
+        return Group(own, fingerprints, {int(results["config"]["seed"]): _run(path, results)})
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}") from error
+    except KeyError as error:
+        raise UserError(f"{path} is damaged: it lacks {error}") from error
+    except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
+        raise UserError(f"{path} is damaged: a value is not of its kind") from error
+
+
+def _run(path: Path, results: Results) -> Run:
+    named = {"": results["accuracy_matrix"], **results.get("matrices", {})}
+    matrices = {name: np.array(rows, float) for name, rows in named.items()}
+    seconds, device = results["seconds"], results["device"]
+    figures = {
+        **results["metrics"],
+        "parameters": results["parameters"],
+        "step_ms": 1000 * seconds.get("training", 0) / max(results["steps"], 1),
+        **{f"task_{i + 1}": value for i, value in enumerate(matrices[""][-1])},
+    }
+    if not math.isfinite(figures["acc"]):
+        raise ValueError
+    peak, stored = results.get("peak_bytes", {}), results.get("stored_bytes")
+    on_cpu = device["platform"] == "cpu"
+    budget = {
+        "minutes": seconds["total"] / 60,
+        "core_minutes": seconds["cpu"] / 60 if on_cpu and "cpu" in seconds else None,
+        "peak_gb": (peak.get("device") or peak.get("host") or math.nan) / 1e9,
+        "stored_mb": sum(stored.values()) / 1e6 if stored else None,
+    }
+    count, kind = (device["cpu_cores"], "CPU core") if on_cpu else (device["count"], device["kind"])
+    hardware = f"{count} {kind}{'s' * (on_cpu and count != 1)}, JAX {results['versions']['jax']}"
+    one_batch = np.array(results["new_task_accuracy"]["after_one_batch"], float)
+    return Run(path, results, _finite(figures), matrices, one_batch, _finite(budget), hardware)
+
+
+def _finite(values: dict[str, Any]) -> dict[str, float]:
+    return {k: float(v) for k, v in values.items() if v is not None and math.isfinite(v)}

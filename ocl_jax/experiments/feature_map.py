@@ -1,0 +1,83 @@
+"""A t-SNE map of a finished run's test features and proxies, from its checkpoint."""
+
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import sklearn.manifold
+
+from ocl_jax._text import shown
+from ocl_jax.data.tasks import ImageSet
+from ocl_jax.errors import UserError
+from ocl_jax.experiments import plots
+from ocl_jax.experiments.tables import Section
+from ocl_jax.methods.inference import map_images
+from ocl_jax.training import rescoring
+
+_IMAGES = 1500
+_NAMED_CLASSES = 10
+_log = logging.getLogger(__name__)
+
+
+def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]) -> list[Path]:
+    """Maps the first seed of each line that has proxies. `paths` says where data has moved to."""
+    saved: list[Path] = []
+    for section, line in [(each, line) for each in sections for line in each.lines]:
+        run = next(iter(line.runs.values()), None)
+        if run and "num_proxies" in run.results["config"]["method"]:
+            with matplotlib.rc_context(plots.STYLE):
+                figure, axes = plots.canvas(section)
+                axes.set_title(f"{shown(line.label)}: {axes.get_title()}", fontsize=9)
+                try:
+                    draw(
+                        axes, run.path.parent, paths.get(run.results["config"]["data"]["name"], "")
+                    )
+                except UserError as error:
+                    _log.warning("No feature map of %s", shown(f"{line.label}: {error}"))
+                    continue
+                saved.append(plots.save(figure, folder, f"{section.title} map {line.label}", saved))
+    return saved
+
+
+def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
+    """Images of seen classes in colour and of novel ones in grey, and the proxies of each."""
+    experiment, state = rescoring.open_run(workdir, {}, data_path)
+    benchmark = experiment.benchmark
+    images = ImageSet.join([*benchmark.evaluation, benchmark.novel])
+    images = images.select(np.random.default_rng(0).permutation(len(images))[:_IMAGES])
+    features = map_images(functools.partial(experiment.method.embed, state), images)
+    rows = np.flatnonzero(state.extras["active"])
+    points, proxies = _project(features, np.asarray(state.params["head"])[rows])
+
+    classes = int(benchmark.tasks[-1].task.seen.sum())
+    known, assigned = (images.labels >= 0) & (images.labels < classes), rows < classes
+    palette = matplotlib.colormaps["tab20"].colors  # type: ignore[attr-defined]
+    colors = np.array([*palette[:14:2], *palette[16::2], *palette[1:14:2], *palette[17::2]])
+    dots = {"s": 5, "linewidths": 0}
+    axes.scatter(*points[~known].T, color="0.7", label="Images of novel classes", **dots)
+    for label in range(classes):
+        name = f" {shown(benchmark.class_names[label])}" if classes <= _NAMED_CLASSES else None
+        name = name or ("Images of seen classes, by class" if label == 0 else None)
+        color = colors[label % len(colors)]
+        axes.scatter(*points[images.labels == label].T, color=color, label=name, **dots)
+    marks = {"edgecolors": "black", "linewidths": 0.6}
+    own = colors[rows[assigned] % len(colors)]
+    axes.scatter(
+        *proxies[assigned].T, 70, own, marker="*", label="Proxies of seen classes", **marks
+    )
+    axes.scatter(*proxies[~assigned].T, 28, "white", marker="^", label="Novel proxies", **marks)
+    axes.set(xticks=[], yticks=[], xlabel="t-SNE of cosine distances")
+    plots.legend(axes)
+
+
+def _project(features: np.ndarray, proxies: np.ndarray) -> list[np.ndarray]:
+    """A proxy is drawn amid the images nearest to it, since t-SNE would set all proxies apart."""
+    features, proxies = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (features, proxies))
+    perplexity = min(30, len(features) / 4)
+    points = sklearn.manifold.TSNE(perplexity=perplexity, random_state=0).fit_transform(features)
+    nearest = np.argsort(-proxies @ features.T, axis=1)[:, :9]
+    return [points, np.median(points[nearest], axis=1)]

@@ -1,0 +1,134 @@
+"""Turns cells and seeds into training commands, each with the folder that `train` would give it."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ocl_jax.data import catalog, download
+from ocl_jax.data.dataset import Dataset
+from ocl_jax.data.load import load_dataset
+from ocl_jax.errors import UserError
+from ocl_jax.experiments.study import MOST_RUNS, Setup, Study
+from ocl_jax.training import formats, results
+from ocl_jax.training.experiment import Experiment, build_experiment
+from ocl_jax.training.workdir import check_place
+
+_PATH_FIELDS = {"name": "path", "external_name": "external_path"}
+_LOG_TAIL_BYTES = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One run.
+
+    Attributes:
+        label: Its cell and its seed, in words.
+        arguments: Those of `ocl-jax train`, without the folder.
+        folder: Its work folder; None if it cannot be run.
+        obstacle: Why not.
+    """
+
+    label: str
+    arguments: tuple[str, ...]
+    folder: Path | None
+    obstacle: str = ""
+
+    @property
+    def place(self) -> Path:
+        """The folder of a job that can be run."""
+        assert self.folder is not None
+        return self.folder
+
+    @property
+    def log(self) -> Path:
+        """What its processes printed."""
+        return self.place / "log.txt"
+
+    def is_finished(self) -> bool:
+        """Whether it has a result that can be read."""
+        try:
+            formats.read_json(self.place / "results.json", results.FORMAT_VERSION)
+        except (OSError, UserError):
+            return False
+        return True
+
+    def is_running(self) -> bool:
+        """Whether some process holds its folder."""
+        try:
+            with filelock.FileLock(self.place / ".lock", timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def last_words(self) -> str:
+        """The last line of its log, if any."""
+        tail = self.log.read_bytes()[-_LOG_TAIL_BYTES:] if self.log.exists() else b""
+        lines = tail.decode(errors="replace").strip().splitlines()
+        return lines[-1].removeprefix("error: ") if lines else ""
+
+
+class Planner:
+    """Plans jobs under `workdir`. It loads each data set once, so that no two runs download it.
+
+    Attributes:
+        missing: For each data set that is not on this machine, what a real sweep does about it.
+    """
+
+    def __init__(self, workdir: Path, paths: Mapping[str, str], may_download: bool) -> None:
+        self.missing: dict[str, str] = {}
+        self._workdir, self._paths, self._may_download = workdir, paths, may_download
+        self._attempt = functools.cache(self._try_to_load)
+
+    def jobs(self, study: Study, seeds: Sequence[int]) -> list[Job]:
+        """A job for each distinct run, one seed after another."""
+        if len(study.cells) * len(seeds) > MOST_RUNS:
+            raise UserError(f"this sweep has more than {MOST_RUNS:,} runs; split it")
+        rows = [list(self._of(f"{c.section}: {c.row}", c.setup, seeds)) for c in study.cells]
+        distinct: dict[object, Job] = {}
+        for job in (job for column in zip(*rows, strict=True) for job in column):
+            distinct.setdefault(job.folder or job.arguments, job)
+        return list(distinct.values())
+
+    def _of(self, name: str, setup: Setup, seeds: Sequence[int]) -> Iterator[Job]:
+        data = setup.config["data"]
+        setup = setup.changed(
+            (f"data.{field}", self._paths[data[key]])
+            for key, field in _PATH_FIELDS.items()
+            if data[key] in self._paths and not data[field]
+        )
+        # Loaded anew, since another cell's file may have registered the same names.
+        setup = dataclasses.replace(setup)
+        check_place(str(self._workdir), setup.config)
+        built: Experiment | None
+        try:
+            built, obstacle = build_experiment(setup.config, load=self._load), ""
+        except UserError as error:
+            built, obstacle = None, str(error)
+        for seed in seeds:
+            run = built and dataclasses.replace(built, config=built.config | {"seed": seed})
+            arguments = (*setup.arguments, f"--config.seed={seed}")
+            folder = self._workdir / run.name if run else None
+            yield Job(f"{name}, seed {seed}", arguments, folder, obstacle)
+
+    def _load(self, name: str, path: str, **options: Any) -> Dataset:
+        outcome = self._attempt(name, path, **options)
+        if isinstance(outcome, str):
+            raise UserError(outcome)
+        return outcome
+
+    def _try_to_load(self, name: str, path: str, **options: Any) -> Dataset | str:
+        try:
+            files = catalog.look_up(name).downloads
+            if not (path or name == "digits" or download.is_present(name, files)):
+                is_open = files or name.startswith(catalog.TFDS_PREFIX)
+                remedy = f"give your copy with --data={name}=PATH"
+                self.missing[name] = f"it will be downloaded, or {remedy}" if is_open else remedy
+                if not (is_open and self._may_download):
+                    return f"{name} is not on this machine; {self.missing[name]}"
+            return load_dataset(name, path, **options)
+        except UserError as error:
+            return str(error).replace("--config.data.path", f"--data={name}=PATH")

@@ -1,0 +1,98 @@
+"""A section as rows of text, which every format but CSV shares."""
+
+import dataclasses
+
+from ocl_jax.experiments.tables import Line, Section, summary
+
+_LONGEST_LABEL = 70
+_NAMES = {
+    "acc": "ACC",
+    "robust_acc": "Robust",
+    "aaa": "AAA",
+    "bwt": "BWT",
+    "fwt": "FWT",
+    "forgetting": "Forgetting",
+    "one_batch_acc": "After one batch",
+    "assignment_precision": "Precision",
+    "parameters": "Parameters",
+    "step_ms": "ms a step",
+    "cem_acc": "With CEM",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """A table of text. The first row is the header, and the first column has the rows' names."""
+
+    title: str
+    rows: list[list[str]]
+    notes: list[str]
+
+
+def lay_out(section: Section) -> Grid:
+    """Each metric's mean and spread, the paper's, any comparison, and the budgets."""
+    labels = [line.label for line in section.lines]
+    footnotes: list[str] = []
+    for index, label in enumerate(labels):
+        if len(label) > _LONGEST_LABEL:
+            labels[index] = f"{label.partition(' (')[0]} (note {len(footnotes) + 1})"
+            footnotes.append(f"Note {len(footnotes) + 1}: {label}.")
+    columns = [("", labels)]
+    columns.append(("n", [str(len(line.runs)) for line in section.lines]))
+    for metric in section.metrics:
+        ours, papers, gaps = zip(*(_figures(line, metric) for line in section.lines), strict=True)
+        columns.append((_NAMES.get(metric, metric), list(ours)))
+        if any(papers):
+            columns += [("Paper", list(papers)), ("Diff.", list(gaps))]
+    if against := section.against:
+        cells = [_against(line, against, section.metrics[0]) for line in section.lines]
+        columns.append((f"Less {against.label}, by seed", cells))
+    budgets = zip(*map(_budgets, section.lines), strict=True)
+    for name, cells in zip(("Time", "Peak", "Stored"), map(list, budgets), strict=True):
+        columns += [(name, cells)] * any(cells)
+    rows = [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
+    return Grid(section.title, rows, footnotes + notes(section))
+
+
+def notes(section: Section) -> list[str]:
+    """The recipe's note, each reduced preset's caveat, and the hardware."""
+    runs = [run for line in section.lines for run in line.runs.values()]
+    caveats = {str(run.results["caveat"]) for run in runs if run.results.get("caveat")}
+    hardware = "; ".join(sorted({run.hardware for run in runs}))
+    return list(filter(None, [*sorted(caveats), section.note, hardware and f"Run on {hardware}."]))
+
+
+def spread(mean: float | None, deviation: float | None, digits: int = 1) -> str:
+    """A mean and any standard deviation.
+
+    >>> spread(66.46, 0.52), spread(-0.01, None), spread(None, None)
+    ('66.5 ± 0.5', '0.0', '')
+    """
+    if mean is None:
+        return ""
+    return f"{mean:z,.{digits}f}" + (f" ± {deviation:.{digits}f}" if deviation is not None else "")
+
+
+def _figures(line: Line, metric: str) -> tuple[str, str, str]:
+    values, paper = list(line.values(metric).values()), line.paper.get(metric)
+    mean, deviation = summary(values)
+    digits = 0 if metric == "parameters" else 1
+    ours = spread(mean, deviation if digits else None, digits) or (
+        "n/a" if line.runs else "missing"
+    )
+    ours += f" (n = {len(values)})" * (0 < len(values) < len(line.runs))
+    gap = f"{mean - paper.mean:+z,.{digits}f}" if paper and mean is not None else ""
+    return ours, spread(*paper, digits) if paper else "", gap
+
+
+def _against(line: Line, other: Line, metric: str) -> str:
+    differences = line.differences(other, metric) if line is not other else []
+    listed = f" ({', '.join(f'{d:+z.1f}' for d in differences)})" * (len(differences) > 1)
+    return f"{summary(differences)[0]:+z.1f}{listed}" if differences else ""
+
+
+def _budgets(line: Line) -> list[str]:
+    time = "core_minutes" if line.budget("core_minutes") else "minutes"
+    units = {time: "core-min" if time != "minutes" else "min", "peak_gb": "GB", "stored_mb": "MB"}
+    values = {unit: line.budget(kind) for kind, unit in units.items()}
+    return ["" if value is None else f"{value:.1f} {unit}" for unit, value in values.items()]

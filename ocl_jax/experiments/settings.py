@@ -1,0 +1,95 @@
+"""A config without its seed, as flat fields: what decides which results belong together."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ocl_jax.data.catalog import CATALOG
+from ocl_jax.data.class_splits import task_counts
+from ocl_jax.errors import UserError
+from ocl_jax.training import config as configs
+from ocl_jax.training.experiment import fill_counts
+
+Settings = dict[str, Any]
+
+DATA_TITLES = {
+    "digits": "The digits",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "tiny_imagenet": "Tiny-ImageNet",
+    "stanford_cars": "Stanford Cars",
+}
+SECTION_FIELDS = (
+    *("data.name", "setting", "preset"),
+    *("data.label_fraction", "data.first_tasks", "data.evaluate_on"),
+)
+# What the papers' ablations switch.
+VARIANT_FIELDS = tuple(
+    f"method.{name}"
+    for name in (
+        *("allocate", "kmeans", "proxy_growth", "proxy_init", "label_weight"),
+        *("regularizer", "query", "anchors", "readout"),
+    )
+)
+_BUDGET_FIELDS = tuple(
+    f"method.{name}"
+    for name in (
+        *("epochs", "batch_size", "updates_per_batch", "memory_size", "replay_size"),
+        *("num_proxies", "memory_per_class", "queried_per_class", "epsilon"),
+    )
+)
+# Any weight above 0 is the same method.
+_SWITCHES = ("method.regularizer_weight", "method.consistency_weight")
+_TUNABLE = ("method.", "optimizer.", "add_on.", "confidence_threshold")
+
+
+def of_result(config: Mapping[str, Any]) -> Settings:
+    """The settings of a stored config. Fields that were added since take their defaults."""
+    try:
+        flat = configs.flatten(configs.portable(config))
+    except UserError:  # The user's own method, or a field of a later release.
+        flat = configs.flatten(config)
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in flat.items() if k != "seed"}
+
+
+def of_plan(config: configs.Config) -> Settings:
+    """The settings that a run of this complete config will store, as far as they are known."""
+    config = copy.deepcopy(config)
+    data = config["data"]
+    total = CATALOG[data["name"]].classes if data["name"] in CATALOG else 0
+    if total:
+        counts = data["num_tasks"], data["classes_per_task"], data["all_classes"]
+        fill_counts(config, *task_counts(data["name"], total, *counts))
+    left_open = ("data.num_tasks", "data.classes_per_task", "method.memory_size")
+    return {k: v for k, v in of_result(config).items() if v or k not in left_open}
+
+
+def protocol(settings: Settings) -> frozenset[tuple[str, Any]]:
+    """The settings less those that may be tuned without leaving a paper's protocol."""
+    fixed = ("method.name", "add_on.name", *VARIANT_FIELDS, *_BUDGET_FIELDS)
+    kept = {k: v for k, v in settings.items() if k in fixed or not k.startswith(_TUNABLE)}
+    return frozenset((kept | {k: bool(settings.get(k)) for k in _SWITCHES}).items())
+
+
+def section_title(settings: Settings) -> str:
+    """The data and the setting, in words."""
+    name, first = settings["data.name"], settings.get("data.first_tasks")
+    parts = [
+        DATA_TITLES.get(name, name),
+        "Class-IL" if settings["setting"] == "class_il" else "Task-IL",
+        f"{100 * settings['data.label_fraction']:g}% labels",
+        f"the preset {settings['preset']}" * (settings["preset"] not in ("paper", name)),
+        f"the first {first} tasks" if first else "",
+        "validation images" * (settings["data.evaluate_on"] == "validation"),
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def label(name: str, fields: Mapping[str, Any]) -> str:
+    """A row's name, followed by the fields that set it apart.
+
+    >>> label("er", {"method.epochs": 2, "model.blocks": (1, 1)})
+    'er (epochs=2, model.blocks=(1, 1))'
+    """
+    listed = ", ".join(f"{key.removeprefix('method.')}={value}" for key, value in fields.items())
+    return f"{name} ({listed})" if listed else name

@@ -1,0 +1,170 @@
+"""What a sweep runs and a report shows: cells, each a config with a place in a table."""
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from absl import flags as absl_flags
+
+from ocl_jax.errors import UserError
+from ocl_jax.experiments import settings
+from ocl_jax.presets import flags
+from ocl_jax.presets.words import split
+from ocl_jax.training.config import Config, flatten
+
+MOST_RUNS = 20_000
+
+Axes = Mapping[str, Sequence[str]]
+Overrides = tuple[tuple[str, str], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A config as it is typed: `FILE:WORDS`, and each changed field with its value."""
+
+    spec: str
+    overrides: Overrides = ()
+
+    @property
+    def arguments(self) -> list[str]:
+        """The arguments of `ocl-jax train`."""
+        return [f"--config={self.spec}", *(f"--config.{k}={v}" for k, v in self.overrides)]
+
+    @functools.cached_property
+    def config(self) -> Config:
+        """Complete."""
+        return flags.parse(self.arguments, absl_flags.FlagValues())
+
+    @functools.cached_property
+    def settings(self) -> settings.Settings:
+        """What its results will say of it."""
+        return settings.of_plan(self.config)
+
+    def changed(self, overrides: Iterable[tuple[str, str]]) -> "Setup":
+        """With these fields changed too."""
+        merged = tuple((dict(self.overrides) | dict(overrides)).items())
+        return self if merged == self.overrides else Setup(self.spec, merged)
+
+
+class Figure(NamedTuple):
+    """A paper's mean, and its standard deviation if it gives one."""
+
+    mean: float
+    deviation: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One row of one section of a table.
+
+    Attributes:
+        section: The data and the protocol, in words.
+        row: The method or the variant.
+        setup: Its config.
+        readout: What it is scored by, if not the main readout.
+        paper: The paper's figure for each metric. None has it looked up by the protocol.
+    """
+
+    section: str
+    row: str
+    setup: Setup
+    readout: str = ""
+    paper: Mapping[str, Figure] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A recipe or a grid."""
+
+    cells: tuple[Cell, ...]
+    metrics: tuple[str, ...] = ("acc",)
+    title: str = ""
+    note: str = ""
+
+    def only(self, phrases: Sequence[str]) -> "Study":
+        """The cells that have each phrase, or one of its `|` alternatives, in their names."""
+        kept = tuple(c for c in self.cells if all(_mentions(c, phrase) for phrase in phrases))
+        return dataclasses.replace(self, cells=kept)
+
+
+def grid(specs: Sequence[str], axes: Axes) -> Study:
+    """A cell for each config and each combination of the fields' values."""
+    cells = []
+    bases = [Setup(spec) for spec in dict.fromkeys(specs)]
+    for base, combinations in zip(bases, combine(bases, axes), strict=True):
+        for overrides in combinations:
+            setup = base.changed(overrides)
+            own = {k: v for k, v in overrides if k not in settings.SECTION_FIELDS}
+            row = settings.label(_name(setup), _without_paths(own))
+            cells.append(Cell(settings.section_title(setup.settings), row, setup))
+    return Study(tuple(cells))
+
+
+def varied(study: Study, axes: Axes) -> Study:
+    """Each cell once for each combination of the fields' values."""
+    setups, cells = [cell.setup for cell in study.cells], []
+    for cell, combinations in zip(study.cells, combine(setups, axes), strict=True):
+        cells += [changed(cell, overrides) for overrides in combinations]
+    return dataclasses.replace(study, cells=tuple(cells))
+
+
+def changed(cell: Cell, overrides: Overrides) -> Cell:
+    """The cell with other fields. It keeps the paper's figures as long as it keeps the protocol."""
+    if not overrides:
+        return cell
+    setup = cell.setup.changed(overrides)
+    same = settings.protocol(setup.settings) == settings.protocol(cell.setup.settings)
+    row = settings.label(cell.row, _without_paths(dict(overrides)))
+    return dataclasses.replace(cell, row=row, setup=setup, paper=cell.paper if same else {})
+
+
+def combine(setups: Sequence[Setup], axes: Axes) -> Iterator[list[Overrides]]:
+    """For each setup, the combinations of the fields that it has. Some setup must have each."""
+    if "seed" in axes:
+        raise UserError("give the seeds as --seeds=0,1,2")
+    fields = [flatten(setup.config) if axes else {} for setup in setups]
+    for name, values in axes.items():
+        if setups and not any(name in own for own in fields):
+            _ = setups[0].changed([(name, values[0])]).config  # Its error suggests a name.
+    total = 0
+    for own in fields:
+        choices = [
+            [(name, value) for value in _values(texts, own[name])]
+            for name, texts in axes.items()
+            if name in own
+        ]
+        combinations = list(itertools.islice(itertools.product(*choices), MOST_RUNS + 1))
+        if (total := total + len(combinations)) > MOST_RUNS:
+            raise UserError(f"this grid has more than {MOST_RUNS:,} configs; split it")
+        yield combinations
+
+
+def _values(texts: Sequence[str], default: object) -> list[str]:
+    """Commas separate numbers and truth values, but belong to a tuple or a text."""
+    if isinstance(default, str | tuple):
+        return list(dict.fromkeys(texts))
+    return split(",".join(texts)) or [""]
+
+
+def _name(setup: Setup) -> str:
+    file, _, words = setup.spec.partition(":")
+    said = {setup.config["data"]["name"], setup.config["setting"], setup.config["preset"]}
+    names = [word for word in split(words) if word not in said]
+    method = setup.config["method"]["name"]
+    if Path(file).stem not in ("online", "offline") or set(names) <= {"fixmatch", "simclr"}:
+        names = [method, *(name for name in names if name != method)]
+    return ", ".join(names)
+
+
+def _without_paths(fields: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in fields.items() if not name.endswith("path")}
+
+
+def _mentions(cell: Cell, phrase: str) -> bool:
+    wanted = "|".join(re.escape(part.strip()) for part in phrase.split("|"))
+    text = f"{cell.section}: {cell.row}"
+    return bool(re.search(rf"(?<![\w-])({wanted})(?![\w-])", text, re.IGNORECASE))

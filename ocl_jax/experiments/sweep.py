@@ -1,0 +1,92 @@
+"""Runs a study: its tuning first, and then each cell with each seed."""
+
+import collections
+import dataclasses
+import logging
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+
+from ocl_jax._text import shown
+from ocl_jax.experiments.collect import Group, collect
+from ocl_jax.experiments.jobs import Job, Planner
+from ocl_jax.experiments.local import Outcome
+from ocl_jax.experiments.study import Study
+from ocl_jax.experiments.tuning import Tuning
+
+Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """What to run, and how."""
+
+    study: Study
+    seeds: Sequence[int]
+    tuning: Tuning | None
+    planner: Planner
+
+    def run(self, execute: Executor) -> tuple[list[Group], list[str]]:
+        """Runs what has not finished. Returns the results, and a line for each failure."""
+        groups: list[Group] = []
+        failures: list[str] = []
+        study = self.study
+        if self.tuning:
+            trials = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
+            groups, failures = _finish(trials, execute)
+            study, undecided = self.tuning.winners(groups)
+            failures += [f"{c.section}: {c.row}: not run, as no trial finished" for c in undecided]
+        results, failed = _finish(self.planner.jobs(study, self.seeds), execute)
+        return groups + results, failures + failed
+
+    def preview(self) -> str:
+        """Each run with its state and its command, and the data that is missing."""
+        study, jobs, later = self.study, [], 0
+        if self.tuning:
+            jobs = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
+            if all(job.folder and job.is_finished() for job in jobs):
+                study, _ = self.tuning.winners(_results(jobs))
+            else:
+                study, later = Study(()), len(study.cells) * len(self.seeds)
+        jobs += self.planner.jobs(study, self.seeds)
+        states, lines = [self._state(job) for job in jobs], []
+        for job, state in zip(jobs, states, strict=True):
+            lines += [
+                f"{state:<9} {job.label}",
+                f"{'':<9} ocl-jax train {shlex.join(job.arguments)}",
+            ]
+            lines += [f"{'':<9} {job.obstacle}"] * (state == "refused")
+        counts = ", ".join(f"{n} {state}" for state, n in collections.Counter(states).items())
+        lines += [
+            "",
+            f"Runs: {counts or 'none'}." + f" Up to {later} follow the tuning." * bool(later),
+        ]
+        lines += [f"Missing data: {name}; {how}." for name, how in self.planner.missing.items()]
+        return "\n".join(map(shown, lines))
+
+    def _state(self, job: Job) -> str:
+        if job.folder is None:
+            no_data = any(f"{name} is not on" in job.obstacle for name in self.planner.missing)
+            return "no data" if no_data else "refused"
+        return "finished" if job.is_finished() else "begun" if job.folder.exists() else "new"
+
+
+def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], list[str]]:
+    failures = [f"{job.label}: {job.obstacle}" for job in jobs if job.obstacle]
+    possible = [job for job in jobs if not job.obstacle]
+    left = [job for job in possible if not job.is_finished()]
+    _log.info(
+        "Runs: %d to do, %d finished before%s.",
+        *(len(left), len(possible) - len(left), f", {len(failures)} not possible" * bool(failures)),
+    )
+    for number, (job, failure) in enumerate(execute(left) if left else (), 1):
+        outcome = f"FAILED: {failure}" if failure else "done"
+        _log.info("[%d/%d] %s", number, len(left), shown(f"{job.label}: {outcome}"))
+        if failure:
+            failures.append(f"{job.label}: {failure} (see {job.log})")
+    return _results(possible), failures
+
+
+def _results(jobs: Sequence[Job]) -> list[Group]:
+    return collect(job.place / "results.json" for job in jobs if job.is_finished())[0]

@@ -1,0 +1,173 @@
+"""Arranges groups of results in sections and lines, beside the papers' figures."""
+
+import dataclasses
+import statistics
+from collections.abc import Mapping, Sequence
+
+from ocl_jax._options import suggestion
+from ocl_jax.errors import UserError
+from ocl_jax.experiments import recipes, settings
+from ocl_jax.experiments.collect import Group, Run, matching
+from ocl_jax.experiments.study import Figure, Study
+from ocl_jax.methods import METHODS
+from ocl_jax.training.experiment import paper_memory
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    """One config's results.
+
+    Attributes:
+        label: Its name.
+        runs: By seed, in order; none for a missing cell.
+        paper: The paper's figure for each metric, where the protocol is the paper's.
+        readout: What it is scored by, if not the main readout.
+    """
+
+    label: str
+    runs: Mapping[int, Run]
+    paper: Mapping[str, Figure]
+    readout: str = ""
+
+    def values(self, metric: str) -> dict[int, float]:
+        """By seed, for the runs that have this metric."""
+        values = {seed: run.figure(metric, self.readout) for seed, run in self.runs.items()}
+        return {seed: value for seed, value in values.items() if value is not None}
+
+    def differences(self, other: "Line", metric: str) -> list[float]:
+        """This line less the other, for each seed that both have."""
+        theirs = other.values(metric)
+        return [
+            value - theirs[seed] for seed, value in self.values(metric).items() if seed in theirs
+        ]
+
+    def budget(self, kind: str) -> float | None:
+        """The mean of the runs' times, or the most of their memory. All must know it."""
+        values = [run.budget.get(kind) for run in self.runs.values()]
+        known = [value for value in values if value is not None]
+        if not known or len(known) < len(values):
+            return None
+        return statistics.fmean(known) if kind.endswith("minutes") else max(known)
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """One table. `against` is the line that the others are compared with, seed by seed."""
+
+    title: str
+    metrics: tuple[str, ...]
+    lines: list[Line]
+    note: str = ""
+    against: Line | None = None
+
+
+def summary(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """The mean, and the sample standard deviation, as far as there are enough values."""
+    mean = statistics.fmean(values) if values else None
+    return mean, statistics.stdev(values) if len(values) > 1 else None
+
+
+def of_study(study: Study, groups: Sequence[Group]) -> list[Section]:
+    """A line for each cell, whether or not it has results."""
+    sections: dict[str, Section] = {}
+    for cell in study.cells:
+        title = ": ".join(filter(None, [study.title, cell.section]))
+        lines = sections.setdefault(title, Section(title, study.metrics, [], study.note)).lines
+        planned = cell.setup.settings
+        paper = recipes.paper_figures(planned) if cell.paper is None else cell.paper
+        found = matching(groups, planned)
+        for label, group in zip(_told_apart([cell.row] * len(found), found), found, strict=True):
+            lines.append(_line(label, group, paper, cell.readout))
+        if not found:
+            lines.append(Line(cell.row, {}, paper))
+    return list(sections.values())
+
+
+def of_groups(groups: Sequence[Group]) -> list[Section]:
+    """A section for each data set and setting, and in it a line for each config."""
+    titled: dict[str, list[Group]] = {}
+    for group in groups:
+        titled.setdefault(settings.section_title(group.settings), []).append(group)
+    sections = []
+    for title, members in sorted(titled.items()):
+        lines = [
+            _line(label, group, recipes.paper_figures(group.settings))
+            for label, group in zip(_told_apart(_labels(members), members), members, strict=True)
+        ]
+        attacked = any(line.values("robust_acc") for line in lines)
+        metrics = ("acc", "robust_acc") if attacked else ("acc",)
+        sections.append(Section(title, metrics, sorted(lines, key=lambda line: line.label)))
+    return sections
+
+
+def with_metrics(sections: Sequence[Section], metrics: Sequence[str]) -> list[Section]:
+    """The same sections with other columns."""
+    runs = [run for section in sections for line in section.lines for run in line.runs.values()]
+    known = sorted({name for run in runs for name in (*run.figures, *run.results["metrics"])})
+    for metric in metrics:
+        if runs and metric not in known:
+            hint = suggestion(metric, known) or f"; they have {', '.join(known)}"
+            raise UserError(f"these results have no metric {metric!r}{hint}")
+    return [dataclasses.replace(section, metrics=tuple(metrics)) for section in sections]
+
+
+def compared(sections: Sequence[Section], label: str) -> list[Section]:
+    """Compares each section's lines with its line of this name, if it has one."""
+    result = []
+    for section in sections:
+        named = (line for line in section.lines if line.label.casefold() == label.casefold())
+        result.append(dataclasses.replace(section, against=next(named, None)))
+    if not any(section.against for section in result):
+        labels = [line.label for section in sections for line in section.lines]
+        raise UserError(f"no row is called {label!r}{suggestion(label, labels)}")
+    return result
+
+
+def _line(label: str, group: Group, paper: Mapping[str, Figure], readout: str = "") -> Line:
+    return Line(label, dict(sorted(group.runs.items())), paper, readout)
+
+
+def _labels(groups: Sequence[Group]) -> list[str]:
+    """Each method's name, its variant, and what sets a config apart from the method's others."""
+    names = [_method(group.settings) for group in groups]
+    values: dict[tuple[str, str], set[object]] = {}
+    for name, group in zip(names, groups, strict=True):
+        for field, value in group.settings.items():
+            values.setdefault((name, field), set()).add(value)
+    labels = []
+    for name, group in zip(names, groups, strict=True):
+        own, method = group.settings, group.settings["method.name"]
+        usual = settings.of_result({"method": {"name": method}}) if method in METHODS else {}
+        variants = [
+            *settings.VARIANT_FIELDS,
+            *["data.unlabeled"] * (not own.get("data.all_classes")),
+        ]
+        fields = {
+            field: value
+            for field, value in own.items()
+            if value != usual.get(field)
+            and not _is_papers_memory(field, own)
+            and (len(values[name, field]) > 1 or (field in variants and field in usual))
+        }
+        labels.append(settings.label(name, fields))
+    return labels
+
+
+def _is_papers_memory(field: str, own: settings.Settings) -> bool:
+    protocol = own["setting"], own["data.num_tasks"], own["data.label_fraction"]
+    return field == "method.memory_size" and own[field] == paper_memory(*protocol)
+
+
+def _method(own: settings.Settings) -> str:
+    add_on = own.get("add_on.name", "none")
+    return own["method.name"] + f" + {add_on}" * (add_on != "none")
+
+
+def _told_apart(labels: list[str], groups: Sequence[Group]) -> list[str]:
+    """Adds the fingerprints to labels that would otherwise be equal."""
+    return [
+        settings.label(label, {part: str(digest)[:8] for part, digest in group.fingerprints})
+        if labels.count(label) > 1
+        else label
+        for label, group in zip(labels, groups, strict=True)
+    ]

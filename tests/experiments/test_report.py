@@ -1,0 +1,187 @@
+"""Reports, over altered copies of stored results."""
+
+import csv
+import io
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ocl_jax import cli
+from ocl_jax.experiments import plots, tables
+from ocl_jax.experiments.collect import collect
+from ocl_jax.training import run
+from tests.support import ROOT, TINY_RUN
+
+NAMES = ["a_b&c", "=1+1", r"\input{x}%|<b>$^~#", "[1]*", "é漢\x1b[2J"]
+
+
+def write(name, acc, seed=0, source="cifar100-er", fingerprint=None, **method):
+    results = json.loads((ROOT / "results" / source / "seed0.json").read_text())
+    results["config"]["seed"], results["metrics"]["acc"] = seed, acc
+    results["config"]["method"] |= method
+    results["data"]["fingerprints"] |= {"data": fingerprint} if fingerprint else {}
+    path = Path("runs", name, "results.json")
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps(results))
+    return path
+
+
+def write_odd_names():
+    for number, name in enumerate(NAMES):
+        path = write(str(number), 50)
+        path.write_text(path.read_text().replace('"er"', json.dumps(name)))
+
+
+@pytest.fixture
+def rows(capsys):
+    def report(*flags, status=0):
+        assert cli.main(["report", "runs", "--format=csv", *flags]) == status
+        return {row["row"]: row for row in csv.DictReader(io.StringIO(capsys.readouterr().out))}
+
+    return report
+
+
+def test_seeds_are_averaged_and_configs_are_not(rows):
+    for name, acc, seed in (("a", 60, 0), ("b", 62, 1), ("c", 67, 2), ("copy", 60, 0)):
+        write(name, acc, seed)
+    write("rate", 10, learning_rate=0.5)
+    write("memory", 20, memory_size=100)
+    table = rows()
+    figures = [float(table["er"][k]) for k in ("n", "mean", "sd", "paper", "difference")]
+    assert figures == pytest.approx([3, 63, 13**0.5, 57.8, 5.2], abs=1e-3)
+    assert [table["er (learning_rate=0.5)"][k] for k in ("n", "sd", "paper")] == ["1", "", "57.8"]
+    assert table["er (memory_size=100)"]["paper"] == ""
+
+
+def test_other_images_make_another_row(rows):
+    write("a", 60)
+    write("b", 30, seed=1, fingerprint="0123456789")
+    assert [row["n"] for row in rows().values()] == ["1", "1"]
+    assert rows("--config=configs/online.py:er,cifar100")["er (data=01234567)"]["mean"] == "30.0"
+
+
+def test_differences_pair_the_seeds(capsys):
+    for seed, acc in ((0, 60), (1, 70), (2, 99)):
+        write(f"a{seed}", acc, seed)
+    for seed, acc in ((0, 61), (1, 73), (5, 0)):
+        write(f"b{seed}", acc, seed, learning_rate=0.5)
+    assert cli.main(["report", "runs", "--against=er"]) == 0
+    assert "+2.0 (+1.0, +3.0)" in capsys.readouterr().out
+
+
+def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
+    write("a", 60, source="cifar100-openacl")
+    write("b", 50, source="cifar10-small-cil_qud")
+    table = rows("--recipe=openacl-table5", "--only=CIFAR-100", "--metrics=acc")
+    assert [row["n"] for row in table.values()] == ["0", "0", "0", "1"]
+    assert (table["No k-means"]["notes"], table["No k-means"]["paper"]) == ("missing", "66.2")
+    assert "not comparable" in rows()["cil_qud"]["notes"]
+    assert rows()["cil_qud"]["paper"] == ""
+
+
+def test_a_row_with_a_readout_shows_that_readout():
+    results = json.loads(write("a", 50, source="cifar10-small-rcil_qud").read_text())["metrics"]
+    (group,), _ = collect([Path("runs")])
+    for readout in ("cem", "cem_transfer"):
+        line = tables.Line("", group.runs, {}, readout)
+        assert line.values("acc") == {0: results["cem_acc"]}
+        assert line.values("robust_acc") == {0: results[f"robust_{readout}_acc"]}
+        assert line.values("bwt") == {}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:500], "is damaged"),
+        (lambda text: "[" * 100_000, "is damaged"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "upgrade"),
+        (lambda text: text.replace('"metrics"', '"other"'), "it lacks 'metrics'"),
+        (lambda text: text.replace('"acc": 1,', '"acc": "high",'), "is damaged"),
+        (lambda text: text.replace('"acc": 1,', '"acc": NaN,'), "is damaged"),
+        (lambda text: text.replace('"label_fraction": 0.5', '"label_fraction": {}'), "is damaged"),
+    ],
+)
+def test_a_bad_file_is_named_and_the_others_are_reported(damage, message, capsys, caplog):
+    write("good", 61.5)
+    bad = write("bad", 1, seed=1)
+    bad.write_text(damage(bad.read_text()))
+    assert cli.main(["report", "runs"]) == 1
+    assert "er  1  61.5" in capsys.readouterr().out
+    assert str(bad) in caplog.text
+    assert message in caplog.text
+
+
+def test_names_stay_text(rows, capsys):
+    write_odd_names()
+    assert {"a_b&c", "'=1+1"} < set(rows())
+    texts = {}
+    for kind in ("terminal", "markdown", "latex"):
+        assert cli.main(["report", "runs", f"--format={kind}"]) == 0
+        texts[kind] = capsys.readouterr().out
+        assert "\x1b" not in texts[kind]
+    assert r"| \\input{x}%\|\<b\>\$^\~# |" in texts["markdown"]
+    assert "\na\\_b\\&c & 1 &" in texts["latex"]
+    assert r"\input" not in texts["latex"]
+    assert texts["latex"].isascii()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles():
+    write_odd_names()
+    for number in range(60):
+        write(f"rate{number}", 50, learning_rate=number)
+    assert cli.main(["report", "runs", "--out=out/table.tex", "--against=a_b&c"]) == 0
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "table.tex"]
+    done = subprocess.run(command, cwd="out", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "too large" not in done.stdout
+
+
+def test_the_plots_show_the_results():
+    groups, _ = collect([ROOT / "results/cifar100-openacl"])
+    (section,) = tables.of_groups(groups)
+    drawn = {name: figure.axes[0] for name, figure in plots.figures(section)}
+    assert list(drawn) == ["accuracy", "retention", "one-batch", "matrix openacl"]
+    runs = [one.results for one in groups[0].runs.values()]
+    last = np.mean([one["accuracy_matrix"][-1] for one in runs], 0)
+    assert drawn["accuracy"].lines[0].get_ydata()[-1] == pytest.approx(last.mean())
+    assert len(drawn["accuracy"].collections) == 1  # The band.
+    assert list(drawn["retention"].lines[0].get_xdata()) == list(range(3, 17))
+    assert drawn["retention"].lines[0].get_ydata()[-1] == pytest.approx(last[:3].mean())
+    first = np.mean([one["new_task_accuracy"]["after_one_batch"] for one in runs], 0)
+    assert drawn["one-batch"].lines[0].get_ydata() == pytest.approx(first)
+
+    (section,) = tables.of_groups(collect([ROOT / "results/cifar10-small-rcil_qud"])[0])
+    point = dict(plots.figures(section))["robustness"].axes[0].lines[0].get_xydata()
+    assert point.tolist() == [[35.8, 21.2]]
+
+
+def test_figures_are_saved_in_both_formats_and_a_map_needs_the_checkpoint(caplog):
+    run(TINY_RUN, "runs/whole", progress=False)
+    assert cli.main(["report", "runs", "--plots=out", "--feature_maps"]) == 0
+    names = sorted(path.name.partition("tasks-")[2] for path in Path("out").iterdir())
+    kinds = ("accuracy", "map-openacl", "matrix-openacl", "one-batch", "retention")
+    assert names == [f"{kind}.{suffix}" for kind in kinds for suffix in ("pdf", "png")]
+    shutil.rmtree("runs/whole/checkpoints")
+    assert cli.main(["report", "runs", "--plots=out", "--feature_maps"]) == 0
+    assert "No feature map of openacl" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("nowhere", "there is no file or folder nowhere"),
+        ("runs --metrics=ac", "did you mean acc?"),
+        ("runs --against=ers", "did you mean er?"),
+        ("runs --out=runs/a/results.json", "--out must end in"),
+        ("runs --plots=runs/a/results.json", "cannot use"),
+    ],
+)
+def test_bad_reports_are_refused(flags, message, capsys):
+    write("a", 50)
+    assert cli.main(["report", *flags.split()]) == 1
+    assert message in capsys.readouterr().err

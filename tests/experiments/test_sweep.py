@@ -1,0 +1,173 @@
+"""Sweeps of a user's own tiny method: in this process, in their own, and through submitit."""
+
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import filelock
+import pytest
+
+from ocl_jax import cli
+from ocl_jax.data import load_dataset
+from ocl_jax.experiments import local, slurm, study
+from ocl_jax.experiments.jobs import Planner
+
+MINE = """
+import flax.linen as nn
+
+from ocl_jax.methods import Single
+from ocl_jax.presets import online_config
+from ocl_jax.training import register
+
+@register("flat")
+class Flat(nn.Module):
+    def __call__(self, images, mask, train):
+        return images.reshape(len(images), -1)
+
+@register("mine")
+class Mine(Single):
+    fails: bool = False
+
+    def begin_task(self, key, state, data):
+        if self.fails:
+            raise ValueError("it fails")
+        return state, {}
+
+def get_config(words=""):
+    return online_config("mine", words, {"": {"model.name": "flat", "data.first_tasks": 2}})
+"""
+SWEEP = ["sweep", "--config=mine.py"]
+
+
+@pytest.fixture(autouse=True)
+def _mine(_alone):
+    Path("mine.py").write_text(MINE)
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Runs a sweep's jobs in this process, and lists them."""
+    jobs = []
+
+    def run(given, _):
+        for job in given:
+            jobs.append(job)
+            yield job, "failed" * cli.main(["train", *job.arguments, f"--workdir={job.folder}"])
+
+    monkeypatch.setattr(local, "run", run)
+    monkeypatch.setattr(local, "find_slots", lambda count: [])
+    return jobs
+
+
+def plan(**axes):
+    return Planner(Path("runs"), {}, False).jobs(study.grid(["mine.py"], axes), [0])
+
+
+def test_finished_runs_are_shared_until_the_code_changes(started):
+    assert cli.main(["train", "--config=mine.py"]) == 0
+    assert cli.main([*SWEEP, "--seeds=0,1"]) == 0
+    assert [job.arguments[-1] for job in started] == ["--config.seed=1"]
+    assert cli.main([*SWEEP, "--seeds=1", "--config.method.epochs=5"]) == 0  # Its own value.
+    assert len(started) == 1
+    Path("mine.py").write_text(MINE + "# Changed.\n")
+    assert cli.main([*SWEEP, "--seeds=1"]) == 0
+    assert len(started) == 2
+
+
+def test_a_run_that_cannot_start_is_reported_and_stops_no_other(started, capsys):
+    assert cli.main([*SWEEP, "--seeds=0", "--config.method.epochs=0,5"]) == 1
+    output = capsys.readouterr()
+    assert "mine (epochs=0), seed 0: method.epochs must be at least 1" in output.err
+    assert "missing" in output.out
+    assert [job.is_finished() for job in started] == [True]
+
+
+def test_test_accuracy_never_chooses(started, monkeypatch, capsys):
+    """With the test labels swapped within each task, the best rate is the worst on test."""
+    digits = load_dataset("digits")
+    test = dataclasses.replace(digits.test, labels=digits.test.labels ^ 1)
+    monkeypatch.setattr(
+        "ocl_jax.data.load._load_digits", lambda _: dataclasses.replace(digits, test=test)
+    )
+    assert cli.main([*SWEEP, "--seeds=0", "--tune.method.learning_rate=0,0.05"]) == 0
+    assert "(chosen)" in capsys.readouterr().out
+    *trials, final = (json.loads((job.folder / "results.json").read_text()) for job in started)
+    assert [(t["config"]["data"]["evaluate_on"], t["config"]["seed"]) for t in trials] == [
+        ("validation", 100)
+    ] * 2
+    assert final["config"]["method"]["learning_rate"] == 0.05
+    assert (final["config"]["data"]["validation_fraction"], final["config"]["seed"]) == (0, 0)
+    assert final["metrics"]["acc"] < 10
+
+    # Nor does a better test result that lies in the same folder.
+    assert cli.main([*SWEEP, "--seeds=100", "--config.method.learning_rate=0"]) == 0
+    assert json.loads((started[-1].folder / "results.json").read_text())["metrics"]["acc"] > 20
+    capsys.readouterr()
+    assert (
+        cli.main(["report", "runs", "--config=mine.py", "--tune.method.learning_rate=0,0.05"]) == 0
+    )
+    assert "mine (learning_rate=0.05)  1" in capsys.readouterr().out
+
+
+def test_a_failed_trial_loses_and_is_reported(started, capsys):
+    assert cli.main([*SWEEP, "--seeds=0", "--tune.method.fails=True,False"]) == 1
+    assert "mine (fails=True), seed 100" in capsys.readouterr().err
+    assert "--config.method.fails=False" in started[-1].arguments
+    assert started[-1].is_finished()
+
+
+def test_a_killed_sweep_ends_with_the_table_of_an_unbroken_one(started, capsys):
+    options = [*SWEEP, "--seeds=0,1"]
+    script = Path(sys.executable).with_name("ocl-jax")
+    command = [str(script), *options, "--config.checkpoint_seconds=0"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        while not list(Path().glob("runs/*/checkpoints/1")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert len(list(Path().glob("runs/*/results.json"))) == 0
+    tables = []
+    for folder in ("runs", "unbroken"):
+        assert cli.main([*options, f"--workdir={folder}"]) == 0
+        capsys.readouterr()
+        assert cli.main(["report", folder, "--format=csv", "--metrics=acc,aaa,fwt"]) == 0
+        tables.append([row.split(",")[:9] for row in capsys.readouterr().out.splitlines()])
+    assert tables[0] == tables[1]
+    assert len(tables[0]) == 4
+
+
+def test_submitit_runs_an_array_and_reports_its_failure():
+    good, bad = plan(**{"method.fails": ["False,True"]})
+    outcomes = dict(slurm.run([good, bad], Path("runs/.slurm"), {}, cluster="local"))
+    assert outcomes[good] == ""
+    assert good.is_finished()
+    assert "ValueError: it fails" in outcomes[bad]
+
+
+def test_a_folder_in_use_is_waited_for(monkeypatch):
+    (job,) = plan()
+    job.folder.mkdir(parents=True)
+    lock = filelock.FileLock(job.folder / ".lock")
+    lock.acquire()
+
+    def other_process_finishes(_):
+        (job.folder / "results.json").write_text('{"format_version": 1}')
+        lock.release()
+
+    monkeypatch.setattr(local.time, "sleep", other_process_finishes)
+    assert list(local.run([job], [local.Slot()])) == [(job, "")]
+    assert not job.log.exists()
+
+
+def test_each_slot_has_a_device_or_cores_of_its_own(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    assert [s.environment["CUDA_VISIBLE_DEVICES"] for s in local.slots("gpu", 2)] == ["3", "5"]
+    assert [s.environment["TPU_VISIBLE_CHIPS"] for s in local.slots("tpu", 4, 2)] == ["0", "1"]
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    assert [slot.cores for slot in local.slots("cpu", 1, 2)] == [{0, 2}, {1, 3}]
+    assert local.slots("cpu", 1) == [local.Slot()]
