@@ -87,13 +87,18 @@ def list_files(path: Path, exclude: Path) -> tuple[list[File], str]:
         The files, sorted by name, and a stamp that changes when any of them does.
     """
     files, stamp = [], hashlib.sha256()
-    skipped = frozenset([_identity(exclude.stat())] if os.access(exclude, os.F_OK) else [])
-    for name, location, status in _walk(str(path), "" if path.is_dir() else path.name, skipped):
+    for name, location, status in walk(path, exclude):
         files.append(File(name, location))
         # The change time catches a replacement that kept the size and the modification time.
         state = (name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         stamp.update(ascii(state).encode())
     return sorted(files, key=lambda file: file.name), stamp.hexdigest()
+
+
+def walk(path: Path, exclude: Path) -> Iterator[tuple[str, str, os.stat_result]]:
+    """Yields the name, location and status of each file of `list_files`, without holding all."""
+    skipped = frozenset([_identity(exclude.stat())] if os.access(exclude, os.F_OK) else [])
+    return _walk(str(path), "" if path.is_dir() else path.name, skipped)
 
 
 def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: Path) -> list[File]:

@@ -1,0 +1,58 @@
+"""Compares the pretrained backbones' features with those of timm and of transformers.
+
+    pip install timm transformers
+    python benchmarks/pretrained_agreement.py
+
+The images are scikit-learn's two photographs and their mirror images. It fails if any feature
+differs by more than 1e-3.
+"""
+
+import sys
+
+import jax
+import numpy as np
+import sklearn.datasets
+import timm
+import torch
+import transformers
+
+from ocl_jax.data.images import resize
+from ocl_jax.models.pretrained import load_pretrained
+
+TOLERANCE = 1e-3
+RESNET, DINOV2 = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
+
+
+def original_features(name: str, pixels: np.ndarray) -> np.ndarray:
+    """Features from the publisher's implementation, with the publisher's normalisation."""
+    mean, std = np.float32(timm.data.IMAGENET_DEFAULT_MEAN), timm.data.IMAGENET_DEFAULT_STD
+    images = torch.from_numpy((pixels - mean) / np.float32(std)).permute(0, 3, 1, 2)
+    with torch.no_grad():
+        if name == RESNET:
+            model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0)
+            return model.eval()(images).numpy()
+        return transformers.Dinov2Model.from_pretrained(name).eval()(images).pooler_output.numpy()
+
+
+def main() -> int:
+    """Prints a row for each backbone and size."""
+    photographs = sklearn.datasets.load_sample_images().images
+    photographs += [np.ascontiguousarray(image[:, ::-1]) for image in photographs]
+    print(f"timm {timm.__version__}, transformers {transformers.__version__}")
+    worst = 0.0
+    for name in (RESNET, DINOV2):
+        for size in (112, 224):
+            pixels = np.stack([resize(image, size) for image in photographs]) / np.float32(255)
+            backbone, mask = load_pretrained(name, image_size=size), np.ones(len(pixels), bool)
+            variables = backbone.lazy_init(jax.random.key(0), pixels, mask, False)
+            with jax.default_matmul_precision("highest"):
+                ours = jax.jit(backbone.apply, static_argnums=3)(variables, pixels, mask, False)
+            theirs = original_features(name, pixels)
+            difference = float(np.abs(ours - theirs).max())
+            worst = max(worst, difference)
+            print(f"{name} at {size} px: {difference:.1e}, in values up to {theirs.max():.1f}")
+    return int(not worst <= TOLERANCE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""Features on disk, by the backbone that made them and the content of the image's file."""
+
+import logging
+import sqlite3
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ocl_jax.data import cache as decoded
+
+FORMAT_VERSION = 1
+
+
+class FeatureCache:
+    """A table that processes may share. If it fails, it says so once and then holds nothing."""
+
+    def __init__(self, digest: str, image_size: int) -> None:
+        name = f"{digest[:24]}-{image_size}px-decoded-v{decoded.VERSION}.sqlite"
+        self._path = decoded.cache_dir() / f"features-v{FORMAT_VERSION}" / name
+        self._database: sqlite3.Connection | None = None
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # A generator that holds it may be finished by another thread.
+            self._database = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+            # Waiting for the disk would cost more than the features; the checksums cover a crash.
+            self._database.execute("PRAGMA synchronous = OFF")
+            self._database.execute(
+                "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, data BLOB, crc INTEGER)"
+            )
+        except (OSError, sqlite3.Error) as error:
+            self._give_up(error)
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        """The sound entries among these."""
+        if self._database is None:
+            return {}
+        query = f"SELECT key, data, crc FROM features WHERE key IN ({','.join('?' * len(keys))})"
+        try:
+            rows = self._database.execute(query, keys).fetchall()
+        except sqlite3.Error as error:
+            self._give_up(error)
+            return {}
+        return {k: np.frombuffer(data, "<f4") for k, data, crc in rows if zlib.crc32(data) == crc}
+
+    def put(self, features: Mapping[bytes, np.ndarray]) -> None:
+        """Adds entries, which then outlast a kill."""
+        if self._database is None or not features:
+            return
+        blobs = {key: row.astype("<f4").tobytes() for key, row in features.items()}
+        try:
+            with self._database:
+                self._database.executemany(
+                    "REPLACE INTO features VALUES (?, ?, ?)",
+                    [(key, data, zlib.crc32(data)) for key, data in blobs.items()],
+                )
+        except sqlite3.Error as error:
+            self._give_up(error)
+
+    def close(self) -> None:
+        """Releases the file."""
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+    def _give_up(self, error: Exception) -> None:
+        self.close()
+        logging.getLogger(__name__).warning(
+            "Going on without the feature cache %s, which may be deleted: %s.", self._path, error
+        )

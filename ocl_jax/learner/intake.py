@@ -1,0 +1,123 @@
+"""Reads what an update is given: digests first, then features of only as many as can be kept."""
+
+import dataclasses
+import hashlib
+import heapq
+import logging
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import tqdm
+
+from ocl_jax._text import shown
+from ocl_jax.data.readers.naming import sort_names
+from ocl_jax.learner import examples, labels, listing
+from ocl_jax.learner.features import Embedded, Embedder, key_of
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Offer:
+    """An update's files, not yet decoded.
+
+    Attributes:
+        labeled: The key, the path and the class name of each labeled file that will be read.
+        unlabeled: The paths of the unlabeled ones that will be read.
+        passed_over: How many more there were than the model has room for.
+        fingerprint: A digest of all images and labels, whatever their names and order.
+    """
+
+    labeled: list[tuple[bytes, str, str]]
+    unlabeled: list[str]
+    passed_over: int
+    fingerprint: str
+
+
+def survey(
+    labeled: Sequence[Path], unlabeled: Sequence[Path], model: Path, known: Container[bytes]
+) -> Offer:
+    """Lists and digests the files. Those whose keys are `known` are never passed over."""
+    rows = [row for source in labeled for row in labels.read(source, model)]
+    count, total = 0, 0
+
+    def digested(files: Iterable[tuple[str, str]]) -> Iterator[tuple[bytes, str, str]]:
+        nonlocal count, total
+        for path, name in tqdm.tqdm(files, "Listing", leave=False, disable=None, delay=1):
+            key = key_of(path)
+            count += 1
+            total += int.from_bytes(hashlib.sha256(key + name.encode()).digest())
+            yield key, path, name
+
+    classes: dict[str, list[tuple[bytes, str, str]]] = {}
+    for row in digested(rows):
+        classes.setdefault(row[2], []).append(row)
+    chosen = []
+    for members in classes.values():
+        fresh = (row for row in members if row[0] not in known)
+        chosen += [row for row in members if row[0] in known]
+        chosen += _lowest(fresh, examples.MOST_PER_CLASS)
+    pile = digested((path, "") for path in listing.images(unlabeled, model))
+    paths = [path for _, path, _ in _lowest(pile, examples.MOST_UNLABELED)]
+    return Offer(chosen, paths, count - len(chosen) - len(paths), f"{total % 2**256:064x}")
+
+
+def _lowest(rows: Iterable[tuple[bytes, str, str]], count: int) -> list[tuple[bytes, str, str]]:
+    """The rows of the lowest keys, and every row whose file gave no key, so that it is named."""
+    keyless: list[tuple[bytes, str, str]] = []
+
+    def keyed() -> Iterator[tuple[bytes, str, str]]:
+        for row in rows:
+            if row[0]:
+                yield row
+            else:
+                keyless.append(row)
+
+    return heapq.nsmallest(count, keyed()) + keyless
+
+
+def embed(embedder: Embedder, paths: Iterable[str], skipped: dict[str, str]) -> list[Embedded]:
+    """The features of the readable files. The others are logged and added to `skipped`."""
+    images = []
+    for block in embedder.files(paths):
+        for image in block:
+            if image.error:
+                skip(image.path, image.error, skipped)
+            else:
+                images.append(image)
+    return images
+
+
+def embed_labeled(
+    embedder: Embedder, offer: Offer, skipped: dict[str, str]
+) -> list[tuple[Embedded, str]]:
+    """As `embed`, with class names. An image that is given two different names is skipped."""
+    paths = dict.fromkeys(path for _, path, _ in offer.labeled)
+    images = {image.path: image for image in embed(embedder, paths, skipped)}
+    rows = [(images[path], name) for _, path, name in offer.labeled if path in images]
+    names: dict[bytes, set[str]] = {}
+    for image, name in rows:
+        names.setdefault(image.key, set()).add(name)
+    for image, _ in rows:
+        if len(names[image.key]) > 1 and image.path not in skipped:
+            both = " and ".join(sorted(names[image.key]))
+            skip(image.path, f"the same image is labeled {both}", skipped)
+    return [(image, name) for image, name in rows if image.path not in skipped]
+
+
+def skip(path: str, reason: str, skipped: dict[str, str]) -> None:
+    """Names a file that is left out, and counts it."""
+    _log.warning("Skipped %s: %s", shown(path), shown(reason))
+    skipped[path] = reason
+
+
+def extend_classes(old: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
+    """The old names in their places, then the new ones."""
+    classes = (*old, *sort_names(set(names) - set(old)))
+    spellings: dict[str, str] = {}
+    for number, name in enumerate(classes):
+        # A spreadsheet turns 007 into 7.
+        first = spellings.setdefault(name.casefold().lstrip("0"), name)
+        if first != name and number >= len(old):
+            _log.warning("%r is a new class, apart from %r; if by mistake, roll back", name, first)
+    return classes

@@ -1,0 +1,111 @@
+"""Labeled images: a folder for each class, a CSV of images, or the CSV of a review's groups."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from ocl_jax._text import shown
+from ocl_jax.data.images import is_image_name
+from ocl_jax.data.readers.naming import part_of
+from ocl_jax.errors import UserError
+from ocl_jax.learner import listing, tables
+
+MEMBERS_FILE = "members.csv"
+
+_PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
+_LABEL = ("label", "class", "classname", "category")
+_GROUP = ("group",)
+_IGNORE = "ignore"
+_LONGEST_NAME = 255
+_log = logging.getLogger(__name__)
+
+
+def read(source: Path, model: Path) -> list[tuple[str, str]]:
+    """The path and the class name of each image."""
+    if source.is_dir():
+        return _from_folders(source, model)
+    if is_image_name(source.name) or not source.is_file():
+        raise UserError(f"{source} is neither a CSV file nor a folder with a folder for each class")
+    rows = tables.read(source, {"path": _PATH, "label": _LABEL}, {"group": _GROUP, "label": _LABEL})
+    labeled = list((_from_groups if rows and "group" in rows[0][1] else _from_rows)(source, rows))
+    if not labeled:
+        raise UserError(f"{source} labels no image; fill in its label column")
+    return labeled
+
+
+def _from_folders(folder: Path, model: Path) -> list[tuple[str, str]]:
+    found = [(name.split("/"), path) for name, path in listing.below(folder, model)]
+    if loose := [path for parts, path in found if len(parts) == 1]:
+        raise UserError(
+            f"{folder} needs a folder for each class, but has images outside any: {len(loose)}, "
+            f"such as {shown(loose[0])}"
+        )
+    names = {parts[0] for parts, _ in found}
+    # "train" alone may well be a class.
+    if len(names) > 1 and all(map(part_of, names)) and all(len(parts) > 2 for parts, _ in found):
+        raise UserError(
+            f"{folder} holds the parts {' and '.join(sorted(names))}, not classes; name the one "
+            "to learn from"
+        )
+    return [(path, _class_name(parts[0], f"a folder in {folder}")) for parts, path in found]
+
+
+def _from_rows(source: Path, rows: list[tables.Row]) -> Iterator[tuple[str, str]]:
+    blank = [line for line, row in rows if not row["label"]]
+    if 0 < len(blank) < len(rows):
+        _log.warning("Rows without a label, left out: %d, such as line %d", len(blank), blank[0])
+    for line, row in rows:
+        if row["label"]:
+            where = f"line {line} of {source}"
+            yield _locate(row["path"], source.parent, where), _class_name(row["label"], where)
+
+
+def _from_groups(source: Path, rows: list[tables.Row]) -> Iterator[tuple[str, str]]:
+    listed = source.with_name(MEMBERS_FILE)
+    if not listed.is_file():
+        raise UserError(f"{source} names groups, but their {MEMBERS_FILE} is not beside it")
+    members: dict[str, list[tables.Row]] = {}
+    for line, row in tables.read(listed, {"group": _GROUP, "path": _PATH}):
+        members.setdefault(row["group"], []).append((line, row))
+    for line, row in rows:
+        if row["label"].casefold() not in ("", _IGNORE):
+            name = _class_name(row["label"], f"line {line} of {source}")
+            if row["group"] not in members:
+                raise UserError(
+                    f"line {line} of {source} names the group {row['group']!r}, which has no "
+                    f"images in {MEMBERS_FILE}"
+                )
+            for place, member in members[row["group"]]:
+                yield _locate(member["path"], source.parent, f"line {place} of {listed}"), name
+
+
+def _locate(cell: str, folder: Path, where: str) -> str:
+    """The file that a cell means: beside the CSV or else in the working folder."""
+    if not cell:
+        raise UserError(f"{where} has no path")
+    slashed = cell.replace("\\", "/")
+    spellings = [cell, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")), slashed]
+    for base in (folder, Path()):
+        for spelling in spellings:
+            if os.path.lexists(base / spelling):
+                return str(base / spelling)
+    _require_utf8(cell, where)
+    return str(folder / slashed)  # It will be named with the other files that cannot be read.
+
+
+def _class_name(text: str, where: str) -> str:
+    _require_utf8(text, where)
+    # macOS stores accents decomposed, so one class could otherwise have two spellings.
+    name = unicodedata.normalize("NFC", text).strip()
+    if "\n" in name or "\r" in name:
+        raise UserError(f"the class name from {where} has a line break; is a quote left open?")
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise UserError(f"the class name from {where} must have 1 to {_LONGEST_NAME} characters")
+    return name
+
+
+def _require_utf8(text: str, where: str) -> None:
+    if any("\udc80" <= character <= "\udcff" for character in text):
+        raise UserError(f'{where} is not in UTF-8; a spreadsheet saves that as "CSV UTF-8"')
