@@ -18,6 +18,10 @@ _VERBS = {
     "evaluate": "score a finished run, clean and under attack",
     "sweep": "run a paper's table, or a grid of configs and seeds",
     "report": "turn results into tables and plots",
+    "update": "make or update a classifier of your own images",
+    "predict": "classify images, and flag the unknown ones",
+    "discover": "find the classes to label next",
+    "export": "write a classifier for serving",
 }
 _RESUMABLE = ("train", "sweep", "update")
 

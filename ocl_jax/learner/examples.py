@@ -95,9 +95,11 @@ def merge(old: Examples, new: Examples) -> Examples:
 
 
 def _grow_class(old: Examples, new: Examples) -> list[Examples]:
+    if not len(new) and old.held_out.all():  # Relabeling has left it nothing to learn from.
+        return [dataclasses.replace(old, held_out=np.zeros(len(old), bool))]
     held = old[old.held_out][: MOST_PER_CLASS // HELD_OUT_ONE_IN]
     wanted = min(len(old) + len(new), MOST_PER_CLASS) // HELD_OUT_ONE_IN
-    count = int(np.clip(wanted - len(held), 0, len(new)))
+    count = int(np.clip(wanted - len(held), 0, len(new) - (not old.replay.any())))
     held = Examples.join(held, dataclasses.replace(new[:count], held_out=np.ones(count, bool)))
     return [held, _refresh(old[~old.held_out], new[count:], MOST_PER_CLASS - len(held))]
 

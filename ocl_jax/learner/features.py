@@ -18,13 +18,13 @@ import tqdm
 
 from ocl_jax.data.images import decode_image
 from ocl_jax.data.readers.source import describe
-from ocl_jax.learner.cache import FeatureCache
+from ocl_jax.learner.feature_cache import FeatureCache
 from ocl_jax.models.pretrained import Pretrained
 
 KEY_BYTES = 16
 
 _LARGEST_BYTES = 2**30
-_FILES_AT_ONCE = 128
+FILES_AT_ONCE = 128
 _THREADS = 4
 _WORTH_A_THREAD = 1 << 14  # Smaller files spend their time in Python, holding its lock.
 
@@ -58,13 +58,13 @@ class Embedder:
         progress = tqdm.tqdm(desc="Reading", unit=" images", leave=False, disable=None, delay=1)
         paths = iter(paths)
         with contextlib.closing(cache), progress:
-            while block := list(itertools.islice(paths, _FILES_AT_ONCE)):
+            while block := list(itertools.islice(paths, FILES_AT_ONCE)):
                 yield self._block(block, cache)
                 progress.update(len(block))
 
     def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """The features of one or more uint8 images of the backbone's size, `[N, d]`."""
-        size, outputs = 16 if jax.default_backend() == "cpu" else _FILES_AT_ONCE, []
+        size, outputs = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE, []
         for start in range(0, len(images), size):
             batch = np.stack(list(images[start : start + size]))
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
@@ -96,7 +96,9 @@ class Embedder:
             else:
                 images[key] = image
         if images:
-            fresh = dict(zip(images, self.pixels(list(images.values())), strict=True))
+            # Copies, so that keeping one row does not keep its whole batch.
+            rows = map(np.copy, self.pixels(list(images.values())))
+            fresh = dict(zip(images, rows, strict=True))
             cache.put(fresh)
             known |= fresh
         return [

@@ -10,6 +10,7 @@ import hashlib
 import io
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,13 @@ ROLLBACKS = 5
 _ARRAYS = re.compile(r"[0-9a-f]{64}\.safetensors")
 _OURS = re.compile(r"[0-9a-f]{32,64}\.(safetensors|png|checkpoint)(\.partial)?")
 
+_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("time", "backbone_name", "fingerprint"), str),
+    **dict.fromkeys(("threshold", "false_alarm_rate", "finetune_epochs"), int | float),
+    **dict.fromkeys(("backbone", "report"), dict),
+    "classes": list,
+}
+
 Entry = dict[str, Any]
 
 
@@ -42,14 +50,20 @@ class Folder:
         index = self.path / "model.json"
         if index.exists():
             updates = formats.read_json(index, FORMAT_VERSION).get("updates")
-            if not isinstance(updates, list) or not all(isinstance(e, dict) for e in updates):
-                raise UserError(f"{index} is damaged: it has no list of updates")
+            if not isinstance(updates, list) or not all(map(_is_entry, updates)):
+                raise UserError(f"{index} is damaged: its list of updates is incomplete")
             return updates
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file, not a model folder")
         if any(not path.name.startswith(".") for path in self.path.glob("*")):
             raise UserError(f"{self.path} is not a model folder: it has files but no model.json")
         return []
+
+    def latest(self) -> Entry:
+        """The last update's entry."""
+        if not (history := self.history()):
+            raise UserError(f"there is no model in {self.path}; `ocl-jax update` makes one")
+        return history[-1]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[list[Entry]]:
@@ -83,7 +97,7 @@ class Folder:
         for path in [*self.path.glob("arrays/*"), *self.path.glob("images/*")]:
             if _OURS.fullmatch(path.name) and path.name not in needed:
                 with contextlib.suppress(OSError):  # The next update tries again.
-                    path.unlink()
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def write_arrays(self, arrays: Mapping[str, np.ndarray]) -> str:
         """Stores arrays, and returns their file's name."""
@@ -116,11 +130,16 @@ class Folder:
 
     def checkpoint(self, digest: str) -> Path:
         """Where the fine-tuning with this digest keeps its progress until the next commit."""
+        (self.path / "arrays").mkdir(exist_ok=True)
         return self.path / "arrays" / f"{digest}.checkpoint"
 
     def _write_index(self, history: list[Entry]) -> None:
         content = {"format_version": FORMAT_VERSION, "updates": history}
         formats.write_json(self.path / "model.json", content)
+
+
+def _is_entry(entry: Any) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(k), v) for k, v in _FIELDS.items())
 
 
 def write_whole(path: Path, content: bytes) -> None:

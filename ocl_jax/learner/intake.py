@@ -76,16 +76,20 @@ def _lowest(rows: Iterable[tuple[bytes, str, str]], count: int) -> list[tuple[by
     return heapq.nsmallest(count, keyed()) + keyless
 
 
-def embed(embedder: Embedder, paths: Iterable[str], skipped: dict[str, str]) -> list[Embedded]:
-    """The features of the readable files. The others are logged and added to `skipped`."""
-    images = []
+def readable(
+    embedder: Embedder, paths: Iterable[str], skipped: dict[str, str]
+) -> Iterator[list[Embedded]]:
+    """Streams the readable files in blocks. The others are logged and added to `skipped`."""
     for block in embedder.files(paths):
         for image in block:
             if image.error:
                 skip(image.path, image.error, skipped)
-            else:
-                images.append(image)
-    return images
+        yield [image for image in block if not image.error]
+
+
+def embed(embedder: Embedder, paths: Iterable[str], skipped: dict[str, str]) -> list[Embedded]:
+    """All of `readable` at once."""
+    return [image for block in readable(embedder, paths, skipped) for image in block]
 
 
 def embed_labeled(

@@ -17,9 +17,8 @@ def require_outside(out: Path, *folders: Path) -> None:
             raise UserError(f"{out} is inside {folder}; choose an --out elsewhere")
 
 
-@contextlib.contextmanager
-def replacing(out: Path, mark: str, others: str) -> Iterator[Path]:
-    """Yields an empty folder, whose files replace those of `out` once all are written.
+def replaceable(out: Path, mark: str, others: str) -> list[Path]:
+    """The files of `out` that a new result would replace.
 
     Args:
         out: A new or empty folder, or one with an earlier result of the same kind and no more.
@@ -33,6 +32,13 @@ def replacing(out: Path, mark: str, others: str) -> Iterator[Path]:
         if not (out / mark).exists() or not (path.name == mark or re.fullmatch(others, path.name)):
             name = shown(path.name)
             raise UserError(f"{out} holds other files, such as {name}; choose a new --out")
+    return old
+
+
+@contextlib.contextmanager
+def replacing(out: Path, mark: str, others: str) -> Iterator[Path]:
+    """Yields an empty folder, whose files replace the `replaceable` ones once all are written."""
+    old = replaceable(out, mark, others)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as scratch:
         yield Path(scratch)

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ocl_jax._text import inert, is_formula
 from ocl_jax.errors import UserError
@@ -54,13 +54,18 @@ def writing(
     encoding = "utf-8-sig" if for_spreadsheet else "utf-8"  # Excel needs the mark.
     try:
         with partial.open("w", encoding=encoding, errors=_ERRORS, newline="") as file:
-            csv.writer(file).writerow(header)
-            # Quoted, so that a semicolon in a name starts no cell where that is the delimiter.
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            yield lambda cells: writer.writerow(map(inert, cells))
+            yield writer(file, header)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def writer(file: TextIO, header: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
+    """Writes the header, and returns a function that writes a row."""
+    csv.writer(file).writerow(header)
+    # Quoted, so that a semicolon in a name starts no cell where that is the delimiter.
+    rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    return lambda cells: rows.writerow(map(inert, cells))
 
 
 def inert_path(path: str) -> str:

@@ -1,0 +1,38 @@
+"""The `discover` verb."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from ocl_jax._text import shown
+from ocl_jax.cli.parser import Parser
+from ocl_jax.learner import Learner
+from ocl_jax.learner.review import TABLE_FILE
+
+_DESCRIPTION = """\
+Finds groups of images that are like no known class, and writes a contact sheet for each and a table
+to name them in. It does not change the model.
+"""
+
+
+def main(arguments: Sequence[str]) -> None:
+    """Writes the review, and lists its groups."""
+    parser = Parser("discover", _DESCRIPTION)
+    parser.add_argument("model", metavar="MODEL", help="the model's folder")
+    parser.add_argument("images", nargs="+", metavar="DIR_OR_FILE")
+    parser.add_argument(
+        "--out", default="review", metavar="DIR", help="the review's folder (review)"
+    )
+    given = parser.parse_intermixed_args(arguments)
+    found = Learner(given.model).discover(given.images, given.out)
+    print(f"Images: {found.images:,}; unreadable: {len(found.skipped):,}.")
+    if not found.groups:
+        print("Nothing new: no group of them stands apart from the known classes.")
+        return
+    print("\nGroup  Images  Coherence  Novelty  Nearest class")
+    for number, g in enumerate(found.groups, 1):
+        figures = f"{len(g.paths):>6}  {g.coherence:>9.2f}  {g.novelty:>7.2f}"
+        print(f"{number:>5}  {figures}  {shown(g.nearest_class)}")
+    table = str(Path(given.out, TABLE_FILE))
+    print(f"\nLook at the sheets, name the groups that you want in {shown(table)}, and run:")
+    print(shown("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", table])))

@@ -1,0 +1,67 @@
+"""The `predict` verb."""
+
+import collections
+import contextlib
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ocl_jax._text import shown
+from ocl_jax.cli.parser import Parser
+from ocl_jax.errors import UserError, blaming
+from ocl_jax.learner import Learner, outputs, tables
+
+_DESCRIPTION = """\
+Writes a CSV row for each image: its path, the nearest class, a score from 0 to 1, whether it is
+unknown, and the error if it cannot be read.
+"""
+_COLUMNS = ("path", "label", "score", "unknown", "error")
+_log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> None:
+    """Writes the predictions, and says how many images were unknown or unreadable."""
+    parser = Parser("predict", _DESCRIPTION)
+    parser.add_argument("model", metavar="MODEL", help="the model's folder")
+    parser.add_argument("images", nargs="+", metavar="DIR_OR_FILE")
+    parser.add_argument("--out", metavar="FILE", help="the CSV file (the standard output)")
+    given = parser.parse_intermixed_args(arguments)
+    predictions = Learner(given.model).predict(given.images)
+    counts: collections.Counter[str] = collections.Counter()
+    with blaming(given.out or "the standard output"), contextlib.ExitStack() as stack:
+        if given.out:
+            out = _checked(Path(given.out).expanduser(), Path(given.model).expanduser())
+            write = stack.enter_context(tables.writing(out, _COLUMNS))
+        else:
+            write = tables.writer(sys.stdout, _COLUMNS)
+        for p in predictions:
+            counts.update(["all", "error" if p.error else f"unknown={p.unknown}"])
+            if p.error:
+                _log.warning("Cannot read %s", shown(f"{p.path}: {p.error}"))
+                write([tables.inert_path(p.path), "", "", "", p.error])
+            else:
+                score = float(f"{p.score:.6g}")
+                write([tables.inert_path(p.path), p.label, score, str(p.unknown).lower(), ""])
+    _log.info(
+        "Images: %d; unknown: %d; unreadable: %d.",
+        counts["all"],
+        counts["unknown=True"],
+        counts["error"],
+    )
+    if counts["error"] == counts["all"]:
+        raise UserError("none of the images can be read")
+
+
+def _checked(out: Path, model: Path) -> Path:
+    """Replaces only earlier predictions."""
+    outputs.require_outside(out, model)
+    if out.exists():
+        header = ",".join(_COLUMNS).encode()
+        if not out.is_file():
+            raise UserError(f"{out} is not a file; --out names the CSV file")
+        with out.open("rb") as file:
+            if file.readline(len(header) + 2).strip() not in (header, b""):
+                raise UserError(f"{out} holds something other than predictions; choose a new --out")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    return out

@@ -1,0 +1,64 @@
+"""The `update` verb."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ocl_jax.cli.parser import Parser
+from ocl_jax.errors import UserError, blaming
+from ocl_jax.learner import Learner
+from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.update import DEFAULT_BACKBONE
+
+_DESCRIPTION = """\
+Learns from new images, and makes MODEL the first time. Earlier images need not exist any more: the
+folder keeps copies of the labeled ones. If it is stopped, the same command continues it.
+"""
+
+
+def main(arguments: Sequence[str]) -> None:
+    """Updates a model, rolls it back, or lists its updates."""
+    given = vars(_parser().parse_intermixed_args(arguments))
+    place, history, rollback = (given.pop(name) for name in ("model", "history", "rollback"))
+    options = {name: value for name, value in given.items() if value is not None}
+    learner = Learner(place)
+    if history + rollback + bool(options) > 1:
+        raise UserError("--rollback and --history take no other option")
+    if history:
+        _print_history(Folder(Path(place).expanduser()))
+    elif rollback:
+        print(f"The model is back at update {learner.rollback()}.")
+    else:
+        print(learner.update(**options))
+
+
+def _print_history(folder: Folder) -> None:
+    with blaming(folder.path):
+        folder.latest()
+        history = folder.history()
+    print(f"Update  {'Time':<25}  Labeled  Unlabeled  Classes")
+    for number, entry in enumerate(history, 1):
+        counts = f"{entry['report']['labeled']:>7}  {entry['report']['unlabeled']:>9}"
+        tuned = ", fine-tuned" * bool(entry["finetune_epochs"])
+        print(f"{number:>6}  {entry['time']}  {counts}  {len(entry['classes']):>7}{tuned}")
+
+
+def _parser() -> Parser:
+    parser = Parser("update", _DESCRIPTION)
+    add = parser.add_argument
+    many: dict[str, Any] = {"action": "append"}
+    add("model", metavar="MODEL", help="the model's folder")
+    add(
+        "--labeled",
+        metavar="DIR_OR_CSV",
+        help="a folder for each class, or a table; may be repeated",
+        **many,
+    )
+    add("--unlabeled", metavar="DIR", help="any images; may be repeated", **many)
+    add("--backbone", metavar="NAME_OR_DIR", help=f"for a new model ({DEFAULT_BACKBONE})")
+    add("--image_size", type=int, metavar="N", help="for a new model (the backbone's own: 224)")
+    add("--finetune_epochs", type=int, metavar="N", help="also train the backbone (0)")
+    add("--false_alarm_rate", type=float, metavar="X", help="known images flagged unknown (0.05)")
+    add("--rollback", action="store_true", help="undo the last update, for good")
+    add("--history", action="store_true", help="list the updates")
+    return parser

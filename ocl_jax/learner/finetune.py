@@ -1,0 +1,88 @@
+"""Fine-tunes the backbone on the replay images, as one task of the library's training loop."""
+
+import dataclasses
+import hashlib
+import logging
+import time
+
+import jax
+import numpy as np
+import tqdm
+
+from ocl_jax import augment, losses
+from ocl_jax.data.tasks import ImageSet, Task, TaskData
+from ocl_jax.learner.clusters import unit
+from ocl_jax.learner.examples import Examples
+from ocl_jax.learner.folder import Folder
+from ocl_jax.methods.base import Batches, Method, Scalars, State
+from ocl_jax.models.pretrained import Pretrained
+from ocl_jax.training import loop
+from ocl_jax.training.checkpoints import Checkpoints
+from ocl_jax.training.config import OptimizerOptions
+from ocl_jax.training.record import Record
+
+CHECKPOINT_SECONDS = 60.0
+
+_RATES = {"resnet": 1e-4, "dinov2": 5e-6}
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProxyTuning(Method):
+    """OpenACL's proxy loss (Eq. 2) on shifted views. A mirror could change a user's class."""
+
+    def init_head(self, key: jax.Array, features: int) -> np.ndarray:
+        """Room for the proxies, which start at the class means."""
+        return np.zeros((self.num_classes, features), np.float32)
+
+    def logits(self, state: State, features: jax.Array) -> jax.Array:
+        """Scaled cosines to the proxies."""
+        return losses.proxy_logits(features, state.params["head"])
+
+    def loss(
+        self, key: jax.Array, state: State, batches: Batches, task: Task
+    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        """The stored norm statistics stay, since a batch is small."""
+        batch = batches["labeled"]
+        padding = batch.images.shape[1] // 8
+        views = augment.crop_and_flip(key, batch.pixels, padding=padding, flip=False)
+        logits = self.logits(state, self.embed(state, views))
+        return self.cross_entropy(logits, batch, task), (state, {})
+
+
+def finetune(
+    backbone: Pretrained, replay: Examples, pixels: np.ndarray, epochs: int, folder: Folder
+) -> Pretrained:
+    """Returns the tuned backbone, frozen again. The same call continues from its checkpoint."""
+    classes = int(replay.labels.max()) + 1
+    method = ProxyTuning(
+        num_classes=classes,
+        num_tasks=1,
+        class_il=True,
+        backbone=backbone.clone(frozen=False),
+        optimizer=OptimizerOptions(name="adam"),
+        learning_rate=_RATES[backbone.weights.architecture["kind"]],
+        batch_size=16,
+        epochs=epochs,
+    )
+    none = ImageSet.of(pixels[:0])
+    data = TaskData(Task.at(0, [0] * classes), ImageSet.of(pixels, replay.labels), none, none, 0)
+    state = method.init(loop.key_for(0, loop.Purpose.INIT), pixels.shape[1:])
+    means = unit(np.eye(classes, dtype=np.float32)[replay.labels].T @ unit(replay.features))
+    state = state.replace(params={**state.params, "head": means})
+
+    task = f"{backbone.digest} {epochs}".encode() + replay.keys.tobytes() + replay.labels.tobytes()
+    checkpoints = Checkpoints(folder.checkpoint(hashlib.sha256(task).hexdigest()))
+    if restored := checkpoints.restore(state):
+        state = restored[0]
+        _log.info("Continuing the fine-tuning from step %d.", state.step)
+    total, saved = loop.count_steps(method, state, data), time.monotonic()
+    with tqdm.tqdm(desc="Fine-tuning", total=total, leave=False, disable=None) as progress:
+        for chunk in loop.train(method, state, data, 0, int(state.step)):
+            state = chunk.state
+            progress.update(chunk.steps_done - progress.n)
+            if time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                checkpoints.save(state, Record())
+                saved = time.monotonic()
+    variables = {"params": state.params["backbone"], "batch_stats": state.batch_stats}
+    return backbone.clone(frozen=False).with_variables(variables)
