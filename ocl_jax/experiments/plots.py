@@ -101,7 +101,8 @@ def _draw_curves(axes: Any, lines: Sequence[Line], curve: Callable[[Run, str], n
         tasks, values = np.flatnonzero(measured) + 1, values[:, measured]
         if tasks.size:
             mean, style = values.mean(0), _style(index, line)
-            axes.plot(tasks, mean, linewidth=1.3, markersize=3.5, **style)
+            dashes = ("-", "--", ":")[index // len(COLORS) % 3]
+            axes.plot(tasks, mean, linestyle=dashes, linewidth=1.3, markersize=3.5, **style)
             if len(values) > 1:
                 band = values.std(0, ddof=1)
                 axes.fill_between(tasks, mean - band, mean + band, fc=style["color"], alpha=0.15)

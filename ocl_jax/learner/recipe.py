@@ -44,13 +44,14 @@ def threshold(scores: np.ndarray, false_alarm_rate: float) -> tuple[float, float
     A new image of a known class falls below the k-th lowest of n scores with a chance of
     k / (n + 1). Too few scores cannot give a rate as low as the one asked for.
 
-    >>> threshold(np.arange(1, 100) / 100, 0.05), threshold(np.array([0.7, 0.9, 0.8]), 0.05)
-    ((0.05, 0.05), (0.7, 0.25))
+    >>> threshold(np.array([0.7, 0.5, 0.8]), 0.05)
+    (0.49995, 0.25)
     """
     if not len(scores) or not false_alarm_rate:
         return 0.0, None
     rank = max(1, math.floor(false_alarm_rate * (len(scores) + 1) + 1e-9))
-    return float(np.sort(scores)[rank - 1]), rank / (len(scores) + 1)
+    # A little lower, so that rounding cannot decide about the held-out image itself.
+    return 0.9999 * float(np.sort(scores)[rank - 1]), rank / (len(scores) + 1)
 
 
 def _local_metric(features: np.ndarray) -> np.ndarray:

@@ -1,0 +1,117 @@
+"""Images and label tables as people have them, and the tables that we write."""
+
+import csv
+import os
+import unicodedata
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from ocl_jax import cli
+from ocl_jax.errors import UserError
+from ocl_jax.learner import examples, features, labels
+from tests.learner.pictures import picture, save, write_classes, write_pile
+
+CLEAN = "path,label\nimages/a.png,007\nimages/é b.png,NA\n"
+
+
+def read_labels(content):
+    for name in ("a.png", "é b.png"):
+        save(picture(0, 0), f"data/images/{name}")
+    Path("data/labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return labels.read(Path("data/labels.csv"), Path("model"))
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t").replace("\n", "\r"),
+        "Labels, March;;\n;;\n" + CLEAN.replace(",", ";").replace("\n", ";\n;;\n"),
+        CLEAN.replace("path,label", "File Name,CLASS").replace(",", " ,  "),
+        CLEAN.replace("/", "\\"),
+        unicodedata.normalize("NFD", CLEAN),
+        'sep=,\nnote,label,path\n"x, y",007,images/a.png\n,"NA","images/é b.png"\n,,images/c.png',
+    ],
+)
+def test_a_table_reads_like_a_clean_one(content):
+    assert read_labels(content) == [("data/images/a.png", "007"), ("data/images/é b.png", "NA")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (CLEAN.encode("cp1252"), "line 3 .* not in UTF-8"),
+        ("images/a.png,cat\n", "needs a header row with the columns path and label"),
+        ("path,label\nimages/a.png,cat, black\n", "line 2 .* more cells"),
+        ('path,label\nimages/a.png,"cat\nimages/b.png,dog\n', "quote left open"),
+        ("path,label\nimages/a.png,\n", "labels no image"),
+        ("path,label,Label\nimages/a.png,a,b\n", "two columns called label"),
+        ("group,label\n1,cat\n", "members.csv is not beside it"),
+    ],
+)
+def test_a_bad_table_names_its_fault(content, message):
+    with pytest.raises(UserError, match=message):
+        read_labels(content)
+
+
+def test_mixed_files_are_classified_and_bad_ones_named(learner, caplog, monkeypatch):
+    dog, upright = picture(1, 0).resize((64, 64), Image.Resampling.NEAREST), Image.Exif()
+    upright[0x0112] = 6
+    save(
+        dog.transpose(Image.Transpose.ROTATE_90),
+        "in/deep/er/turned.JPG",
+        exif=upright,
+        quality=99,
+        subsampling=0,
+    )
+    save(dog.convert("CMYK"), "in/漢字.TIFF")
+    save(dog.convert("RGBA").resize((128, 32), Image.Resampling.NEAREST), "in/wide.png")
+    save(dog.convert("P"), os.fsdecode(b"in/latin\xe9.gif"))
+    save(dog, "in/.hidden/x.png")
+    save(dog.resize((200, 200)), "in/huge.png")
+    Path("in/cut.png").write_bytes(Path("in/wide.png").read_bytes()[:60])
+    Path("in/notes.txt").write_text("")
+    monkeypatch.setattr("ocl_jax.data.images.MAX_PIXELS", 30_000)
+    assert cli.main(["predict", "model", "in", "gone.png"]) == 1
+    assert cli.main(["predict", "model", "in", "--out", "out/p.csv"]) == 0
+    rows = {Path(row["path"]).stem: row for row in table("out/p.csv")}
+    assert "more than 30,000 pixels" in rows.pop("huge")["error"]
+    assert rows.pop("cut")["error"]
+    assert [row["label"] for row in rows.values()] == ["dog"] * 4
+    assert "in/notes.txt" in caplog.text
+    report = learner.update(unlabeled="in")
+    assert (report.unlabeled, sorted(report.skipped)) == (4, ["in/cut.png", "in/huge.png"])
+    assert "skipped: 2" in str(report)
+
+
+def test_an_image_with_two_labels_is_skipped(learner):
+    write_classes("a", {"ant": 3, "bee": 4})
+    save(picture(3, 0), "a/bee/copy.png")
+    assert sorted(learner.update("a").skipped) == ["a/ant/0.png", "a/bee/copy.png"]
+
+
+def test_names_are_no_formulas_and_read_back(learner):
+    learner.update(write_classes("a", {"=1+1": 3}))
+    save(picture(3, 0, seed=5), "@SUM(1).png")
+    assert cli.main(["predict", "model", "@SUM(1).png", "--out=p.csv"]) == 0
+    assert [(row["path"], row["label"]) for row in table("p.csv")] == [("./@SUM(1).png", "'=1+1")]
+    assert labels.read(Path("p.csv"), Path("model")) == [("@SUM(1).png", "=1+1")]
+
+
+def test_piles_stream(learner, monkeypatch):
+    pile, read, decoded = write_pile("pile", range(3), count=100, seed=7), features.read, []
+    monkeypatch.setattr(features, "read", lambda p, size: decoded.extend(p) or read(p, size))
+    monkeypatch.setattr(examples, "MOST_UNLABELED", 20)
+    assert learner.update(unlabeled=pile).passed_over == 280
+    assert len(decoded) == 20
+    next(learner.predict(pile))
+    assert len(decoded) <= 20 + features.FILES_AT_ONCE
