@@ -22,7 +22,7 @@ from own_images_data import write_bank
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
 from ocl_jax.learner.clusters import unit
-from ocl_jax.learner.features import Embedder
+from ocl_jax.learner.features import Embedder, key_of
 from ocl_jax.learner.update import DEFAULT_BACKBONE
 from ocl_jax.models import load_pretrained
 
@@ -71,7 +71,7 @@ def classification(learner: Learner, known: list[Path], unknown: list[Path]) -> 
 
 
 def nearest_mean(embedder: Embedder, labeled: Files, test: list[Path]) -> float:
-    """The accuracy of cosine to the mean of all labels, the held-out ones included."""
+    """The accuracy of the cosine to each class's mean."""
 
     def embed(paths: list[Path]) -> np.ndarray:
         return unit(np.array([i.features for b in embedder.files(map(str, paths)) for i in b]))
@@ -123,10 +123,13 @@ def measure(bank: dict[str, Files], backbone: str, seed: int, folder: Path) -> d
     new = {name: bank["test"][name][:NEW_IMAGES] for name in never[:NEW_CLASSES]}
     full, plain = (classification(Learner(folder / m), known, unknown) for m in ("with", "without"))
     found = discovery(Learner(folder / "with"), known, new, rng)
+    embedder = Embedder(load_pretrained(backbone))
+    learned = {name: sorted(paths, key=key_of)[LABELS // 5 :] for name, paths in labeled.items()}
     return {
         "Accuracy": full[0],
         "The same without the piles": plain[0],
-        "Nearest class mean": nearest_mean(Embedder(load_pretrained(backbone)), labeled, known),
+        "Nearest class mean of all 10 labels": nearest_mean(embedder, labeled, known),
+        "The same of the 8 that the model learns from": nearest_mean(embedder, learned, known),
         "AUROC of the score": full[1],
         "AUROC without the piles": plain[1],
         "Known images flagged, %": full[2],

@@ -16,8 +16,8 @@ MOST_IMAGES = 20_000
 # Cosines in the head's metric, chosen as docs/own_images.md says.
 _APART = 0.75
 _LEAST_MEMBER = 0.45
-_MOST_KNOWN = 0.6
-_LABELED_MARGIN = 0.05
+_LEAST_EVIDENCE = 0.25
+_LABELS_FOR_EACH_RIVAL = 10
 _FIXED = 1e6  # The weight that keeps the classes' proxies where they are.
 
 
@@ -92,9 +92,10 @@ def _groups(model: Model, paths: list[str], features: np.ndarray) -> list[Group]
             continue
         centre, similarities = unit(points[rows].sum(0)), _similarities(points[rows])
         nearest = known @ centre
-        # A labeled image among its members shows it to be a part of a known class.
-        edge = np.quantile(points[rows] @ centre, 0.1) - _LABELED_MARGIN
-        if nearest.max(initial=0) < _MOST_KNOWN and not np.any(labeled @ centre > edge):
+        # Labeled images that fit it as well as its members do show it to be part of a known class.
+        rivals = np.sort(np.append(labeled @ centre, 0))[::-1]
+        rival = rivals[max(0, len(labeled) // (_LABELS_FOR_EACH_RIVAL * len(known) or 1) - 1)]
+        if (similarities.mean() - rival) * len(rows) ** 0.5 > _LEAST_EVIDENCE:
             order = np.argsort(-similarities)
             groups.append(
                 Group(

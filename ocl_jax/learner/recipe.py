@@ -23,7 +23,8 @@ def fit(labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, classes:
     """Fits a head for this many classes to features `[N, d]`, their labels, and `[M, d]`."""
     features, count = unit(np.concatenate([labeled, unlabeled])), len(labeled)
     centre = features.sum(0) / (len(features) + _CENTRE_PRIOR)
-    features = features - centre
+    denoising = _denoising(features - centre)
+    features = (features - centre) @ denoising
     known = np.eye(classes, dtype=np.float32)[labels] * _LABEL_WEIGHT
     metric = _local_metric(features)
     for _ in range(_PASSES):
@@ -35,7 +36,7 @@ def fit(labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, classes:
         weights = np.concatenate([np.pad(known, [(0, 0), (0, len(novel))]), shares])
         metric = _within_groups_metric(features, weights)
     proxies = unit(weights.T @ unit(features @ metric)).astype(np.float32)
-    return Head(centre.astype(np.float32), metric, proxies[:classes], proxies[classes:])
+    return Head(centre.astype(np.float32), denoising @ metric, proxies[:classes], proxies[classes:])
 
 
 def threshold(scores: np.ndarray, false_alarm_rate: float) -> tuple[float, float | None]:
@@ -54,6 +55,12 @@ def threshold(scores: np.ndarray, false_alarm_rate: float) -> tuple[float, float
     return 0.9999 * float(np.sort(scores)[rank - 1]), rank / (len(scores) + 1)
 
 
+def _denoising(features: np.ndarray) -> np.ndarray:
+    """Plays down the directions in which the images hardly vary at all."""
+    values, vectors = _spectrum(features.T @ features, len(features))
+    return (vectors * values / (values + _SHRINKAGE)).astype(np.float32)
+
+
 def _local_metric(features: np.ndarray) -> np.ndarray:
     """Plays down the directions in which neighbours differ."""
     if len(features) <= 3 * clusters.NEIGHBORS:
@@ -70,7 +77,11 @@ def _within_groups_metric(features: np.ndarray, weights: np.ndarray) -> np.ndarr
 
 
 def _whitening(scatter: np.ndarray, count: int) -> np.ndarray:
-    """The fewer the images, the nearer it stays to a rotation."""
+    values, vectors = _spectrum(scatter, count)
+    return (vectors / np.sqrt(values + _SHRINKAGE)).astype(np.float32)
+
+
+def _spectrum(scatter: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues, as multiples of their mean, and vectors. Fewer images give more equal values."""
     values, vectors = np.linalg.eigh(scatter.astype(np.float64))
-    values = np.maximum(values, 0) / max(values.mean(), 1e-4)
-    return (vectors / np.sqrt(values + _SHRINKAGE + len(values) / count)).astype(np.float32)
+    return np.maximum(values, 0) / max(values.mean(), 1e-4) + len(values) / count, vectors
