@@ -16,8 +16,8 @@ MOST_IMAGES = 20_000
 # Cosines in the head's metric, chosen as docs/own_images.md says.
 _APART = 0.75
 _LEAST_MEMBER = 0.45
-_LEAST_EVIDENCE = 0.25
-_LABELS_FOR_EACH_RIVAL = 10
+_FIRST_BAR, _BAR_SLOPE, _LOWEST_BAR = 1.1, 0.27, 0.4
+_ENOUGH_MEMBERS = 30  # Or any part of a known class would convince in a large pile.
 _FIXED = 1e6  # The weight that keeps the classes' proxies where they are.
 
 
@@ -72,41 +72,51 @@ def discover(model: Model, paths: Iterable[str]) -> Discovery:
     lowest = heapq.nsmallest(MOST_IMAGES, scored(), key=lambda pair: (pair[0], pair[1].key))
     kept = [image for _, image in sorted({image.key: image for _, image in lowest}.items())]
     features = np.array([image.features for image in kept])
-    groups = _groups(model, [image.path for image in kept], features) if kept else []
+    candidates = _candidates(model, [image.path for image in kept], features) if kept else ()
+    ranked = sorted(candidates, key=lambda pair: -pair[0])
+    groups = [group for _, group in ranked[: convincing([evidence for evidence, _ in ranked])]]
     groups.sort(key=lambda g: -(len(g.paths) ** 0.5) * g.coherence * g.novelty)
     return Discovery(groups, count, skipped)
 
 
-def _groups(model: Model, paths: list[str], features: np.ndarray) -> list[Group]:
+def _candidates(
+    model: Model, paths: list[str], features: np.ndarray
+) -> Iterator[tuple[float, Group]]:
+    """The group of each novel proxy, and the evidence that it is no part of a known class."""
     points, known = np.asarray(model.head.project(features)), model.head.proxies
-    labeled = np.asarray(model.head.project(model.examples.features[model.examples.labeled]))
     smooth = clusters.smoothed(points)
     proxies = np.concatenate([known, clusters.find_novel(smooth, known, _APART)])
     shares = clusters.shares(smooth, _FIXED * known, proxies)[:, len(known) :]
-    bar = (points @ known.T).max(1, initial=_LEAST_MEMBER)
-    groups = []
+    to_known = (points @ known.T).max(1, initial=0)
     for column in shares.T:
         rows = np.flatnonzero(column > 0.5)
-        rows = rows[_similarities(points[rows]) > bar[rows]]
-        if len(rows) < clusters.SMALLEST_GROUP:
-            continue
-        centre, similarities = unit(points[rows].sum(0)), _similarities(points[rows])
-        nearest = known @ centre
-        # Labeled images that fit it as well as its members do show it to be part of a known class.
-        rivals = np.sort(np.append(labeled @ centre, 0))[::-1]
-        rival = rivals[max(0, len(labeled) // (_LABELS_FOR_EACH_RIVAL * len(known) or 1) - 1)]
-        if (similarities.mean() - rival) * len(rows) ** 0.5 > _LEAST_EVIDENCE:
-            order = np.argsort(-similarities)
-            groups.append(
-                Group(
-                    [paths[row] for row in rows[order]],
-                    similarities[order].tolist(),
-                    float(similarities.mean()),
-                    1 - float(nearest.max(initial=0)),
-                    model.classes[nearest.argmax()] if len(nearest) else "",
-                )
+        rows = rows[_similarities(points[rows]) > np.maximum(to_known[rows], _LEAST_MEMBER)]
+        if len(rows) >= clusters.SMALLEST_GROUP:
+            rows = rows[np.argsort(-_similarities(points[rows]))]
+            similarities, nearest = _similarities(points[rows]), known @ unit(points[rows].sum(0))
+            group = Group(
+                [paths[row] for row in rows],
+                similarities.tolist(),
+                float(similarities.mean()),
+                1 - float(nearest.max(initial=0)),
+                model.classes[nearest.argmax()] if len(nearest) else "",
             )
-    return groups
+            margin = float(np.mean(similarities - to_known[rows]))
+            yield margin * min(len(rows), _ENOUGH_MEMBERS) ** 0.5, group
+
+
+def convincing(evidence: Sequence[float]) -> int:
+    """How many groups to report, of those with this evidence, the highest first.
+
+    As in Benjamini and Hochberg's procedure, the bar falls with the rank: a weak group is shown
+    beside several strong ones, but not alone.
+
+    >>> convincing([0.9]), convincing([3.0, 2.0, 0.9, 0.1])
+    (0, 3)
+    """
+    ranks = np.arange(1, len(evidence) + 1)
+    bars = np.maximum(_FIRST_BAR - _BAR_SLOPE * np.log(ranks), _LOWEST_BAR)
+    return int(ranks[np.array(evidence) > bars].max(initial=0))
 
 
 def _similarities(points: np.ndarray) -> np.ndarray:

@@ -40,8 +40,9 @@ def test_the_metric_plays_down_what_varies_within_classes():
     rng, kinds = np.random.default_rng(1), np.repeat(np.arange(2), 200)
     points = features(rng, kinds, 0.3)
     points[:, 0] += rng.normal(0, 5, len(points))
-    lengths = np.linalg.norm(recipe.fit(points, kinds, points[:0], 2).metric, axis=1)
-    assert lengths[0] < lengths[1:].min() / 2
+    metric = recipe.fit(points, kinds, points[:0], 2).metric
+    between = clusters.unit(points[kinds == 0].mean(0) - points[kinds == 1].mean(0))
+    assert np.linalg.norm(metric[0]) < np.linalg.norm(between @ metric) / 2
 
 
 def test_smoothing_draws_a_class_together():
