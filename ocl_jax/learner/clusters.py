@@ -14,6 +14,7 @@ SMALLEST_GROUP = 5
 _HOPS = 3
 _CANDIDATES = 1000
 _MOST_NOVEL = 200
+_APART = 0.75  # A novel proxy's cosine to every other is below this.
 _SCALE = 30.0
 _ROUNDS = 6
 
@@ -40,21 +41,21 @@ def smoothed(points: np.ndarray) -> np.ndarray:
     return result
 
 
-def find_novel(points: np.ndarray, known: np.ndarray, apart: float) -> np.ndarray:
+def find_novel(points: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Proxies for the dense places that are far from the `known` ones, `[K, d]`; K may be 0.
 
-    Each in turn is the point that raises the points' cosines to their nearest proxies most. Its
-    cosine to every other proxy is below `apart`.
+    Each in turn is the point that raises the points' cosines to their nearest proxies most.
     """
-    nearest = (points @ known.T).max(1, initial=0)
-    far = np.flatnonzero(nearest < apart)
+    blocks = np.array_split(points, len(points) // _CANDIDATES + 1)
+    nearest = np.concatenate([(block @ known.T).max(1, initial=0) for block in blocks])
+    far = np.flatnonzero(nearest < _APART)
     candidates = far[:: -(-len(far) // _CANDIDATES) or 1]
     cosines = points[candidates] @ points[far].T
     chosen: list[int] = []
     nearest, own = nearest[far], nearest[candidates]
     while len(chosen) < _MOST_NOVEL:
-        gains = np.maximum(cosines - nearest, 0) * (cosines > apart)
-        usable = (own < apart) & ((gains > 0).sum(1) >= SMALLEST_GROUP)
+        gains = np.maximum(cosines - nearest, 0) * (cosines > _APART)
+        usable = (own < _APART) & ((gains > 0).sum(1) >= SMALLEST_GROUP)
         if not usable.any():
             break
         best = np.argmax(gains.sum(1) * usable)

@@ -14,9 +14,9 @@ from ocl_jax.learner.model import Model
 MOST_IMAGES = 20_000
 
 # Cosines in the head's metric, chosen as docs/own_images.md says.
-_APART = 0.75
 _LEAST_MEMBER = 0.45
-_FIRST_BAR, _BAR_SLOPE, _LOWEST_BAR = 1.1, 0.27, 0.4
+_FIRST_BAR, _BAR_SLOPE, _LOWEST_BAR = 0.7, 0.22, 0.1
+_LABELS_FOR_EACH_RIVAL = 10
 _ENOUGH_MEMBERS = 30  # Or any part of a known class would convince in a large pile.
 _FIXED = 1e6  # The weight that keeps the classes' proxies where they are.
 
@@ -85,15 +85,18 @@ def _candidates(
     """The group of each novel proxy, and the evidence that it is no part of a known class."""
     points, known = np.asarray(model.head.project(features)), model.head.proxies
     smooth = clusters.smoothed(points)
-    proxies = np.concatenate([known, clusters.find_novel(smooth, known, _APART)])
+    proxies = np.concatenate([known, clusters.find_novel(smooth, known)])
     shares = clusters.shares(smooth, _FIXED * known, proxies)[:, len(known) :]
     to_known = (points @ known.T).max(1, initial=0)
+    labeled = np.asarray(model.head.project(model.examples.features[model.examples.labeled]))
+    rival = max(0, len(labeled) // (_LABELS_FOR_EACH_RIVAL * len(known) or 1) - 1)
     for column in shares.T:
         rows = np.flatnonzero(column > 0.5)
         rows = rows[_similarities(points[rows]) > np.maximum(to_known[rows], _LEAST_MEMBER)]
         if len(rows) >= clusters.SMALLEST_GROUP:
             rows = rows[np.argsort(-_similarities(points[rows]))]
-            similarities, nearest = _similarities(points[rows]), known @ unit(points[rows].sum(0))
+            similarities, centre = _similarities(points[rows]), unit(points[rows].sum(0))
+            nearest = known @ centre
             group = Group(
                 [paths[row] for row in rows],
                 similarities.tolist(),
@@ -101,7 +104,9 @@ def _candidates(
                 1 - float(nearest.max(initial=0)),
                 model.classes[nearest.argmax()] if len(nearest) else "",
             )
-            margin = float(np.mean(similarities - to_known[rows]))
+            # Labeled images that fit it as well as its members show it to be part of a class.
+            rivals = np.sort(np.append(labeled @ centre, 0))[::-1]
+            margin = group.coherence - float(rivals[rival])
             yield margin * min(len(rows), _ENOUGH_MEMBERS) ** 0.5, group
 
 
@@ -111,7 +116,7 @@ def convincing(evidence: Sequence[float]) -> int:
     As in Benjamini and Hochberg's procedure, the bar falls with the rank: a weak group is shown
     beside several strong ones, but not alone.
 
-    >>> convincing([0.9]), convincing([3.0, 2.0, 0.9, 0.1])
+    >>> convincing([0.5]), convincing([3.0, 2.0, 0.5, 0.1])
     (0, 3)
     """
     ranks = np.arange(1, len(evidence) + 1)

@@ -15,7 +15,6 @@ from ocl_jax.learner.head import Head
 _LABEL_WEIGHT = 6.0  # In unlabeled images.
 _SHRINKAGE = 1.0
 _PASSES = 3
-_APART = 0.6
 _CENTRE_PRIOR = 10  # Keeps the centre of a few images from being one of their classes.
 
 
@@ -31,7 +30,9 @@ def fit(labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, classes:
         points = unit(features @ metric)
         points = clusters.smoothed(points) if len(unlabeled) else points
         anchors = known.T @ points[:count]
-        novel = clusters.find_novel(points[count:], unit(anchors), _APART)
+        # With the labeled points too, since a class may have several dense places.
+        taken = np.concatenate([unit(anchors), points[:count]])
+        novel = clusters.find_novel(points[count:], taken)
         shares = clusters.shares(points[count:], anchors, np.concatenate([unit(anchors), novel]))
         weights = np.concatenate([np.pad(known, [(0, 0), (0, len(novel))]), shares])
         metric = _within_groups_metric(features, weights)

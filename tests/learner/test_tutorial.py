@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -46,6 +47,13 @@ def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):
     assert cli.main(["discover", "model", str(write_pile("pile", range(3), count=30))]) == 0
     assert "Nothing new" in capsys.readouterr().out
     assert sorted(path.name for path in Path("review").iterdir()) == ["members.csv", "to_label.csv"]
+
+
+def test_a_second_look_of_a_labeled_class_is_neither_new_nor_unknown(learner):
+    pile = write_pile("pile", [0, 1, 2, 5])
+    learner.update(write_classes("white", {"cat": 5}, count=3), pile)
+    assert learner.discover(pile).groups == []
+    assert np.mean([p.score for p in learner.predict(write_pile("test", [5], seed=8))]) > 0.5
 
 
 def test_the_tutorial(capsys):
