@@ -28,7 +28,8 @@ _METHODS: dict[str, dict[str, Any]] = {
     "autonovel": {},
     "fact": {},
     "refresh": {"optimizer.weight_decay": 1e-4},
-    "vr_mcl": {},
+    # A tenth of the authors' inner rates, at which it stays at chance on batches of 10.
+    "vr_mcl": {"method.inner_rate": 0.01, "method.inner_rate_step": 0.025},
 }
 _OTHER_NAMES = {"icarl": "online_icarl", "der++": "der"}
 _BY_DATA: dict[str, dict[str, Any]] = {
@@ -43,9 +44,15 @@ _BY_DATA: dict[str, dict[str, Any]] = {
     "autonovel,cifar10": {"method.consistency_weight": 5.0, "method.ramp": 0.25},
     "dvc,digits": {"method.crop_area": 0.7},
 }
+# Where validation images chose another rate than the method's own; docs/results.md has the trials.
+_RATES = {
+    f"{method},cifar100,task_il": {"method.learning_rate": 0.015}
+    for method in ("single", "gem", "icarl", "der", "er_ace", "dvc", "fact")
+}
 
 
 def get_config(words: str = "") -> ConfigDict:
     """The config for these comma-separated words."""
     word = choose(words, list(_METHODS))
-    return online_config(_OTHER_NAMES.get(word, word), f"{words},{word}", _METHODS | _BY_DATA)
+    variants = _METHODS | _BY_DATA | _RATES
+    return online_config(_OTHER_NAMES.get(word, word), f"{words},{word}", variants)
