@@ -1,12 +1,14 @@
 """The docs' examples run, and their lists are complete."""
 
 import importlib
-import json
 import re
+import runpy
+import shutil
+import subprocess
 
-import numpy as np
 import pytest
 
+from ocl_jax import cli
 from ocl_jax.methods import METHODS
 from ocl_jax.training import config as configs
 from tests.support import ROOT
@@ -48,12 +50,23 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_the_results_page_agrees_with_the_stored_results():
-    page, runs = (ROOT / "docs/results.md").read_text(), {}
-    for path in sorted(ROOT.glob("results/*/*.json")):
-        runs.setdefault(path.parent.name, []).append(json.loads(path.read_text())["metrics"])
-    assert runs
-    for name, seeds in runs.items():
-        (row,) = (line for line in page.splitlines() if f"(../results/{name})" in line)
-        accuracy = np.mean([metrics["acc"] for metrics in seeds])
-        assert f"| {len(seeds)} | {accuracy:.1f} " in row
+def test_the_results_page_is_what_the_stored_results_give(tmp_path):
+    updated = runpy.run_path(str(ROOT / "results/update_page.py"))["updated"]
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert updated(page) == (page, []), "run python results/update_page.py"
+    copy = shutil.copytree(ROOT / "results", tmp_path / "results")
+    (copy / "cifar100-openacl/seed2.json").unlink()
+    assert updated(page, copy)[0] != page
+
+
+def test_the_sweep_examples_are_accepted(monkeypatch, tmp_path):
+    monkeypatch.setattr(cli.process, "prepare", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S))
+    echoed = script.replace("ocl-jax", "echo")  # The shell expands the braces.
+    lines = subprocess.check_output(["bash", "-c", echoed], text=True).splitlines()
+    assert len(lines) == 6
+    for verb, *words in map(str.split, lines):
+        assert cli.main([verb, *words, *["--dry_run"] * (verb == "sweep")]) == 0
+    assert (tmp_path / "table4.tex").exists()

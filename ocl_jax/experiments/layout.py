@@ -17,6 +17,8 @@ _NAMES = {
     "parameters": "Parameters",
     "step_ms": "ms a step",
     "cem_acc": "With CEM",
+    "robust_cem_acc": "CEM, adaptive attack",
+    "robust_cem_transfer_acc": "CEM, head attack",
 }
 
 

@@ -40,6 +40,7 @@ _BUDGET_FIELDS = tuple(
 )
 # Any weight above 0 is the same method.
 _SWITCHES = ("method.regularizer_weight", "method.consistency_weight")
+_GROUP_SWITCHES = ("add_on.name", "attack.attacks")
 _TUNABLE = ("method.", "optimizer.", "add_on.", "confidence_threshold")
 
 
@@ -49,7 +50,13 @@ def of_result(config: Mapping[str, Any]) -> Settings:
         flat = configs.flatten(configs.portable(config))
     except UserError:  # The user's own method, or a field of a later release.
         flat = configs.flatten(config)
-    return {k: tuple(v) if isinstance(v, list) else v for k, v in flat.items() if k != "seed"}
+    # A group that is switched off has no bearing on the result.
+    idle = tuple(key.partition(".")[0] + "." for key in _GROUP_SWITCHES if flat.get(key) == "none")
+    return {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in flat.items()
+        if key != "seed" and (key in _GROUP_SWITCHES or not key.startswith(idle))
+    }
 
 
 def of_plan(config: configs.Config) -> Settings:
