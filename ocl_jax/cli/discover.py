@@ -7,7 +7,7 @@ from pathlib import Path
 from ocl_jax._text import shown
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
-from ocl_jax.learner.review import TABLE_FILE
+from ocl_jax.learner.labels import TABLE_FILE
 
 _DESCRIPTION = """\
 Finds groups of images that are like no known class, and writes a contact sheet for each and a table

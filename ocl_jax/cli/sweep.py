@@ -1,6 +1,7 @@
 """The `sweep` verb."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -62,6 +63,7 @@ def _execute(
         return local.run(jobs, local.find_slots(given.jobs))
     from ocl_jax.experiments import slurm  # Not every machine has submitit.
 
+    logging.getLogger("submitit").setLevel(logging.ERROR)  # It repeats sacct's complaints.
     options = dict(option.lstrip("-").partition("=")[::2] for option in given.slurm if option)
     return slurm.run(jobs, workdir / ".slurm", options, given.jobs)
 

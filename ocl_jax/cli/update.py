@@ -58,7 +58,7 @@ def _parser() -> Parser:
     add("--backbone", metavar="NAME_OR_DIR", help=f"for a new model ({DEFAULT_BACKBONE})")
     add("--image_size", type=int, metavar="N", help="for a new model (the backbone's own: 224)")
     add("--finetune_epochs", type=int, metavar="N", help="also train the backbone (0)")
-    add("--false_alarm_rate", type=float, metavar="X", help="known images flagged unknown (0.05)")
+    add("--false_alarm_rate", type=float, metavar="X", help="known images flagged, to 0.5 (0.05)")
     add("--rollback", action="store_true", help="undo the last update, for good")
     add("--history", action="store_true", help="list the updates")
     return parser

@@ -101,7 +101,7 @@ def _candidates(
                 [paths[row] for row in rows],
                 similarities.tolist(),
                 float(similarities.mean()),
-                1 - float(nearest.max(initial=0)),
+                1 - float(nearest.max()) if len(nearest) else 1.0,
                 model.classes[nearest.argmax()] if len(nearest) else "",
             )
             # Labeled images that fit it as well as its members show it to be part of a class.

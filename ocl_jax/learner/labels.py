@@ -12,7 +12,7 @@ from ocl_jax.data.readers.naming import part_of
 from ocl_jax.errors import UserError
 from ocl_jax.learner import listing, tables
 
-MEMBERS_FILE = "members.csv"
+TABLE_FILE, MEMBERS_FILE = "to_label.csv", "members.csv"
 
 _PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
 _LABEL = ("label", "class", "classname", "category")
@@ -24,11 +24,21 @@ _log = logging.getLogger(__name__)
 
 def read(source: Path, model: Path) -> list[tuple[str, str]]:
     """The path and the class name of each image."""
+    if (source / MEMBERS_FILE).is_file() and (source / TABLE_FILE).is_file():
+        source = source / TABLE_FILE
     if source.is_dir():
         return _from_folders(source, model)
     if is_image_name(source.name) or not source.is_file():
         raise UserError(f"{source} is neither a CSV file nor a folder with a folder for each class")
-    rows = tables.read(source, {"path": _PATH, "label": _LABEL}, {"group": _GROUP, "label": _LABEL})
+    plain = {"path": _PATH, "label": _LABEL}
+    predictions = plain | {"score": ("score",), "unknown": ("unknown",)}
+    rows = tables.read(source, predictions, plain, {"group": _GROUP, "label": _LABEL})
+    if flagged := {line for line, row in rows if row.get("unknown", "").casefold() == "true"}:
+        _log.warning(
+            "Rows flagged unknown, left out: %d, such as line %d. To use one, clear its flag.",
+            *(len(flagged), min(flagged)),
+        )
+        rows = [(line, row) for line, row in rows if line not in flagged]
     labeled = list((_from_groups if rows and "group" in rows[0][1] else _from_rows)(source, rows))
     if not labeled:
         raise UserError(f"{source} labels no image; fill in its label column")
@@ -49,6 +59,13 @@ def _from_folders(folder: Path, model: Path) -> list[tuple[str, str]]:
             f"{folder} holds the parts {' and '.join(sorted(names))}, not classes; name the one "
             "to learn from"
         )
+    for child in sorted(folder.iterdir()):
+        if child.is_dir() and child.name not in names and child.name[0] not in "._@":
+            _log.warning("No images in %s, so it is no class", shown(str(child)))
+    if bad := sorted(filter(_is_undecodable, names)):
+        raise UserError(
+            f"the name of the folder {shown(str(folder / bad[0]))} is not in UTF-8; rename it"
+        )
     return [(path, _class_name(parts[0], f"a folder in {folder}")) for parts, path in found]
 
 
@@ -67,7 +84,10 @@ def _from_groups(source: Path, rows: list[tables.Row]) -> Iterator[tuple[str, st
     if not listed.is_file():
         raise UserError(f"{source} names groups, but their {MEMBERS_FILE} is not beside it")
     members: dict[str, list[tables.Row]] = {}
-    for line, row in tables.read(listed, {"group": _GROUP, "path": _PATH}):
+    columns = {"group": _GROUP, "path": _PATH}
+    for line, row in tables.read(listed, columns | {"relative": ("relativepath",)}, columns):
+        if row.get("relative") and not os.path.lexists(row["path"]):  # The project has moved.
+            row["path"] = row["relative"]
         members.setdefault(row["group"], []).append((line, row))
     for line, row in rows:
         if row["label"].casefold() not in ("", _IGNORE):
@@ -107,5 +127,9 @@ def _class_name(text: str, where: str) -> str:
 
 
 def _require_utf8(text: str, where: str) -> None:
-    if any("\udc80" <= character <= "\udcff" for character in text):
+    if _is_undecodable(text):
         raise UserError(f'{where} is not in UTF-8; a spreadsheet saves that as "CSV UTF-8"')
+
+
+def _is_undecodable(text: str) -> bool:
+    return any("\udc80" <= character <= "\udcff" for character in text)

@@ -83,7 +83,7 @@ class UpdateReport:
 
     def _table(self) -> list[str]:
         rows = [["Class", "Replay", "Held out", "Before", "After"]]
-        for c in self.classes:
+        for c in (c for c in self.classes if c.replay):
             before = "new" if c.new else _percent([c.before])
             rows.append(
                 [shown(c.name), str(c.replay), str(c.held_out), before, _percent([c.after])]
@@ -104,7 +104,9 @@ class UpdateReport:
                 f"An image that scores below {self.threshold:.3g} is flagged as unknown. "
                 f"Expected false alarms: {self.false_alarm_rate:.1%}, from {held:,} held out."
             ]
-        if small := [shown(c.name) for c in self.classes if c.held_out < ENOUGH_HELD_OUT]:
+        if small := [
+            shown(c.name) for c in self.classes if c.replay and c.held_out < ENOUGH_HELD_OUT
+        ]:
             more = f" and {len(small) - _NAMED} more" * (len(small) > _NAMED)
             lines.append(
                 f"Warning: too small to measure, with fewer than {ENOUGH_HELD_OUT} held-out "

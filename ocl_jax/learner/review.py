@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from ocl_jax.errors import UserError
-from ocl_jax.learner import labels, outputs, sheets, tables
+from ocl_jax.learner import outputs, sheets, tables
 from ocl_jax.learner.discover import Discovery, Group
 from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.labels import MEMBERS_FILE, TABLE_FILE
 from ocl_jax.learner.model import Model
 
-TABLE_FILE = "to_label.csv"
-
 _OTHER_FILES = r"members\.csv|group_\d+\.png"
+_MEMBER_COLUMNS = ("group", "number", "similarity", "path", "relative_path")
 _COLUMNS = ("group", "label", "images", "coherence", "novelty", "nearest_class", "sheet")
 
 
@@ -21,32 +21,45 @@ def check_place(out: Path) -> None:
     """Refuses a folder with other files, or with an earlier review that has been filled in."""
     outputs.replaceable(out, TABLE_FILE, _OTHER_FILES)
     if (out / TABLE_FILE).exists():
-        rows = tables.read(out / TABLE_FILE, {"group": ("group",), "label": ("label",)})
-        if any(row["label"] for _, row in rows):
+        groups = [row for _, row in tables.read(out / TABLE_FILE, {c: (c,) for c in _COLUMNS[:3]})]
+        if any(row["label"] for row in groups):
             raise UserError(f"{out / TABLE_FILE} holds your labels; choose a new --out")
+        members = [
+            row["group"] for _, row in tables.read(out / MEMBERS_FILE, {"group": ("group",)})
+        ]
+        if any(str(members.count(row["group"])) != row["images"] for row in groups):
+            raise UserError(f"{out / MEMBERS_FILE} holds your changes; choose a new --out")
 
 
 def save(discovery: Discovery, model: Model, folder: Folder, out: Path) -> None:
-    """Fills `out`. Members are listed by absolute paths, so the review may be moved."""
+    """Fills `out`. With both paths, the review may be moved alone or with its images."""
     with (
         outputs.replacing(out, TABLE_FILE, _OTHER_FILES) as scratch,
         tables.writing(scratch / TABLE_FILE, _COLUMNS, for_spreadsheet=True) as write_group,
         tables.writing(
-            scratch / labels.MEMBERS_FILE, ("group", "path", "similarity"), for_spreadsheet=True
+            scratch / MEMBERS_FILE, _MEMBER_COLUMNS, for_spreadsheet=True
         ) as write_member,
     ):
         for number, group in enumerate(discovery.groups, 1):
             sheet, size = f"group_{number:02d}.png", len(group.paths)
             figures = round(group.coherence, 2), round(group.novelty, 2)
             write_group([number, "", size, *figures, group.nearest_class, sheet])
-            for path, similarity in zip(group.paths, group.similarities, strict=True):
-                write_member([number, os.path.abspath(path), round(similarity, 2)])  # noqa: PTH100
+            for index, path in enumerate(group.paths):
+                places = os.path.abspath(path), os.path.relpath(path, out)  # noqa: PTH100
+                write_member(
+                    [
+                        number,
+                        index + 1,
+                        round(group.similarities[index], 2),
+                        *map(tables.inert_path, places),
+                    ]
+                )
             title = f"Group {number}: {size} images, coherence {figures[0]}, novelty {figures[1]}"
             sheets.save(scratch / sheet, title, _rows(group, model, folder))
 
 
 def _rows(group: Group, model: Model, folder: Folder) -> dict[str, list[tuple[str, str]]]:
-    cells = [(p, f"{s:.2f}") for p, s in zip(group.paths, group.similarities, strict=True)]
+    cells = [(p, f"No. {i + 1}: {group.similarities[i]:.2f}") for i, p in enumerate(group.paths)]
     typical = min(sheets.COLUMNS, (len(cells) + 1) // 2)
     rows = {"Typical": cells[:typical], "Borderline": cells[typical:][-sheets.COLUMNS :]}
     if group.nearest_class:

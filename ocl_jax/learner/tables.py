@@ -13,6 +13,7 @@ from ocl_jax._text import inert, is_formula
 from ocl_jax.errors import UserError
 
 _DELIMITERS = ",;\t|"
+_END = "\uffff"  # Not a character, so no text ends with it.
 _TITLE_ROWS = 20
 _LARGEST_BYTES = 256 * 2**20
 # File names that are not UTF-8 survive the round trip.
@@ -34,6 +35,7 @@ def read(path: Path, *layouts: Mapping[str, Sequence[str]]) -> list[Row]:
     text = path.read_bytes().decode("utf-8-sig", _ERRORS)
     if "\0" in text:
         raise UserError(f'{path} is not a UTF-8 text file; save it as "CSV UTF-8"')
+    needed = min(layouts, key=len)
     for delimiter in _DELIMITERS:
         rows = _rows(text, delimiter)
         with contextlib.suppress(csv.Error):  # As with the wrong delimiter after a quote.
@@ -42,7 +44,7 @@ def read(path: Path, *layouts: Mapping[str, Sequence[str]]) -> list[Row]:
                 for layout in layouts:
                     if all(set(names) & set(header) for names in layout.values()):
                         return _body(path, rows, header, layout)
-    raise UserError(f"{path} needs a header row with the columns {' and '.join(layouts[0])}")
+    raise UserError(f"{path} needs a header row with the columns {' and '.join(needed)}")
 
 
 @contextlib.contextmanager
@@ -78,11 +80,16 @@ def inert_path(path: str) -> str:
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    # The reader's strict mode would notice an open quote, but also refuse a space after a quote.
+    lines = itertools.chain(io.StringIO(text, newline=""), [_END])
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
     for cells in reader:
-        if any(cell.strip() for cell in cells):
+        if cells and cells[-1].endswith(_END):
+            if cells != [_END]:
+                raise csv.Error(f"line {start} never ends")
+        elif any(cell.strip() for cell in cells):
             yield reader.line_num, [cell.strip() for cell in cells]
+        start = reader.line_num + 1
 
 
 def _body(

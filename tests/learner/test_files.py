@@ -53,6 +53,7 @@ def test_a_table_reads_like_a_clean_one(content):
         ("images/a.png,cat\n", "needs a header row with the columns path and label"),
         ("path,label\nimages/a.png,cat, black\n", "line 2 .* more cells"),
         ('path,label\nimages/a.png,"cat\nimages/b.png,dog\n', "quote left open"),
+        ('path,label,note\nimages/a.png,cat,"big\nimages/b.png,dog,\n', "line 2 never ends"),
         ("path,label\nimages/a.png,\n", "labels no image"),
         ("path,label,Label\nimages/a.png,a,b\n", "two columns called label"),
         ("group,label\n1,cat\n", "members.csv is not beside it"),
@@ -102,9 +103,16 @@ def test_an_image_with_two_labels_is_skipped(learner):
 def test_names_are_no_formulas_and_read_back(learner):
     learner.update(write_classes("a", {"=1+1": 3}))
     save(picture(3, 0, seed=5), "@SUM(1).png")
+    learner.update(false_alarm_rate=0)
     assert cli.main(["predict", "model", "@SUM(1).png", "--out=p.csv"]) == 0
     assert [(row["path"], row["label"]) for row in table("p.csv")] == [("./@SUM(1).png", "'=1+1")]
     assert labels.read(Path("p.csv"), Path("model")) == [("@SUM(1).png", "=1+1")]
+
+
+def test_predictions_teach_nothing_of_unknown_images(caplog):
+    rows = "images/a.png,cat,0.9,false,\nimages/é b.png,cat,0.1,TRUE,\n"
+    assert read_labels("path,label,score,unknown,error\n" + rows) == [("data/images/a.png", "cat")]
+    assert "flagged unknown, left out: 1" in caplog.text
 
 
 def test_piles_stream(learner, monkeypatch):

@@ -43,6 +43,17 @@ def test_new_classes_are_grouped_largest_first(learner, monkeypatch):
     assert [kinds(g) for g in learner.discover("pile").groups] == [{6}, {5}]
 
 
+def test_a_pruned_review_is_kept_and_moves_with_its_images(learner):
+    learner.discover(write_pile("old/pile", [0, 1, 2, 5]), "old/review")
+    Path("old").rename("new")
+    members, table = Path("new/review/members.csv"), Path("new/review/to_label.csv")
+    members.write_text("".join(members.read_text().splitlines(keepends=True)[:-2]))
+    with pytest.raises(UserError, match="holds your changes"):
+        learner.discover("new/pile", "new/review")
+    table.write_text(table.read_text().replace('1,""', '1,"ant"'))
+    assert learner.update("new/review").labeled == 13
+
+
 def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):
     assert cli.main(["discover", "model", str(write_pile("pile", range(3), count=30))]) == 0
     assert "Nothing new" in capsys.readouterr().out
