@@ -1,6 +1,7 @@
 """Settings for the whole process. Only a command makes them; an import never does."""
 
 import ctypes
+import io
 import logging
 import os
 import platform
@@ -16,6 +17,8 @@ def prepare() -> None:
     keep_freed_memory()
     # Orbax brings Google's credential search along, which would probe a metadata server.
     os.environ.setdefault("NO_GCE_CHECK", "true")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A user's names must not stop an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
     _show_own_messages_only()
 
