@@ -86,7 +86,7 @@ def continues_exactly(trial: Trial) -> None:
         state = chunk.state
     for chunk in loop.train(method, jax.device_put(jax.device_get(state)), data, 0, stop):
         state = chunk.state
-    state = method.end_task(loop.key_for(0, loop.Purpose.END_TASK, data.task.index), state, data)
+    state = loop.end_task(method, state, data, 0)
     _require(
         _same(state, trial.states[-1]),
         "it does not continue exactly; keep everything in the state, and draw only from the keys",

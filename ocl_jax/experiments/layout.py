@@ -16,6 +16,7 @@ _NAMES = {
     "assignment_precision": "Precision",
     "parameters": "Parameters",
     "step_ms": "ms a step",
+    "class_means_acc": "By class means",
     "cem_acc": "With CEM",
     "robust_cem_acc": "CEM, adaptive attack",
     "robust_cem_transfer_acc": "CEM, head attack",

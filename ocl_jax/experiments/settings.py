@@ -28,7 +28,7 @@ VARIANT_FIELDS = tuple(
     f"method.{name}"
     for name in (
         *("allocate", "kmeans", "proxy_growth", "proxy_init", "label_weight"),
-        *("regularizer", "query", "anchors", "readout"),
+        *("regularizer", "query", "anchors", "readout", "averaging"),
     )
 )
 _BUDGET_FIELDS = tuple(

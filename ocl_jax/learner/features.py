@@ -69,6 +69,7 @@ class Embedder:
             batch = np.stack(list(images[start : start + size]))
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
             outputs.append(embed(self.backbone, self.variables, padded))
+            jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
         return np.concatenate(outputs)[: len(images)]
 
     @functools.cached_property

@@ -20,12 +20,15 @@ from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.memory import Memory
 from ocl_jax.methods.add_ons import AddOn
+from ocl_jax.methods.averaging import Average
 from ocl_jax.methods.mistakes import require_loss_form, require_same_layout
 from ocl_jax.models import ResNet, sharding
 
 Batches = Mapping[str, Batch]
 Scalars = dict[str, jax.Array]
 Network = dict[str, Any]
+
+_SLOWEST_AVERAGE = 1e-5  # Float32 would lose slower changes.
 
 
 class State(struct.PyTreeNode):
@@ -38,6 +41,9 @@ class State(struct.PyTreeNode):
         opt_state: The optimiser's state.
         memory: The replay memory, if the method has one.
         extras: Whatever else the method keeps. Its shapes must not change.
+        average: With `averaging`, the trained network; `params` and `batch_stats` are then its
+            average, except within a step.
+        class_means: With `class_means`, `[C, d]`.
     """
 
     step: jax.Array
@@ -46,6 +52,8 @@ class State(struct.PyTreeNode):
     opt_state: optax.OptState
     memory: Memory | None
     extras: dict[str, Any]
+    average: Average | None = None
+    class_means: jax.Array | None = None
 
     def keeping(self, **extras: Any) -> "State":
         """This state with entries of `extras` added or replaced."""
@@ -98,6 +106,9 @@ class Method:
         batch_size: Labeled images a step.
         epochs: Passes over each task.
         updates_per_batch: Optimiser updates on each incoming batch.
+        averaging: Above 0, `run` and `learn_task` keep a moving average of the network at this
+            rate a step, and everything but the steps uses that.
+        class_means: They also keep each class's mean feature, and a run reports that readout.
     """
 
     merges_tasks: ClassVar[bool] = False
@@ -124,10 +135,14 @@ class Method:
     batch_size: int = option(10, low=1)
     epochs: int = option(1, low=1)
     updates_per_batch: int = option(1, low=1)
+    averaging: float = option(0.0, low=0, high=1)
+    class_means: bool = False
 
     def __post_init__(self) -> None:
         _options.check(self)
         name = type(self).__name__
+        if 0 < self.averaging < _SLOWEST_AVERAGE:
+            raise UserError(f"averaging must be 0 or at least {_SLOWEST_AVERAGE}")
         if ("class_il" if self.class_il else "task_il") not in self.settings:
             kind, word = ("Task-IL", "task_il") if self.class_il else ("Class-IL", "class_il")
             raise UserError(f"name: {name} is a {kind} method; use the config word {word}")
@@ -143,7 +158,8 @@ class Method:
     def disclosures(self) -> list[str]:
         """`beyond_protocol`, and what its fields add to that."""
         annealing = ["each task's length, to anneal its rate"] * bool(self.annealing)
-        return [*self.beyond_protocol, *annealing]
+        averaging = ["a moving average of its network"] * bool(self.averaging)
+        return [*self.beyond_protocol, *annealing, *averaging]
 
     # The model.
 
@@ -158,7 +174,13 @@ class Method:
             "head": self.init_head(head_key, features.shape[-1]),
         }
         opt_state = self.optimizer(self.learning_rate).init(params)
-        return State(jnp.int32(0), params, variables.get("batch_stats", {}), opt_state, None, {})
+        state = State(jnp.int32(0), params, variables.get("batch_stats", {}), opt_state, None, {})
+        if self.averaging:
+            own = network(state)
+            state = state.replace(average=Average(own, own, jnp.float32(self.averaging)))
+        if self.class_means:
+            state = state.replace(class_means=jnp.zeros((self.num_classes, features.shape[-1])))
+        return state
 
     def init_head(self, key: jax.Array, features: int) -> Any:
         """Makes the head's parameters: a linear layer, initialised as in PyTorch."""

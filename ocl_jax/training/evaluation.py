@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 from ocl_jax.data.tasks import ImageSet, Task
+from ocl_jax.methods import class_means
 from ocl_jax.methods.base import Method, State
 from ocl_jax.methods.inference import map_images
 
@@ -33,7 +34,7 @@ def evaluate(
     if not len(images):
         return Evaluation(None, np.zeros(0))
     task = latest_task if method.class_il else own_task
-    readouts = map_images(lambda pixels: method.readouts(state, pixels, task), images)
+    readouts = map_images(lambda pixels: class_means.readouts(method, state, pixels, task), images)
     candidates = np.flatnonzero(task.seen if method.class_il else task.current)
     accuracies = {
         name: 100 * float(np.mean(candidates[scores[:, candidates].argmax(1)] == images.labels))

@@ -20,6 +20,8 @@ import numpy as np
 from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
+from ocl_jax.methods import class_means
+from ocl_jax.methods.averaging import averaged_step
 from ocl_jax.methods.base import Batches, Method, State
 from ocl_jax.methods.mistakes import require_same_layout
 from ocl_jax.models import sharding
@@ -77,7 +79,13 @@ def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -
     state, _ = method.begin_task(key_for(seed, Purpose.BEGIN_TASK, data.task.index), state, data)
     for chunk in train(method, state, data, seed):
         state = chunk.state
-    return method.end_task(key_for(seed, Purpose.END_TASK, data.task.index), state, data)
+    return end_task(method, state, data, seed)
+
+
+def end_task(method: Method, state: State, data: TaskData, seed: int) -> State:
+    """The method's `end_task`, and then any class means."""
+    state = method.end_task(key_for(seed, Purpose.END_TASK, data.task.index), state, data)
+    return class_means.refreshed(method, state, data)
 
 
 def count_steps(method: Method, state: State, data: TaskData) -> int:
@@ -211,7 +219,7 @@ def _run_chunk(
     def one_step(i: jax.Array, state: State) -> Any:
         batches, learning_rate = jax.tree.map(lambda x: x[i], inputs)
         step_key = jax.random.fold_in(key, state.step)
-        after, scalars = step(step_key, state, batches, task, learning_rate)
+        after, scalars = averaged_step(step, step_key, state, batches, task, learning_rate)
         require_same_layout(state, after)
         return after, scalars
 

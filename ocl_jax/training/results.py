@@ -63,13 +63,14 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
         },
         "task_figures": record.task_figures,
     }
+    extras = state.extras, state.class_means, state.average and state.average.trained
     return results | {
         "metrics": _metrics(results, record.open_space_risk),
         "parameters": sum(x.size for x in jax.tree.leaves(state.params)),
         "steps": int(state.step),
         "seconds": {name: round(seconds, 1) for name, seconds in record.seconds.items()},
         "peak_bytes": peak_bytes(),
-        "stored_bytes": {name: _size(getattr(state, name)) for name in ("memory", "extras")},
+        "stored_bytes": {"memory": _size(state.memory), "extras": _size(extras)},
         **machine(),
     }
 

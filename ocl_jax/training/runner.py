@@ -187,8 +187,7 @@ class _Run:
         monitor.log(int(self._state.step), {f"new_task/{k}": v for k, v in values.items()})
 
     def _end_task(self, index: int, data: TaskData, monitor: Monitor) -> None:
-        key = key_for(self._seed, Purpose.END_TASK, index)
-        self._state = self._method.end_task(key, self._state, data)
+        self._state = loop.end_task(self._method, self._state, data, self._seed)
         if self._folder and (sheet := self._method.contact_sheet(self._state, data)) is not None:
             path = self._folder / "queries" / f"task_{index + 1}.png"
             contact_sheet.save(sheet, self._benchmark.class_names, path)

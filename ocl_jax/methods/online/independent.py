@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax.data.tasks import Task, TaskData
+from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Batches, Method, Scalars, State, network
 
 
@@ -25,6 +26,11 @@ class Independent(Method):
     beyond_protocol: ClassVar[tuple[str, ...]] = ("a network for each task",)
 
     warm_start: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.class_means:
+            raise UserError("class_means needs one network for all tasks, which Independent lacks")
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Makes every task's network."""
@@ -72,9 +78,17 @@ class Independent(Method):
     ) -> tuple[State, Scalars]:
         """Trains the current network, and writes it back to the stack."""
         state, scalars = super().step(key, state, batches, task, learning_rate, axis_name)
-        own = network(state)
-        stack = jax.tree.map(lambda s, x: s.at[task.index].set(x), state.extras["networks"], own)
-        return state.keeping(networks=stack), scalars
+        return _stacked(state, task), scalars
+
+    def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
+        """With averaging, the state now holds the average, which is the one to keep."""
+        return _stacked(state, data.task)
+
+
+@jax.jit
+def _stacked(state: State, task: Task) -> State:
+    own, stack = network(state), state.extras["networks"]
+    return state.keeping(networks=jax.tree.map(lambda s, x: s.at[task.index].set(x), stack, own))
 
 
 @jax.jit
