@@ -40,7 +40,6 @@ def updated(page: str, folder: Path = FOLDER) -> tuple[str, list[Path]]:
 
 def _table(command: str, groups: Sequence[Group], shown: list[Group]) -> str:
     words = [w for word in shlex.split(command.replace("\\\n", " ")) for w in _expanded(word)]
-    words = [word for word in words if not word.startswith("--seeds=")]
     given, request = studies.parse(report.parser(), [".", *words])
     assert request is not None
     study = request.tuning.as_study() if request.tuning else request.study

@@ -9,7 +9,7 @@ from ocl_jax.cli import studies
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, blaming
 from ocl_jax.experiments import render, tables
-from ocl_jax.experiments.collect import Group, collect
+from ocl_jax.experiments.collect import Group, collect, with_seeds
 from ocl_jax.experiments.layout import Grid, lay_out
 from ocl_jax.presets.words import split
 
@@ -56,6 +56,9 @@ def arrange(
     given: argparse.Namespace, request: studies.Request | None, groups: Sequence[Group]
 ) -> tuple[list[Grid], list[tables.Section]]:
     """Any tuning's tables, and the sections with the columns that the options ask for."""
+    if given.seeds:
+        trials = request.tuning.seeds if request and request.tuning else ()
+        groups = with_seeds(groups, [*studies.seeds(given.seeds, "--seeds"), *trials])
     grids, sections = request.tables(groups) if request else ([], tables.of_groups(groups))
     if metrics := split(given.metrics):
         sections = tables.with_metrics(sections, metrics)
@@ -68,6 +71,7 @@ def parser() -> Parser:
     add = made.add_argument
     add("places", nargs="+", metavar="DIR", help="folders to search for results, or their files")
     studies.add_options(made)
+    add("--seeds", metavar="LIST", help="only these (all)")
     add("--metrics", default="", metavar="LIST", help="such as acc,bwt,fwt (the recipe's, or acc)")
     add("--against", metavar="ROW", help="also give each seed's difference from this row")
     add("--format", choices=list(render.SUFFIXES.values()), help="(that of --out, or terminal)")
@@ -83,5 +87,8 @@ def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Name
     with blaming(folder):
         saved = plots.save_all(sections, folder)
         if given.feature_maps:
-            saved += feature_map.save_all(sections, folder, studies.data_paths(given.data))
+            maps = feature_map.save_all(sections, folder, studies.data_paths(given.data))
+            if not maps:
+                _log.warning("No feature map was drawn; one needs a checkpoint with proxies.")
+            saved += maps
     _log.info("Figures saved in %s: %d", folder, len(saved))

@@ -34,7 +34,11 @@ class Request:
         """The tuning's tables, and the study's with the winners' settings."""
         if not self.tuning:
             return [], tables.of_study(self.study, groups)
-        return self.tuning.grids(groups), tables.of_study(self.tuning.winners(groups)[0], groups)
+        chosen, undecided = self.tuning.winners(groups)
+        sections = tables.of_study(chosen, groups)
+        # Without a winner they have no config, so no result is theirs.
+        left = dataclasses.replace(chosen, cells=tuple(undecided), note="No trial has finished.")
+        return self.tuning.grids(groups), sections + tables.of_study(left, [])
 
 
 def add_options(parser: Parser) -> None:
@@ -76,9 +80,6 @@ def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace,
         raise UserError(f"{min(both)} is given with both --config. and --tune.; keep one")
     whole = recipes.find(given.recipe) if given.recipe else study.grid(given.config, fields)
     chosen = whole.only(given.only)
-    if not chosen.cells:
-        example = f"{whole.cells[0].section}: {whole.cells[0].row}"
-        raise UserError(f"--only leaves no cell; their names are like {example!r}")
     chosen = recipes.on_digits(chosen) if given.digits else chosen
     chosen = study.varied(chosen, fields) if given.recipe else chosen
     trial_seeds = seeds(given.tune_seeds, "--tune_seeds")

@@ -46,7 +46,10 @@ def main(arguments: Sequence[str]) -> None:
     sweep = Sweep(request.study, seeds, request.tuning, planner)
     with blaming(workdir):
         if given.dry_run:
-            print(sweep.preview())
+            text, refused = sweep.preview()
+            print(text, flush=True)
+            if refused:
+                raise UserError(f"{refused} of the runs would be refused")
             return
         groups, failures = sweep.run(lambda jobs: _execute(jobs, given, workdir))
     grids, sections = request.tables(groups)

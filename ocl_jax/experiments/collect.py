@@ -82,6 +82,12 @@ def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
     return list(groups.values()), unread
 
 
+def with_seeds(groups: Sequence[Group], seeds: Sequence[int]) -> list[Group]:
+    """The groups that have any of these seeds, with no others."""
+    kept = [{seed: run for seed, run in g.runs.items() if seed in seeds} for g in groups]
+    return [dataclasses.replace(g, runs=runs) for g, runs in zip(groups, kept, strict=True) if runs]
+
+
 def matching(groups: Sequence[Group], planned: settings.Settings) -> list[Group]:
     """The groups of a config: one, unless its data or its code has changed between runs."""
     return [group for group in groups if planned.items() <= group.settings.items()]
@@ -130,8 +136,10 @@ def _run(path: Path, results: Results) -> Run:
         "step_ms": 1000 * seconds.get("training", 0) / max(results["steps"], 1),
         **{f"task_{i + 1}": value for i, value in enumerate(matrices[""][-1])},
     }
-    if not math.isfinite(figures["acc"]):
-        raise ValueError
+    if not (isinstance(figures["acc"], int | float) and 0 <= figures["acc"] <= 100):
+        raise UserError(f"{path} is damaged: its acc is not a percentage")
+    if any(m.shape[1:] != (len(results["task_classes"]),) for m in matrices.values()):
+        raise UserError(f"{path} is damaged: a matrix does not fit its tasks")
     peak, stored = results.get("peak_bytes", {}), results.get("stored_bytes")
     on_cpu = device["platform"] == "cpu"
     budget = {

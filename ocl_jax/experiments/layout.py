@@ -47,9 +47,9 @@ def lay_out(section: Section) -> Grid:
         columns.append((_NAMES.get(metric, metric), list(ours)))
         if any(papers):
             columns += [("Paper", list(papers)), ("Diff.", list(gaps))]
-    if against := section.against:
-        cells = [_against(line, against, section.metrics[0]) for line in section.lines]
-        columns.append((f"Less {against.label}, by seed", cells))
+        if against := section.against:
+            cells = [_against(line, against, metric) for line in section.lines]
+            columns.append((f"Less {against.label}", cells))
     budgets = zip(*map(_budgets, section.lines), strict=True)
     for name, cells in zip(("Time", "Peak", "Stored"), map(list, budgets), strict=True):
         columns += [(name, cells)] * any(cells)
@@ -73,7 +73,7 @@ def spread(mean: float | None, deviation: float | None, digits: int = 1) -> str:
     """
     if mean is None:
         return ""
-    return f"{mean:z,.{digits}f}" + (f" ± {deviation:.{digits}f}" if deviation is not None else "")
+    return f"{mean:z,.{digits}f}" + (f" ± {deviation:,.{digits}f}" if deviation is not None else "")
 
 
 def _figures(line: Line, metric: str) -> tuple[str, str, str]:
@@ -90,7 +90,9 @@ def _figures(line: Line, metric: str) -> tuple[str, str, str]:
 
 def _against(line: Line, other: Line, metric: str) -> str:
     differences = line.differences(other, metric) if line is not other else []
-    listed = f" ({', '.join(f'{d:+z.1f}' for d in differences)})" * (len(differences) > 1)
+    listed = f" ({', '.join(f'{d:+z.1f}' for d in differences)})"
+    if len(differences) == 1:
+        listed = " (one seed)" * (len(line.runs) + len(other.runs) > 2)
     return f"{summary(differences)[0]:+z.1f}{listed}" if differences else ""
 
 
@@ -98,4 +100,7 @@ def _budgets(line: Line) -> list[str]:
     time = "core_minutes" if line.budget("core_minutes") else "minutes"
     units = {time: "core-min" if time != "minutes" else "min", "peak_gb": "GB", "stored_mb": "MB"}
     values = {unit: line.budget(kind) for kind, unit in units.items()}
-    return ["" if value is None else f"{value:.1f} {unit}" for unit, value in values.items()]
+    return [
+        "" if value is None else f"{value:.{1 + (value < 0.1)}f} {unit}"
+        for unit, value in values.items()
+    ]

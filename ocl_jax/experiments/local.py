@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -91,6 +92,8 @@ def _start(job: Job, slot: Slot) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-m", "ocl_jax.main", *job.arguments, f"--workdir={job.place}"]
     environment = {**os.environ, **slot.environment}
     with job.log.open("ab") as log, _on_cores(slot.cores):
+        log.write(os.fsencode(f"ocl-jax train {shlex.join(command[3:])}\n"))
+        log.flush()
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
         )

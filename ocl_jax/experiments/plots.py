@@ -47,7 +47,7 @@ def figures(section: Section) -> Iterator[tuple[str, Figure]]:
     for name, (curve, x_label, y_label) in curves.items():
         figure, axes = canvas(section)
         if _draw_curves(axes, lines, curve):
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             yield name, _finished(figure, axes, x_label, y_label)
     figure, axes = canvas(section)
     if _draw_robustness(axes, lines):
@@ -143,6 +143,8 @@ def _mean_so_far(run: Run, readout: str) -> np.ndarray:
 
 def _first_tasks(run: Run, readout: str) -> np.ndarray:
     matrix = _matrix(run, readout)
+    if matrix.shape[1] <= _RETAINED_TASKS:
+        return np.full(1, np.nan)
     means = matrix[:, :_RETAINED_TASKS].mean(1)
     return np.pad(means, (matrix.shape[1] - len(means), 0), constant_values=np.nan)
 

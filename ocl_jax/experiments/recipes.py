@@ -61,6 +61,7 @@ def _by_protocol(data: str) -> dict[Any, dict[str, Figure]]:
         if cell.paper and not cell.readout and data in split(cell.setup.spec.partition(":")[2]):
             key = settings.protocol(cell.setup.settings)
             figures[key] = {**cell.paper, **figures.get(key, {})}
+            figures[key].pop("step_ms", None)  # Misleading without its recipe's note.
     return figures
 
 

@@ -86,7 +86,7 @@ def section_title(settings: Settings) -> str:
         "Class-IL" if settings["setting"] == "class_il" else "Task-IL",
         f"{100 * settings['data.label_fraction']:g}% labels",
         f"the preset {settings['preset']}" * (settings["preset"] not in ("paper", name)),
-        f"the first {first} tasks" if first else "",
+        f"the first {first} task{'s' * (first != 1)}" if first else "",
         "validation images" * (settings["data.evaluate_on"] == "validation"),
     ]
     return ", ".join(filter(None, parts))

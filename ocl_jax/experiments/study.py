@@ -86,9 +86,22 @@ class Study:
     note: str = ""
 
     def only(self, phrases: Sequence[str]) -> "Study":
-        """The cells that have each phrase, or one of its `|` alternatives, in their names."""
-        kept = tuple(c for c in self.cells if all(_mentions(c, phrase) for phrase in phrases))
-        return dataclasses.replace(self, cells=kept)
+        """The cells that fit each phrase, or one of its `|` alternatives."""
+        kept = set(range(len(self.cells)))
+        for phrase in phrases:
+            kept &= {index for text in phrase.split("|") for index in self._fitting(text.strip())}
+        if not kept:
+            raise UserError("no cell fits every --only; join alternatives as --only='A|B'")
+        return dataclasses.replace(self, cells=tuple(self.cells[index] for index in sorted(kept)))
+
+    def _fitting(self, text: str) -> list[int]:
+        """The cells of the row with this name, or else those with these words in their name."""
+        names = [f"{cell.section}: {cell.row}" for cell in self.cells]
+        words = re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])", re.IGNORECASE)
+        exact = [i for i, cell in enumerate(self.cells) if cell.row.casefold() == text.casefold()]
+        if found := exact or [i for i, name in enumerate(names) if words.search(name)]:
+            return found
+        raise UserError(f"--only finds no {text!r}; the cells have names like {names[0]!r}")
 
 
 def grid(specs: Sequence[str], axes: Axes) -> Study:
@@ -162,9 +175,3 @@ def _name(setup: Setup) -> str:
 
 def _without_paths(fields: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in fields.items() if not name.endswith("path")}
-
-
-def _mentions(cell: Cell, phrase: str) -> bool:
-    wanted = "|".join(re.escape(part.strip()) for part in phrase.split("|"))
-    text = f"{cell.section}: {cell.row}"
-    return bool(re.search(rf"(?<![\w-])({wanted})(?![\w-])", text, re.IGNORECASE))

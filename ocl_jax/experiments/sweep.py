@@ -40,8 +40,8 @@ class Sweep:
         results, failed = _finish(self.planner.jobs(study, self.seeds), execute)
         return groups + results, failures + failed
 
-    def preview(self) -> str:
-        """Each run with its state and its command, and the data that is missing."""
+    def preview(self) -> tuple[str, int]:
+        """Each run with its state and its command, the missing data, and how many are refused."""
         study, jobs, later = self.study, [], 0
         if self.tuning:
             jobs = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
@@ -63,7 +63,7 @@ class Sweep:
             f"Runs: {counts or 'none'}." + f" Up to {later} follow the tuning." * bool(later),
         ]
         lines += [f"Missing data: {name}; {how}." for name, how in self.planner.missing.items()]
-        return "\n".join(map(shown, lines))
+        return "\n".join(map(shown, lines)), states.count("refused")
 
     def _state(self, job: Job) -> str:
         if job.folder is None:
@@ -84,7 +84,7 @@ def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], list[s
         outcome = f"FAILED: {failure}" if failure else "done"
         _log.info("[%d/%d] %s", number, len(left), shown(f"{job.label}: {outcome}"))
         if failure:
-            failures.append(f"{job.label}: {failure} (see {job.log})")
+            failures.append(f"{job.label}: {failure} (its command and its output are in {job.log})")
     return _results(possible), failures
 
 

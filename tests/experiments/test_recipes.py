@@ -86,7 +86,9 @@ def test_a_dry_run_lists_runs_and_missing_data_and_writes_nothing(capsys, monkey
         ("", "give a --recipe"),
         ("--recipe=openacl-tabel1", "did you mean openacl-table1?"),
         ("--recipe=qud-table1 --config=configs/online.py", "exclude each other"),
-        ("--recipe=qud-table1 --only=nothing", "--only leaves no cell"),
+        ("--recipe=qud-table1 --only=nothing", "--only finds no 'nothing'"),
+        ("--recipe=qud-table1 --only=DMC|IL3M", "--only finds no 'IL3M'"),
+        ("--config=configs/online.py --config.method.epochs=0,1", "3 of the runs would be refused"),
         (
             "--config=configs/online.py --config.method.epoch=2",
             "did you mean --config.method.epochs",

@@ -71,6 +71,8 @@ def test_differences_pair_the_seeds(capsys):
         write(f"b{seed}", acc, seed, learning_rate=0.5)
     assert cli.main(["report", "runs", "--against=er"]) == 0
     assert "+2.0 (+1.0, +3.0)" in capsys.readouterr().out
+    assert cli.main(["report", "runs", "--against=er", "--seeds=1,2"]) == 0
+    assert "+3.0 (one seed)" in capsys.readouterr().out
 
 
 def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
@@ -102,6 +104,7 @@ def test_a_row_with_a_readout_shows_that_readout():
         (lambda text: text.replace('"metrics"', '"other"'), "it lacks 'metrics'"),
         (lambda text: text.replace('"acc": 1,', '"acc": "high",'), "is damaged"),
         (lambda text: text.replace('"acc": 1,', '"acc": NaN,'), "is damaged"),
+        (lambda text: text.replace('"acc": 1,', '"acc": 4100,'), "not a percentage"),
         (lambda text: text.replace('"label_fraction": 0.5', '"label_fraction": {}'), "is damaged"),
     ],
 )
@@ -164,7 +167,7 @@ def test_figures_are_saved_in_both_formats_and_a_map_needs_the_checkpoint(caplog
     run(TINY_RUN, "runs/whole", progress=False)
     assert cli.main(["report", "runs", "--plots=out", "--feature_maps"]) == 0
     names = sorted(path.name.partition("tasks-")[2] for path in Path("out").iterdir())
-    kinds = ("accuracy", "map-openacl", "matrix-openacl", "one-batch", "retention")
+    kinds = ("accuracy", "map-openacl", "matrix-openacl", "one-batch")
     assert names == [f"{kind}.{suffix}" for kind in kinds for suffix in ("pdf", "png")]
     shutil.rmtree("runs/whole/checkpoints")
     assert cli.main(["report", "runs", "--plots=out", "--feature_maps"]) == 0
