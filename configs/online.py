@@ -42,6 +42,8 @@ _BY_DATA: dict[str, dict[str, Any]] = {
     "der,tiny_imagenet": {"method.logit_weight": 0.1},
     "dvc,cifar10": {"method.distance_weight": 2.0},
     "autonovel,cifar10": {"method.consistency_weight": 5.0, "method.ramp": 0.25},
+    # 10 * 0.5 - log(100 / 5): among a task's 5 outputs it eases as the authors' 0.5 does among 100.
+    "orca,task_il": {"method.largest_margin": 0.2},
     "dvc,digits": {"method.crop_area": 0.7},
 }
 # Where validation images chose another rate than the method's own; docs/results.md has the trials.
