@@ -32,7 +32,8 @@ def refreshed(method: Method, state: State, data: TaskData) -> State:
 def readouts(method: Method, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
     """The method's readouts, and `class_means` if it is switched on and not among them."""
     own = method.readouts(state, pixels, task)
-    if state.class_means is None or "class_means" in own:
+    if not method.class_means or "class_means" in own:
         return own
+    assert state.class_means is not None
     features, means = method.embed(state, pixels), state.class_means
     return own | {"class_means": losses.proxy_logits(features, means, proxy_mask=means.any(1))}
