@@ -20,7 +20,7 @@ TRAIN, TEST = 0, 1
 _BLOCK_BYTES = 1 << 24
 _FILES_AT_ONCE = 32
 _THREADS = 8
-_WORTH_A_THREAD = 1 << 14  # Smaller files spend their time in Python, holding its lock.
+WORTH_A_THREAD = 1 << 14  # Smaller files spend their time in Python, holding its lock.
 _NAMED_IN_LINE = 20
 
 
@@ -107,7 +107,7 @@ def _decoded(
             continue
         # A reader yields one kind of record.
         batch: list[Encoded] = [record, *itertools.islice(records, _FILES_AT_ONCE - 1)]  # type: ignore[list-item]
-        is_large = isinstance(record.content, bytes) and len(record.content) > _WORTH_A_THREAD
+        is_large = isinstance(record.content, bytes) and len(record.content) > WORTH_A_THREAD
         # Without resizing, a batch of photographs would fill the memory before it is refused.
         for result in pool.map(attempt, batch) if is_large and size else map(attempt, batch):
             if isinstance(result, str):

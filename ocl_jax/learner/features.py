@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import tqdm
 
+from ocl_jax.data.decode import WORTH_A_THREAD
 from ocl_jax.data.images import decode_image
 from ocl_jax.data.readers.source import describe
 from ocl_jax.learner.feature_cache import FeatureCache
@@ -26,7 +27,6 @@ KEY_BYTES = 16
 _LARGEST_BYTES = 2**30
 FILES_AT_ONCE = 128
 _THREADS = 4
-_WORTH_A_THREAD = 1 << 14  # Smaller files spend their time in Python, holding its lock.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -151,6 +151,6 @@ def _regular(path: str) -> Path:
 
 def _is_large(path: str) -> bool:
     try:
-        return Path(path).stat().st_size > _WORTH_A_THREAD
+        return Path(path).stat().st_size > WORTH_A_THREAD
     except (OSError, ValueError):
         return False

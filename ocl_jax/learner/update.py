@@ -11,7 +11,8 @@ import numpy as np
 from ocl_jax.errors import UserError
 from ocl_jax.learner import examples, features, intake, recipe
 from ocl_jax.learner.examples import UNLABELED, Examples
-from ocl_jax.learner.features import Embedder
+from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
+from ocl_jax.learner.finetune import finetune
 from ocl_jax.learner.folder import Entry, Folder
 from ocl_jax.learner.model import Model
 from ocl_jax.learner.report import ClassReport, UpdateReport
@@ -20,7 +21,6 @@ from ocl_jax.models.pretrained import Pretrained, load_pretrained
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_FALSE_ALARM_RATE = 0.05
 
-_AT_ONCE = 128
 _log = logging.getLogger(__name__)
 
 
@@ -132,8 +132,8 @@ def _repeated(
 
 def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> None:
     wanted = [key for key in labeled.key_list() if key in paths and not folder.image(key).exists()]
-    for start in range(0, len(wanted), _AT_ONCE):
-        keys = wanted[start : start + _AT_ONCE]
+    for start in range(0, len(wanted), FILES_AT_ONCE):
+        keys = wanted[start : start + FILES_AT_ONCE]
         for key, (found, pixels) in zip(
             keys, features.read([paths[k] for k in keys], size), strict=True
         ):
@@ -146,8 +146,6 @@ def _finetuned(
     folder: Folder, backbone: Pretrained, memory: Examples, paths: dict[bytes, str], epochs: int
 ) -> tuple[Pretrained, Examples]:
     """The new backbone, and its features of the remembered images that are still at hand."""
-    from ocl_jax.learner.finetune import finetune  # Its checkpoints' library is slow to load.
-
     replay = memory[memory.replay]
     if len(set(replay.labels)) < 2:
         raise UserError("fine-tuning needs labeled images of at least two classes")
