@@ -1,13 +1,12 @@
 """What happens when the user's own code fails, with `--debug` and without."""
 
 import contextlib
-import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, describe, last_place
 from ocl_jax.training import registry
 
 
@@ -26,7 +25,6 @@ def guarded(config: dict[str, Any], debug: bool) -> Iterator[None]:
     except Exception as error:
         if not files:
             raise
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
-        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else min(files)
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        place = last_place(error, files) or min(files)
+        cause = f"{type(error).__name__}: {describe(error)}"
         raise UserError(f"{place}: {cause} (--debug shows the traceback)") from error

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ocl_jax.cli.parser import Parser
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, blaming
 from ocl_jax.presets.flags import fraction, load
 from ocl_jax.training import rescoring
 
@@ -25,14 +25,10 @@ def main(arguments: Sequence[str]) -> None:
         load(given.pop("config"))
     if not 0 <= seed < 2**31:
         raise UserError(f"seed must be from 0 to {2**31 - 1}, not {seed}")
-    try:
+    with blaming(folder):
         scores = rescoring.rescore(folder, given, readouts=readouts, seed=seed, data_path=path)
         print(rescoring.table(scores), flush=True)
         print(f"Saved as {rescoring.save(folder, scores)}")
-    except OSError as error:
-        raise UserError(
-            f"cannot use the work folder {folder}: {error.strerror or error}"
-        ) from error
 
 
 def _parser() -> Parser:

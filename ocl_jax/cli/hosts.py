@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from absl import flags
 
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, describe
 from ocl_jax.training.signals import Stopped
 
 _EXPLICIT = ("coordinator", "num_processes", "process_id")
@@ -41,7 +41,7 @@ def joined(values: flags.FlagValues) -> Iterator[int]:
     try:
         jax.distributed.initialize(**settings, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
     except (ValueError, RuntimeError) as error:
-        raise UserError(f"cannot join the other processes: {_first_line(error)}") from error
+        raise UserError(f"cannot join the other processes: {describe(error)}") from error
     try:
         yield jax.process_index()
     except Stopped:  # All have stopped together.
@@ -101,7 +101,3 @@ def _report(error: BaseException, number: int) -> None:
         traceback.print_exception(error)
     sys.stdout.flush()
     sys.stderr.flush()
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -20,10 +20,11 @@ import filelock
 import numpy as np
 import platformdirs
 
+from ocl_jax._files import written_whole
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.decode import Block
-from ocl_jax.data.readers.source import DISK_FULL, describe
-from ocl_jax.errors import UserError
+from ocl_jax.data.readers.source import DISK_FULL
+from ocl_jax.errors import UserError, describe
 
 # Raise this whenever the same files would decode to other pixels or labels.
 VERSION = 1
@@ -83,16 +84,8 @@ def load_or_build(entry: Path, name: str, stamp: str, build: Callable[[], Decode
     with writing(entry):
         if dataset := _read(entry, name, stamp):  # Another process held the lock and wrote it.
             return dataset
-        # One name for all writers, so that the next one reclaims what a killed one left.
-        partial = entry.with_suffix(".partial")
-        try:
-            with partial.open("wb") as stream:
-                _write(stream, stamp, *build())
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(entry)
-        finally:
-            partial.unlink(missing_ok=True)
+        with written_whole(entry) as stream:
+            _write(stream, stamp, *build())
         if dataset := _read(entry, name, stamp):
             return dataset
         raise OSError("what was written does not read back")

@@ -11,8 +11,8 @@ import numpy as np
 import tqdm
 
 from ocl_jax.data.images import decode_image, resize
-from ocl_jax.data.readers.source import Encoded, Pixels, Record, Source, describe
-from ocl_jax.errors import UserError
+from ocl_jax.data.readers.source import Encoded, Pixels, Record, Source
+from ocl_jax.errors import UserError, describe
 
 MAX_SIDE = 1024
 TRAIN, TEST = 0, 1

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from ocl_jax.data import catalog, download
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.load import load_dataset
@@ -55,14 +53,6 @@ class Job:
         except (OSError, UserError):
             return False
         return True
-
-    def is_running(self) -> bool:
-        """Whether some process holds its folder."""
-        try:
-            with filelock.FileLock(self.place / ".lock", timeout=0):
-                return False
-        except filelock.Timeout:
-            return True
 
     def last_words(self) -> str:
         """The last line of its log, if any."""

@@ -59,10 +59,8 @@ def lay_out(section: Section) -> Grid:
 
 def notes(section: Section) -> list[str]:
     """The recipe's note, each reduced preset's caveat, and the hardware."""
-    runs = [run for line in section.lines for run in line.runs.values()]
-    caveats = {str(run.results["caveat"]) for run in runs if run.results.get("caveat")}
-    hardware = "; ".join(sorted({run.hardware for run in runs}))
-    return list(filter(None, [*sorted(caveats), section.note, hardware and f"Run on {hardware}."]))
+    hardware = "; ".join(sorted({run.hardware for run in section.runs}))
+    return list(filter(None, [*section.caveats, section.note, hardware and f"Run on {hardware}."]))
 
 
 def spread(mean: float | None, deviation: float | None, digits: int = 1) -> str:

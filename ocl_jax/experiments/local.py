@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from ocl_jax._files import is_held
 from ocl_jax.errors import UserError
 from ocl_jax.experiments.jobs import Job
 from ocl_jax.training import signals
@@ -67,7 +68,7 @@ def run(jobs: Sequence[Job], room: Sequence[Slot]) -> Iterator[Outcome]:
                         job.place.mkdir(parents=True, exist_ok=True)
                         if job.is_finished():
                             yield job, ""
-                        elif job.is_running():  # For another sweep, or one that was killed.
+                        elif is_held(job.place):  # For another sweep, or one that was killed.
                             waiting.append(job)
                         else:
                             running[index] = job, _start(job, slot)

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from ocl_jax._text import shown
 from ocl_jax.experiments.collect import Run
 from ocl_jax.experiments.tables import Line, Section, summary
-from ocl_jax.training.summary import draw_matrix
+from ocl_jax.training.picture import draw_matrix
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -60,9 +60,7 @@ def figures(section: Section) -> Iterator[tuple[str, Figure]]:
 
 def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
     """An empty figure, titled with its section, any line, and any reduced preset's caveat."""
-    runs = [run for each in section.lines for run in each.runs.values()]
-    caveats = sorted({str(run.results["caveat"]) for run in runs if run.results.get("caveat")})
-    title = [section.title.rpartition(": ")[2], *([_label(line)] if line else []), *caveats]
+    title = [section.title.rpartition(": ")[2], *([_label(line)] if line else []), *section.caveats]
     figure = Figure(figsize=(4.6, 3.5))
     axes = figure.subplots()
     axes.set_title("\n".join(map(shown, title)), fontsize=9)

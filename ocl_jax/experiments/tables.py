@@ -60,6 +60,16 @@ class Section:
     note: str = ""
     against: Line | None = None
 
+    @property
+    def runs(self) -> list[Run]:
+        """Those of all its lines."""
+        return [run for line in self.lines for run in line.runs.values()]
+
+    @property
+    def caveats(self) -> list[str]:
+        """What the reduced presets among its runs say of themselves."""
+        return sorted({str(r.results["caveat"]) for r in self.runs if r.results.get("caveat")})
+
 
 def summary(values: Sequence[float]) -> tuple[float | None, float | None]:
     """The mean, and the sample standard deviation, as far as there are enough values."""
@@ -102,7 +112,7 @@ def of_groups(groups: Sequence[Group]) -> list[Section]:
 
 def with_metrics(sections: Sequence[Section], metrics: Sequence[str]) -> list[Section]:
     """The same sections with other columns."""
-    runs = [run for section in sections for line in section.lines for run in line.runs.values()]
+    runs = [run for section in sections for run in section.runs]
     known = sorted({name for run in runs for name in (*run.figures, *run.results["metrics"])})
     for metric in metrics:
         if runs and metric not in known:

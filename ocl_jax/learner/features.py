@@ -18,7 +18,7 @@ import tqdm
 
 from ocl_jax.data.decode import WORTH_A_THREAD
 from ocl_jax.data.images import decode_image
-from ocl_jax.data.readers.source import describe
+from ocl_jax.errors import describe
 from ocl_jax.learner.feature_cache import FeatureCache
 from ocl_jax.models.pretrained import Pretrained
 

@@ -11,8 +11,10 @@ import tqdm
 
 from ocl_jax import augment, losses
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
+from ocl_jax.errors import UserError
 from ocl_jax.learner.clusters import unit
 from ocl_jax.learner.examples import Examples
+from ocl_jax.learner.features import Embedder, read
 from ocl_jax.learner.folder import Folder
 from ocl_jax.methods.base import Batches, Method, Scalars, State
 from ocl_jax.models.pretrained import Pretrained
@@ -50,7 +52,42 @@ class ProxyTuning(Method):
         return self.cross_entropy(logits, batch, task), (state, {})
 
 
-def finetune(
+def finetuned(
+    folder: Folder, backbone: Pretrained, memory: Examples, paths: dict[bytes, str], epochs: int
+) -> tuple[Pretrained, Examples]:
+    """The new backbone, and its features of the remembered images that are still at hand."""
+    replay = memory[memory.replay]
+    if len(set(replay.labels)) < 2:
+        raise UserError("fine-tuning needs labeled images of at least two classes")
+    paths = paths | {key: str(folder.image(key)) for key in memory[memory.labeled].key_list()}
+    pixels = _pixels([paths[key] for key in replay.key_list()], backbone.image_size)
+    embedder = Embedder(_train(backbone, replay, pixels, epochs, folder))
+    kept = memory[np.array([key in paths for key in memory.key_list()])]
+    if lost := len(memory) - len(kept):
+        _log.warning("Forgot %d earlier unlabeled images, whose features no longer fit.", lost)
+    fresh = [
+        image
+        for block in embedder.files(map(paths.__getitem__, kept.key_list()))
+        for image in block
+    ]
+    if bad := next((image for image in fresh if image.error), None):
+        raise UserError(f"cannot read {bad.path}: {bad.error}")
+    return embedder.backbone, dataclasses.replace(
+        kept, features=np.array([i.features for i in fresh])
+    )
+
+
+def _pixels(paths: list[str], size: int) -> np.ndarray:
+    pixels = np.empty((len(paths), size, size, 3), np.uint8)
+    for row, path in enumerate(paths):
+        ((_, image),) = read([path], size)
+        if isinstance(image, str):
+            raise UserError(f"cannot read {path}: {image}; was the model folder copied whole?")
+        pixels[row] = image
+    return pixels
+
+
+def _train(
     backbone: Pretrained, replay: Examples, pixels: np.ndarray, epochs: int, folder: Folder
 ) -> Pretrained:
     """Returns the tuned backbone, frozen again. The same call continues from its checkpoint."""

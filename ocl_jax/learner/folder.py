@@ -8,18 +8,17 @@ import contextlib
 import dataclasses
 import hashlib
 import io
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import safetensors.numpy
 from PIL import Image
 
+from ocl_jax._files import held, written_whole
 from ocl_jax.errors import UserError
 from ocl_jax.training import formats
 
@@ -27,7 +26,7 @@ FORMAT_VERSION = 1
 ROLLBACKS = 5
 
 _ARRAYS = re.compile(r"[0-9a-f]{64}\.safetensors")
-_OURS = re.compile(r"[0-9a-f]{32,64}\.(safetensors|png|checkpoint)(\.partial)?")
+_OURS = re.compile(r"\.?[0-9a-f]{32,64}\.(safetensors|png|checkpoint)(\.partial)?")
 
 _FIELDS: dict[str, Any] = {
     **dict.fromkeys(("time", "backbone_name", "fingerprint"), str),
@@ -67,20 +66,12 @@ class Folder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[list[Entry]]:
-        """Yields the history to the one writer. The lock ends with the process, however it ends."""
+        """Yields the history to the one writer."""
         self.history()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(f"another process is updating {self.path}") from None
-        try:
+        with held(self.path, f"another process is updating {self.path}"):
             if not (history := self.history()):
                 self._write_index(history)  # Marks what a killed first update leaves as ours.
             yield history
-        finally:
-            lock.release()
 
     def commit(self, history: list[Entry]) -> None:
         """Makes this the history, and then deletes what no rollback can come to need."""
@@ -103,7 +94,7 @@ class Folder:
         """Stores arrays, and returns their file's name."""
         content = safetensors.numpy.save({k: np.asarray(x, order="C") for k, x in arrays.items()})
         name = f"{hashlib.sha256(content).hexdigest()}.safetensors"
-        write_whole(self.path / "arrays" / name, content)
+        _write(self.path / "arrays" / name, content)
         return name
 
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
@@ -126,7 +117,7 @@ class Folder:
         """Stores it without loss, so that it gives the same features as its original."""
         content = io.BytesIO()
         Image.fromarray(pixels).save(content, "PNG", compress_level=1)
-        write_whole(self.image(key), content.getvalue())
+        _write(self.image(key), content.getvalue())
 
     def checkpoint(self, digest: str) -> Path:
         """Where the fine-tuning with this digest keeps its progress until the next commit."""
@@ -142,15 +133,7 @@ def _is_entry(entry: Any) -> bool:
     return isinstance(entry, dict) and all(isinstance(entry.get(k), v) for k, v in _FIELDS.items())
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Writes a file that is complete and on the disk by the time it has its name."""
+def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(path) as file:
+        file.write(content)

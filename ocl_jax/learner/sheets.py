@@ -1,13 +1,13 @@
 """Draws a contact sheet: titled rows of images, each with a caption."""
 
-import importlib.resources
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ocl_jax._text import shown
 from ocl_jax.learner import features
+from ocl_jax.training.contact_sheet import font_of
 
 COLUMNS = 8
 
@@ -20,10 +20,7 @@ def save(path: Path, title: str, rows: Mapping[str, Sequence[tuple[str, str]]]) 
     rows = {heading: cells for heading, cells in rows.items() if cells}
     cell, band = _SIDE + _GAP, _SIDE + 2 * _LINE + _GAP
     picture = Image.new("RGB", (_GAP + COLUMNS * cell, 2 * _LINE + len(rows) * band), "white")
-    # Pillow's own font has hardly more than ASCII.
-    font_file = importlib.resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-    draw = ImageDraw.Draw(picture)
-    large, small = (ImageFont.truetype(str(font_file), size) for size in (17, 13))
+    draw, large, small = ImageDraw.Draw(picture), font_of(17), font_of(13)
     draw.text((_GAP, _GAP), shown(title)[:_LETTERS], "black", large)
     for row, (heading, cells) in enumerate(rows.items()):
         top = 3 * _LINE + row * band

@@ -7,8 +7,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
+from ocl_jax._files import written_whole
 from ocl_jax._text import inert, is_formula
 from ocl_jax.errors import UserError
 
@@ -52,17 +53,12 @@ def writing(
     path: Path, header: Sequence[str], *, for_spreadsheet: bool = False
 ) -> Iterator[Callable[[Sequence[Any]], Any]]:
     """Yields a function that writes a row. The file appears only when it is complete."""
-    partial = path.with_name(f".{path.name}.partial")
     encoding = "utf-8-sig" if for_spreadsheet else "utf-8"  # Excel needs the mark.
-    try:
-        with partial.open("w", encoding=encoding, errors=_ERRORS, newline="") as file:
-            yield writer(file, header)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(path, "w", encoding=encoding, errors=_ERRORS, newline="") as file:
+        yield writer(file, header)
 
 
-def writer(file: TextIO, header: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
+def writer(file: IO[str], header: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
     """Writes the header, and returns a function that writes a row."""
     csv.writer(file).writerow(header)
     # Quoted, so that a semicolon in a name starts no cell where that is the delimiter.

@@ -12,7 +12,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.learner import examples, features, intake, recipe
 from ocl_jax.learner.examples import UNLABELED, Examples
 from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
-from ocl_jax.learner.finetune import finetune
+from ocl_jax.learner.finetune import finetuned
 from ocl_jax.learner.folder import Entry, Folder
 from ocl_jax.learner.model import Model
 from ocl_jax.learner.report import ClassReport, UpdateReport
@@ -74,7 +74,7 @@ def update(folder: Folder, request: Request) -> UpdateReport:
 
         backbone, held_before = embedder.backbone, memory[memory.held_out]
         if request.finetune_epochs:
-            backbone, memory = _finetuned(folder, backbone, memory, paths, request.finetune_epochs)
+            backbone, memory = finetuned(folder, backbone, memory, paths, request.finetune_epochs)
         model, true_rate = _fitted(classes, backbone, memory, rate)
         report = UpdateReport(
             number=len(history) + 1,
@@ -140,41 +140,6 @@ def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], si
             if isinstance(pixels, str) or found != key:
                 raise UserError(f"{paths[key]} changed during the update; run it again")
             folder.write_image(key, pixels)
-
-
-def _finetuned(
-    folder: Folder, backbone: Pretrained, memory: Examples, paths: dict[bytes, str], epochs: int
-) -> tuple[Pretrained, Examples]:
-    """The new backbone, and its features of the remembered images that are still at hand."""
-    replay = memory[memory.replay]
-    if len(set(replay.labels)) < 2:
-        raise UserError("fine-tuning needs labeled images of at least two classes")
-    paths = paths | {key: str(folder.image(key)) for key in memory[memory.labeled].key_list()}
-    pixels = _pixels([paths[key] for key in replay.key_list()], backbone.image_size)
-    embedder = Embedder(finetune(backbone, replay, pixels, epochs, folder))
-    kept = memory[np.array([key in paths for key in memory.key_list()])]
-    if lost := len(memory) - len(kept):
-        _log.warning("Forgot %d earlier unlabeled images, whose features no longer fit.", lost)
-    fresh = [
-        image
-        for block in embedder.files(map(paths.__getitem__, kept.key_list()))
-        for image in block
-    ]
-    if bad := next((image for image in fresh if image.error), None):
-        raise UserError(f"cannot read {bad.path}: {bad.error}")
-    return embedder.backbone, dataclasses.replace(
-        kept, features=np.array([i.features for i in fresh])
-    )
-
-
-def _pixels(paths: list[str], size: int) -> np.ndarray:
-    pixels = np.empty((len(paths), size, size, 3), np.uint8)
-    for row, path in enumerate(paths):
-        ((_, image),) = features.read([path], size)
-        if isinstance(image, str):
-            raise UserError(f"cannot read {path}: {image}; was the model folder copied whole?")
-        pixels[row] = image
-    return pixels
 
 
 def _fitted(

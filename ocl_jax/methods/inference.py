@@ -43,9 +43,13 @@ def batch_size(images: ImageSet) -> int:
     return int(np.clip(pixels // (height * width), 8, 500)) * sharding.device_count()
 
 
+def usable_cores() -> int:
+    """How many of the CPU's cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _threads() -> int:
     """One batch keeps few cores of a CPU busy, so several run at once. A mesh is per thread."""
     if jax.default_backend() != "cpu" or not jax.sharding.get_abstract_mesh().empty:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(usable_cores(), _MOST_THREADS)

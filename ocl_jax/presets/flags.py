@@ -4,7 +4,6 @@ import contextlib
 import difflib
 import re
 import runpy
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import ocl_jax
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, last_place
 from ocl_jax.training.config import complete, flatten
 
 # A word sets these together with other fields, which an override would leave behind.
@@ -108,9 +107,8 @@ def load(spec: str) -> ConfigDict:
     except UserError:
         raise
     except Exception as error:  # The file is the user's own code.
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        line = f", line {frames[-1].lineno}" if frames else ""
-        raise UserError(f"cannot load {file}{line}: {type(error).__name__}: {error}") from error
+        place = last_place(error, [str(path)]) or file
+        raise UserError(f"cannot load {place}: {type(error).__name__}: {error}") from error
     if not isinstance(config, ConfigDict):
         raise UserError(f"{file} must have a get_config that returns an ml_collections.ConfigDict")
     return config

@@ -22,7 +22,8 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from ocl_jax.errors import UserError
+from ocl_jax.data.readers.source import DISK_FULL
+from ocl_jax.errors import UserError, describe
 from ocl_jax.methods import State
 from ocl_jax.training.formats import require_readable
 from ocl_jax.training.record import Record
@@ -62,8 +63,8 @@ class Checkpoints:
                 ocp.save_checkpointables(path, {"state": arrays, "run": {"json": json.dumps(run)}})
         except Exception as error:  # Orbax and its storage library raise bare exceptions.
             self._remove_unfinished()
-            causes = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
-            cause = next((c for c in causes if c in str(error)), str(error).partition("\n")[0])
+            causes = [os.strerror(code) for code in DISK_FULL]
+            cause = next((c for c in causes if c in str(error)), describe(error))
             raise self._cannot_write(cause) from error
         for old in earlier[_KEPT - 1 :]:
             shutil.rmtree(old)

@@ -18,9 +18,7 @@ def save(sheet: Batch, class_names: Sequence[str], path: Path) -> None:
     (rows, columns), cell = sheet.mask.shape, _SIDE + _GAP
     lefts = _NAME_WIDTH + cell * np.arange(columns + 1) + _APART * (np.arange(columns + 1) > 0)
     picture = Image.new("RGB", (max(lefts[-1], lefts[1] + 140), _HEADER + rows * cell), "white")
-    # Pillow's own font has hardly more than ASCII.
-    font_file = importlib.resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-    draw, font = ImageDraw.Draw(picture), ImageFont.truetype(str(font_file), 12)
+    draw, font = ImageDraw.Draw(picture), font_of(12)
     draw.text((lefts[0], 4), "Anchor", "black", font)
     draw.text((lefts[1], 4), "Fetched, best first", "black", font)
     for row, column in np.argwhere(sheet.mask):
@@ -35,3 +33,9 @@ def save(sheet: Batch, class_names: Sequence[str], path: Path) -> None:
             draw.text((6, top + _SIDE // 2 - 8), name, "black", font)
     path.parent.mkdir(exist_ok=True)
     picture.save(path)
+
+
+def font_of(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's font, since Pillow's own has hardly more than ASCII."""
+    file = importlib.resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(str(file), size)

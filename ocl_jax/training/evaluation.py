@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import scipy.special
 
@@ -27,6 +28,11 @@ class Evaluation:
     readouts: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
+def candidates(method: Method, task: Task) -> jax.Array:
+    """`[C]`: the classes that a test image may be given."""
+    return task.seen if method.class_il else task.current
+
+
 def evaluate(
     method: Method, state: State, images: ImageSet, own_task: Task, latest_task: Task
 ) -> Evaluation:
@@ -35,9 +41,9 @@ def evaluate(
         return Evaluation(None, np.zeros(0))
     task = latest_task if method.class_il else own_task
     readouts = map_images(lambda pixels: class_means.readouts(method, state, pixels, task), images)
-    candidates = np.flatnonzero(task.seen if method.class_il else task.current)
+    classes = np.flatnonzero(candidates(method, task))
     accuracies = {
-        name: 100 * float(np.mean(candidates[scores[:, candidates].argmax(1)] == images.labels))
+        name: 100 * float(np.mean(classes[scores[:, classes].argmax(1)] == images.labels))
         for name, scores in readouts.items()
     }
     scores = readouts[method.main_readout]

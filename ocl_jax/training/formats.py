@@ -1,10 +1,10 @@
 """Versioned JSON files, written whole or not at all."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+from ocl_jax._files import written_whole
 from ocl_jax.errors import UserError
 
 
@@ -29,15 +29,8 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     """Replaces the file in one step. Lists of plain values stay on one line."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(_format(content) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with written_whole(path) as file:
+        file.write(f"{_format(content)}\n".encode())
 
 
 def _format(value: Any, indent: str = "") -> str:

@@ -12,11 +12,7 @@ from ocl_jax._arrays import MASKED
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import CILQUD, Method, State
 from ocl_jax.methods.qud import cem
-
-
-def candidates(method: Method, task: Task) -> jax.Array:
-    """`[C]`: the classes that a test image may be given."""
-    return task.seen if method.class_il else task.current
+from ocl_jax.training.evaluation import candidates
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

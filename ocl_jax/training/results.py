@@ -1,7 +1,6 @@
 """`results.json`, from which every table and picture is made. `docs/runs.md` has its format."""
 
 import importlib.metadata
-import os
 import platform
 import re
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 import ocl_jax
 from ocl_jax import metrics
 from ocl_jax.methods import State
+from ocl_jax.methods.inference import usable_cores
 from ocl_jax.training import devices
 from ocl_jax.training.experiment import Experiment
 from ocl_jax.training.record import Accuracies, Record
@@ -84,8 +84,7 @@ def threat_model(experiment: Experiment) -> dict[str, Any]:
 def machine() -> dict[str, Any]:
     """The `device` and the `versions` of this process."""
     device = jax.devices()[0]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    counts = {"count": devices.count(), "hosts": jax.process_count(), "cpu_cores": cores}
+    counts = {"count": devices.count(), "hosts": jax.process_count(), "cpu_cores": usable_cores()}
     return {
         "device": {"platform": device.platform, "kind": device.device_kind, **counts},
         "versions": {

@@ -15,7 +15,8 @@ from ocl_jax.attacks.search import random_search
 from ocl_jax.data.benchmark import Benchmark
 from ocl_jax.data.tasks import Batch, ImageSet, Task
 from ocl_jax.methods import Method, State, inference
-from ocl_jax.training.model_attacks import attack_cem, attack_head, candidates
+from ocl_jax.training.evaluation import candidates
+from ocl_jax.training.model_attacks import attack_cem, attack_head
 from ocl_jax.training.record import Accuracies
 from ocl_jax.training.threat import AttackOptions
 

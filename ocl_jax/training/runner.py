@@ -14,17 +14,17 @@ import numpy as np
 
 from ocl_jax import metrics
 from ocl_jax.data.tasks import TaskData
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, blaming
 from ocl_jax.methods import State
 from ocl_jax.training import (
     contact_sheet,
     devices,
     formats,
     loop,
+    picture,
     results,
     robustness,
     signals,
-    summary,
 )
 from ocl_jax.training.checkpoints import Checkpoints
 from ocl_jax.training.config import complete
@@ -66,17 +66,10 @@ def run(
     check_place(str(workdir or _DEFAULT_PARENT), fields)
     experiment = build_experiment(fields)
     folder = Path(workdir).expanduser() if workdir else Path(_DEFAULT_PARENT, experiment.name)
-    try:
-        with devices.in_use():
-            if devices.from_first_host(experiment.name) != experiment.name:
-                raise UserError("this process has another config or other data than process 0")
-            if jax.process_index():
-                return _follow(experiment)
-            return _lead(experiment, folder, progress)
-    except OSError as error:
-        raise UserError(
-            f"cannot use the work folder {folder}: {error.strerror or error}"
-        ) from error
+    with blaming(folder), devices.in_use():
+        if devices.from_first_host(experiment.name) != experiment.name:
+            raise UserError("this process has another config or other data than process 0")
+        return _follow(experiment) if jax.process_index() else _lead(experiment, folder, progress)
 
 
 def _lead(experiment: Experiment, folder: Path, progress: bool) -> results.Results:
@@ -87,7 +80,7 @@ def _lead(experiment: Experiment, folder: Path, progress: bool) -> results.Resul
         else:
             _log.info("Work folder: %s", folder)
             outcome = _Run(experiment, folder).finish(progress)
-            summary.save_picture(outcome, folder / "accuracy.png")
+            picture.save(outcome, folder / "accuracy.png")
             formats.write_json(path, outcome)
         try:
             return devices.from_first_host(formats.read_json(path, results.FORMAT_VERSION))

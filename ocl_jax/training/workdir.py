@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from ocl_jax._files import held
 from ocl_jax.errors import UserError
 from ocl_jax.training import config as configs
 from ocl_jax.training import formats
@@ -33,20 +32,12 @@ def check_place(folder: str, config: configs.Config) -> None:
 
 @contextlib.contextmanager
 def claim(folder: Path, experiment: Experiment) -> Iterator[None]:
-    """Holds the folder's lock, which the system releases however the process ends."""
+    """Holds the folder, which must be new or this experiment's."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"the work folder {folder} is a file")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise UserError(f"another process is running in {folder}") from None
-    try:
+    with held(folder, f"another process is running in {folder}"):
         _match_or_mark(folder, experiment)
         yield
-    finally:
-        lock.release()
 
 
 def identity(folder: Path) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def test_a_killed_update_changes_nothing_and_resumes_without_embedding(
 ):
     sources = write_classes("a", {"ant": 3}, seed=writes)
     shutil.copytree("model", "unbroken")
-    before, left, write = list(learner.predict(sources)), iter(range(writes)), folder.write_whole
+    before, left, write = list(learner.predict(sources)), iter(range(writes)), folder._write
 
     def killed(path, content):
         write(path, content)
@@ -102,7 +102,7 @@ def test_a_killed_update_changes_nothing_and_resumes_without_embedding(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(folder, "write_whole", killed)
+        patch.setattr(folder, "_write", killed)
         learner.update(sources)
     assert list(Learner("model").predict(sources)) == before
     monkeypatch.setattr(features.Embedder, "pixels", lambda *_: pytest.fail("embedded again"))

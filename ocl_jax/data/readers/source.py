@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, describe
 
 NO_LABEL = -1
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -54,13 +54,6 @@ class Source:
     class_names: tuple[str, ...]
     train: Iterable[Record]
     test: Iterable[Record] = ()
-
-
-def describe(error: BaseException) -> str:
-    """Returns the gist of another library's exception, on one line."""
-    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    lines = text.strip().splitlines()
-    return lines[0][:200].rstrip(".") if lines else type(error).__name__
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, describe
 from ocl_jax.models.pretrained import dinov2, timm_resnet
 
 _FILES = ("config.json", "model.safetensors")
@@ -74,7 +74,7 @@ def read(name: str) -> Weights:
     except KeyError as error:
         raise UserError(f"the backbone {name} is incomplete: it lacks {error}") from error
     except (OSError, ValueError, TypeError, AttributeError, safetensors.SafetensorError) as error:
-        raise UserError(f"the backbone {name} is damaged: {_first_line(error)}") from error
+        raise UserError(f"the backbone {name} is damaged: {describe(error)}") from error
     if not all(np.isfinite(array).all() for array in weights.arrays.values()):
         raise UserError(f"the backbone {name} is damaged: its weights are not finite")
     return weights
@@ -130,9 +130,5 @@ def _locate(name: str) -> list[Path]:
     except Exception as error:  # Its HTTP library, and so its errors, vary with its version.
         raise UserError(
             f"the backbone {name} is not a folder, and Hugging Face did not give its "
-            f"{' and '.join(_FILES)}: {_first_line(error)}"
+            f"{' and '.join(_FILES)}: {describe(error)}"
         ) from error
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
