@@ -59,15 +59,6 @@ class UpdateReport:
     threshold: float = 0.0
     false_alarm_rate: float | None = None
 
-    def stored(self) -> dict[str, Any]:
-        """For the model's history, which names no file."""
-        counts = {name: getattr(self, name) for name in ("labeled", "unlabeled", "passed_over")}
-        return counts | {
-            "skipped": len(self.skipped),
-            "false_alarm_rate": self.false_alarm_rate,
-            "classes": [dataclasses.asdict(report) for report in self.classes],
-        }
-
     def __str__(self) -> str:
         if self.repeat:
             return f"This repeats update {self.number}; the model is unchanged."
@@ -113,6 +104,16 @@ class UpdateReport:
                 f"images: {', '.join(small[:_NAMED])}{more}. One label in five is held out."
             )
         return lines
+
+
+def for_history(report: UpdateReport) -> dict[str, Any]:
+    """What the model's history keeps of a report. It names no file."""
+    counts = {name: getattr(report, name) for name in ("labeled", "unlabeled", "passed_over")}
+    return counts | {
+        "skipped": len(report.skipped),
+        "false_alarm_rate": report.false_alarm_rate,
+        "classes": [dataclasses.asdict(one) for one in report.classes],
+    }
 
 
 def _total(name: str, classes: Sequence[ClassReport]) -> list[str]:

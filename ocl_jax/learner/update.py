@@ -15,7 +15,7 @@ from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
 from ocl_jax.learner.finetune import finetuned
 from ocl_jax.learner.folder import Entry, Folder
 from ocl_jax.learner.model import Model
-from ocl_jax.learner.report import ClassReport, UpdateReport
+from ocl_jax.learner.report import ClassReport, UpdateReport, for_history
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -92,7 +92,7 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             "fingerprint": offer.fingerprint,
             "finetune_epochs": request.finetune_epochs,
             "false_alarm_rate": rate,
-            "report": report.stored(),
+            "report": for_history(report),
         }
         folder.commit([*history, entry])
         return report

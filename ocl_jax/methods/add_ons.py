@@ -58,7 +58,7 @@ class AddOn:
     ) -> tuple[jax.Array, "Scalars"]:
         """The weighted loss, and values to log."""
         if self.name == "simclr":
-            loss, _ = self.contrast(key, method, state, batch)
+            loss, _ = simclr(key, self, method, state, batch)
             return self.weight * loss, {"simclr_loss": loss}
         weak_key, strong_key = jax.random.split(key)
         weak, strong = (
@@ -72,17 +72,17 @@ class AddOn:
         loss, share = fixmatch(weak, strong, batch.mask, classes, self.threshold)
         return self.weight * loss, {"fixmatch_loss": loss, "accepted": share}
 
-    def contrast(
-        self, key: jax.Array, method: "Method", state: "State", batch: Batch
-    ) -> tuple[jax.Array, "State"]:
-        """SimCLR's loss, and the state after its pass."""
-        twice = jnp.concatenate([batch.pixels] * 2)
-        pixels = augment.random_view(key, twice, crop_area=self.crop_area, flip=self.flip)
-        features, state = method.forward(state, pixels, jnp.tile(batch.mask, 2))
-        loss = losses.unlabeled_contrast(
-            *jnp.split(features, 2), temperature=self.temperature, mask=batch.mask
-        )
-        return loss, state
+
+def simclr(
+    key: jax.Array, add_on: AddOn, method: "Method", state: "State", batch: Batch
+) -> tuple[jax.Array, "State"]:
+    """SimCLR's loss with an add-on's settings, and the state after its pass."""
+    twice = jnp.concatenate([batch.pixels] * 2)
+    pixels = augment.random_view(key, twice, crop_area=add_on.crop_area, flip=add_on.flip)
+    features, state = method.forward(state, pixels, jnp.tile(batch.mask, 2))
+    first, second = jnp.split(features, 2)
+    loss = losses.unlabeled_contrast(first, second, temperature=add_on.temperature, mask=batch.mask)
+    return loss, state
 
 
 def fixmatch(

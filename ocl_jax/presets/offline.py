@@ -102,12 +102,14 @@ _SMALL_ROBUST: Fields = {
 }
 
 
-def offline_config(method: str, words: str, variants: Mapping[str, Fields]) -> ConfigDict:
+def offline_config(
+    method: str, words: str, variants: Mapping[str, Fields] | None = None
+) -> ConfigDict:
     """Makes a Class-IL config with many epochs a task. The arguments are those of `online_config`.
 
     The word `small` stands for `cifar10,small`.
     """
-    small = "small" in split(words)
+    small, variants = "small" in split(words), variants or {}
     data = choose_data(words, _DATA, [*_WORDS, *variants])
     if small and data != "cifar10" and data in split(words):
         raise UserError(f"the small preset is for cifar10, not for {data}")

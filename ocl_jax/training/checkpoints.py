@@ -59,7 +59,7 @@ class Checkpoints:
         if shutil.disk_usage(self._folder).free < needed:
             raise self._cannot_write(f"{os.strerror(errno.ENOSPC)} for its {needed / 1e6:.1f} MB")
         try:
-            with _alone():
+            with _alone(), _quietly():
                 ocp.save_checkpointables(path, {"state": arrays, "run": {"json": json.dumps(run)}})
         except Exception as error:  # Orbax and its storage library raise bare exceptions.
             self._remove_unfinished()
@@ -116,6 +116,20 @@ def _alone() -> Iterator[None]:
     # Orbax 0.12 compares its path with every host's, active or not, and has no option against it.
     with context, mock.patch(_PATH_CHECK, create=True):
         yield
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax warns at every save that it has no arrays to merge for `run`, which is only text."""
+
+    def matters(record: logging.LogRecord) -> bool:
+        return "Skipping merge of OCDBT" not in str(record.msg)
+
+    logging.getLogger("absl").addFilter(matters)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(matters)
 
 
 def _named(state: State) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.add_ons import AddOn
+from ocl_jax.methods.add_ons import AddOn, simclr
 from ocl_jax.methods.base import Batches, Phase, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
 
@@ -63,7 +63,7 @@ class PretrainedMethod(ReplayMethod):
         self, key: jax.Array, state: State, batches: Batches, task: Task, rate: jax.Array | float
     ) -> tuple[State, Scalars]:
         """One step of SimCLR."""
-        simclr = AddOn(
+        settings = AddOn(
             temperature=self.pretraining_temperature,
             crop_area=self.pretraining_crop_area,
             flip=self.flip,
@@ -72,7 +72,7 @@ class PretrainedMethod(ReplayMethod):
         def loss(
             key: jax.Array, state: State, batches: Batches, task: Task
         ) -> tuple[jax.Array, tuple[State, Scalars]]:
-            value, state = simclr.contrast(key, self, state, batches["pool"])
+            value, state = simclr(key, settings, self, state, batches["pool"])
             return value, (state, {})
 
         grads, state, scalars = self.gradient(loss, key, state, batches, task)

@@ -1,0 +1,139 @@
+"""Describes all that users' programs may rely on. Run it to add what is new to surface.txt."""
+
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import io
+import pkgutil
+import re
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+
+import ocl_jax
+from ocl_jax import cli
+from ocl_jax.errors import UserError
+from ocl_jax.experiments.recipes import recipes
+from ocl_jax.methods import METHODS
+from ocl_jax.presets.flags import load
+from ocl_jax.training import checkpoints, config
+from tests.support import ROOT, Transparent, key, small
+
+FILE = Path(__file__).with_name("surface.txt")
+_FLAX = ("name", "parent", "scope")
+
+
+def current():
+    """For each public thing, its parts: parameters, flags, fields, words or stored arrays."""
+    return dict([*_python(), *_commands(), *_configs(), *_states()])
+
+
+def released():
+    lines = (line.partition(":") for line in FILE.read_text().splitlines())
+    return {name: parts.split() for name, _, parts in lines}
+
+
+def breaks(old, new):
+    """What a program that was written against `old` would miss in `new`."""
+    found = [f"{name} is gone" for name in old if name not in new]
+    for name in old.keys() & new.keys():
+        found += [f"{name} lacks {part}" for part in old[name] if part not in new[name]]
+        if name.endswith("()"):
+            added = [part for part in new[name] if part not in old[name]]
+            found += [f"{name} now needs {part}" for part in added if "=" not in part]
+    return found
+
+
+def _python():
+    modules = (module.name for module in pkgutil.iter_modules(ocl_jax.__path__, "ocl_jax."))
+    for module in map(importlib.import_module, ["ocl_jax", *sorted(modules)]):
+        for name in sorted(getattr(module, "__all__", ())):
+            thing, path = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.isclass(thing):
+                yield from _class(path, thing)
+            else:
+                yield (f"{path}()", _parameters(thing)) if callable(thing) else (path, [])
+
+
+def _class(path, cls):
+    if cls in METHODS.values():  # Its fields are its config's, and its interface is its bases'.
+        yield path, [b.__name__ for b in cls.__mro__[1:] if b.__name__ in ocl_jax.methods.__all__]
+        return
+    yield f"{path}()", [] if issubclass(cls, Exception) else _parameters(cls)
+    fields = {f.name for f in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
+    for name in sorted(vars(cls).keys() - fields - {*dir(cls.__base__), *_FLAX}):
+        if not name.startswith("_"):
+            member = getattr(cls, name)
+            if inspect.isroutine(member):
+                yield f"{path}.{name}()", _parameters(member)
+            else:
+                yield f"{path}.{name}", []
+
+
+def _parameters(function):
+    """Each with its default, and with its position unless it must be named."""
+    parameters = inspect.signature(function).parameters.values()
+    parts = []
+    for place, p in enumerate(p for p in parameters if p.name != "self"):
+        if p.kind is p.VAR_KEYWORD:
+            parts.append("**=...")
+        elif inspect.isclass(function) and issubclass(function, nn.Module) and p.name in _FLAX:
+            continue
+        else:
+            position = f"{place}." * (p.kind is not p.KEYWORD_ONLY)
+            parts.append(position + p.name + ("" if p.default is p.empty else _default(p.default)))
+    return parts
+
+
+def _default(value):
+    plain = isinstance(value, int | float | str | tuple | None)
+    return "=" + (repr(value).replace(" ", "") if plain else "...")
+
+
+def _commands():
+    for verb in cli._VERBS:
+        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(cli.HelpShown):
+            importlib.import_module(f"ocl_jax.cli.{verb}").main(["--help"])
+        yield (
+            f"ocl-jax {verb}",
+            sorted(set(re.findall(r"(?<![\w.])--[a-z_]+(?![\w.-])", text.getvalue()))),
+        )
+    yield "recipes", list(recipes())
+
+
+def _configs():
+    for path in sorted(ROOT.glob("configs/*.py")):
+        try:
+            load(f"{path}:?")
+        except UserError as error:
+            yield f"configs/{path.name}", str(error).partition("it knows ")[2].split(", ")
+    shared = config.complete({})
+    del shared["method"]
+    yield "config", _fields(shared)
+    for name in METHODS:
+        yield f"config of {name}", _fields(config.complete({"method": {"name": name}})["method"])
+
+
+def _fields(fields):
+    """With their defaults, since a stored config that lacks a field is read with its default."""
+    return [name + _default(value) for name, value in config.flatten(fields).items()]
+
+
+def _states():
+    for name, cls in METHODS.items():
+        method = small(cls, backbone=Transparent(), class_il=cls.settings == ("class_il",))
+        state = jax.eval_shape(lambda method=method: method.init(key(), (8, 8, 3)))
+        arrays = checkpoints._named(state).items()
+        yield (
+            f"checkpoint of {name}",
+            [f"{k}={x.dtype}{list(x.shape)}".replace(" ", "") for k, x in arrays],
+        )
+
+
+if __name__ == "__main__":
+    now = current()
+    if faults := breaks(released() if FILE.exists() else {}, now):
+        raise SystemExit("\n".join(["This would break released programs:", *faults]))
+    FILE.write_text("".join(f"{' '.join([f'{name}:', *parts])}\n" for name, parts in now.items()))

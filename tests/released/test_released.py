@@ -1,0 +1,79 @@
+"""Programs that were written against a release keep working, and what it stored keeps opening."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ocl_jax import cli
+from ocl_jax.learner import Learner
+from ocl_jax.training import checkpoints, rescoring, run
+from tests.learner.pictures import write_classes
+from tests.released import surface
+from tests.support import checkpoints_in
+
+
+def test_the_public_surface_is_the_listed_one():
+    released, current = surface.released(), surface.current()
+    assert surface.breaks(released, current) == []
+    assert current == released, "if it is meant to be public, run python -m tests.released.surface"
+
+
+@pytest.mark.parametrize(
+    ("now", "faults"),
+    [
+        ({"f()": ["0.x", "y=1", "z=2"], "g()": []}, []),
+        ({}, ["f() is gone"]),
+        ({"f()": ["0.x", "y=2"]}, ["f() lacks y=1"]),
+        (
+            {"f()": ["0.w", "1.x", "y=1"]},
+            ["f() lacks 0.x", "f() now needs 0.w", "f() now needs 1.x"],
+        ),
+    ],
+)
+def test_only_optional_additions_are_no_break(now, faults):
+    assert surface.breaks({"f()": ["0.x", "y=1"]}, now) == faults
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(cli.process, "prepare", lambda: None)
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return json.loads(Path("finished/results.json").read_text())
+
+
+def test_a_stored_result_is_reported(stored, capsys):
+    assert cli.main(["report", "finished", "--format=csv"]) == 0
+    assert f'"acc",1,{stored["metrics"]["acc"]},' in capsys.readouterr().out
+
+
+def test_a_finished_run_opens_whole_and_scores_as_it_did(stored):
+    folder = Path("finished").absolute()
+    arrays, _ = checkpoints._read(checkpoints_in(folder)[-1])
+    opened = checkpoints._named(rescoring.open_run(folder, {}, "images.npz")[1])
+    assert all(np.array_equal(opened[name], array) for name, array in arrays.items())
+    scores = rescoring.rescore(folder, {"attacks": "none"}, data_path="images.npz", progress=False)
+    assert scores["accuracy"]["primary"]["clean"] == pytest.approx(stored["metrics"]["acc"])
+
+
+def test_a_stopped_run_continues_to_the_same_end(stored, caplog):
+    config = stored["config"] | {"data": stored["config"]["data"] | {"path": "images.npz"}}
+    caplog.set_level("INFO", "ocl_jax")
+    results = run(config, "stopped", progress=False)
+    assert "Continuing from step 9" in caplog.text
+    assert results["accuracy_matrix"] == stored["accuracy_matrix"]
+    ends = [
+        checkpoints._read(checkpoints_in(Path(name).absolute())[-1])[0]["params:head"]
+        for name in ("stopped", "finished")
+    ]
+    np.testing.assert_allclose(*ends, atol=0.02)
+
+
+def test_a_stored_model_predicts_as_it_did_and_goes_on(stored):
+    learner, expected = Learner("model"), json.loads(Path("predictions.json").read_text())
+    answers = {Path(p.path).name: [p.label, p.score, p.unknown] for p in learner.predict("pile")}
+    assert answers == {name: pytest.approx(row, abs=1e-4) for name, row in expected.items()}
+    assert learner.update(write_classes("more", {"ant": 3}, count=5)).number == 3
+    assert [learner.rollback(), learner.rollback(), learner.classes] == [2, 1, ("cat", "dog")]
