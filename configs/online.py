@@ -24,12 +24,13 @@ _METHODS: dict[str, dict[str, Any]] = {
     "er_ace": {},
     "dvc": {},
     "distillmatch": {},
-    "orca": {},
+    # A tenth of the authors' weight: in so small a batch, most nearest rows are of another class.
+    "orca": {"method.pair_weight": 0.1},
     "autonovel": {},
     "fact": {},
     "refresh": {"optimizer.weight_decay": 1e-4},
-    # A tenth of the authors' inner rates, at which it stays at chance on batches of 10.
-    "vr_mcl": {"method.inner_rate": 0.01, "method.inner_rate_step": 0.025},
+    # A hundredth of the authors' inner rates, at which it stays at chance on batches of 10.
+    "vr_mcl": {"method.inner_rate": 0.001, "method.inner_rate_step": 0.0025},
 }
 _OTHER_NAMES = {"icarl": "online_icarl", "der++": "der"}
 _BY_DATA: dict[str, dict[str, Any]] = {

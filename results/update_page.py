@@ -15,7 +15,7 @@ from pathlib import Path
 from ocl_jax.cli import report, studies
 from ocl_jax.experiments import recipes, render, tables
 from ocl_jax.experiments.collect import Group, collect, matching
-from ocl_jax.experiments.layout import lay_out
+from ocl_jax.experiments.layout import Grid, lay_out
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs/results.md"
@@ -45,7 +45,7 @@ def _table(command: str, groups: Sequence[Group], shown: list[Group]) -> str:
     study = request.tuning.as_study() if request.tuning else request.study
     shown += [group for cell in study.cells for group in matching(groups, cell.setup.settings)]
     if request.tuning:
-        return render.markdown(request.tuning.grids(groups))
+        return render.markdown([*map(_tried, request.tuning.grids(groups))])
     sections = report.arrange(given, request, groups)[1]
     return render.markdown([lay_out(s) for s in map(_measured, sections) if s.lines])
 
@@ -60,6 +60,10 @@ def _expanded(word: str) -> list[str]:
 
 def _measured(section: tables.Section) -> tables.Section:
     return dataclasses.replace(section, lines=[line for line in section.lines if line.runs])
+
+
+def _tried(grid: Grid) -> Grid:
+    return dataclasses.replace(grid, rows=[r for r in grid.rows if set(r[1:]) != {"missing"}])
 
 
 def _coverage(groups: Sequence[Group]) -> str:

@@ -223,17 +223,19 @@ def test_orca_pairs_labeled_rows_by_class_and_the_others_by_nearness():
 
 
 def test_orca_and_autonovel_sum_their_terms():
-    def rest_of(name, terms):
+    def rest_of(name, terms, **fields):
         method = make(name)
+        loss_of = jax.jit(make(name, **fields).loss)
         state, data = begun(method)
         batches = first_batches(method, state, data)
         batches["labeled"] = batches["labeled"].replace(mask=np.zeros(10, bool))
         empty = state.replace(memory=state.memory.replace(filled=np.zeros(80, bool)))
-        loss, (_, scalars) = jax.jit(method.loss)(key(), empty, batches, data.task)
+        loss, (_, scalars) = loss_of(key(), empty, batches, data.task)
         assert all(scalars[term] > 0 for term in terms)
         return float(loss - sum(weight * scalars[term] for term, weight in terms.items()))
 
-    assert rest_of("orca", {"pair_loss": 1, "entropy": -1}) == pytest.approx(0, abs=1e-5)
+    terms = {"pair_loss": 0.3, "entropy": -1}
+    assert rest_of("orca", terms, pair_weight=0.3) == pytest.approx(0, abs=1e-5)
     assert rest_of("autonovel", {"rank_loss": 1, "consistency": 50}) == pytest.approx(0, abs=1e-5)
 
 

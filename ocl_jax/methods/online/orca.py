@@ -34,6 +34,7 @@ class ORCA(ReplayMethod):
 
     novel_classes: int = option(20, low=1)
     largest_margin: float = option(0.5, low=0, high=1)
+    pair_weight: float = option(1.0, low=0)
     flip: bool = True
 
     def init_head(self, key: jax.Array, features: int) -> jax.Array:
@@ -48,7 +49,7 @@ class ORCA(ReplayMethod):
     def loss(
         self, key: jax.Array, state: State, batches: Batches, task: Task
     ) -> tuple[jax.Array, tuple[State, Scalars]]:
-        """The three terms, all at weight 1."""
+        """The three terms."""
         replay_key, view_key, pair_key = jax.random.split(key, 3)
         labeled, rows = parts.all_rows(replay_key, self, state, batches, task)
         features, state = parts.two_views(view_key, self, state, rows, self.flip)
@@ -62,7 +63,7 @@ class ORCA(ReplayMethod):
         pairs = masked_mean(-jnp.log(jnp.maximum(overlap, 1e-12)), rows.mask)
         entropy = parts.entropy_of_mean(first, rows.mask)
         scalars = {"pair_loss": pairs, "entropy": entropy, "uncertainty": doubt}
-        return supervised + pairs - entropy, (state, scalars)
+        return supervised + self.pair_weight * pairs - entropy, (state, scalars)
 
     def eased_cross_entropy(
         self, logits: jax.Array, batch: Batch, task: Task, uncertainty: jax.Array
