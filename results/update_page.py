@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results.md from the files in this folder.
+"""Rewrites the tables of docs/results.md, and the README's plot, from the files in this folder.
 
     python results/update_page.py
 
@@ -12,13 +12,21 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import matplotlib
+
 from ocl_jax.cli import report, studies
-from ocl_jax.experiments import recipes, render, tables
+from ocl_jax.experiments import plots, recipes, render, tables
 from ocl_jax.experiments.collect import Group, collect, matching
 from ocl_jax.experiments.layout import Grid, lay_out
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs/results.md"
+PLOT = FOLDER.parent / "docs/accuracy.png"
+_PLOTTED = [
+    "--recipe=openacl-table1",
+    "--only=CIFAR-100, 20%",
+    "--only=OpenACL|ER|FACT|iCaRL|DistillMatch|Single",
+]
 
 _TABLE = re.compile(
     r"(```sh\nocl-jax sweep ([^`]*)```\n\n<!-- table(.*) -->\n)(?s:.*?)(?=<!-- end -->)"
@@ -36,6 +44,15 @@ def updated(page: str, folder: Path = FOLDER) -> tuple[str, list[Path]]:
     page = _COVERAGE.sub(lambda m: m[1] + _coverage(groups), page)
     paths = {run.path for group in shown for run in group.runs.values()}
     return page, sorted(set(folder.glob("**/*.json")) - paths)
+
+
+def draw_plot() -> None:
+    """Saves what `ocl-jax report --plots` draws as `accuracy`."""
+    given, request = studies.parse(report.parser(), [".", *_PLOTTED])
+    (section,) = report.arrange(given, request, collect([FOLDER])[0])[1]
+    with matplotlib.rc_context(plots.STYLE):
+        _, figure = next(plots.figures(section))
+        figure.savefig(PLOT, bbox_inches="tight", dpi=120)
 
 
 def _table(command: str, groups: Sequence[Group], shown: list[Group]) -> str:
@@ -78,5 +95,6 @@ def _coverage(groups: Sequence[Group]) -> str:
 if __name__ == "__main__":
     text, unshown = updated(PAGE.read_text(encoding="utf-8"))
     PAGE.write_text(text, encoding="utf-8")
+    draw_plot()
     for path in unshown:
         print(f"No command on the page makes {path.relative_to(FOLDER)}")

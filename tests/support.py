@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import re
+import shlex
 from pathlib import Path
 
 import flax.linen as nn
@@ -158,6 +160,13 @@ def checkpoints_in(workdir):
     """Oldest first."""
     paths = [path for path in workdir.glob("checkpoints/*") if path.name.isdecimal()]
     return sorted(paths, key=lambda path: int(path.name))
+
+
+def documented_commands(page):
+    """The verb and the arguments of each of our commands in a page's shell blocks."""
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    script = script.replace("python -m ocl_jax.main", "ocl-jax train").replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in re.findall(r"ocl-jax ([^&\n]*)", script)]
 
 
 def same(a, b):

@@ -16,10 +16,9 @@ import pytest
 from ocl_jax import cli
 from ocl_jax.training import run
 from ocl_jax.training.checkpoints import _read
-from tests.support import ROOT, checkpoints_in
+from tests.support import ROOT, checkpoints_in, documented_commands
 
 TINY = [
-    "--config=configs/online.py:er",
     "--config.model.width=4",
     "--config.model.blocks=1",
     "--config.data.first_tasks=2",
@@ -37,15 +36,14 @@ def free_address():
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts processes, each in a folder of its own, as on hosts that share no disk."""
+    """Starts the docs' processes, each in a folder of its own, as on hosts that share no disk."""
     started = []
 
-    def start(count):
+    def start():
         address = free_address()
-        for i in range(count):
+        for i, (_, *words) in enumerate(sorted(documented_commands("docs/devices.md"))):
             (home := tmp_path / str(i)).mkdir(exist_ok=True)
-            place = [f"--coordinator={address}", f"--num_processes={count}", f"--process_id={i}"]
-            flags = [*TINY, "--workdir=run", *place]
+            flags = [*(w.replace("127.0.0.1:8476", address) for w in words), *TINY, "--workdir=run"]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             quick = {
                 "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
@@ -54,7 +52,7 @@ def start(tmp_path):
             environment = os.environ | quick | {"PYTHONPATH": str(ROOT)}
             command = [sys.executable, "-m", "ocl_jax.main", *flags]
             started.append(subprocess.Popen(command, env=environment, cwd=home, **pipes))
-        return started[-count:]
+        return started[-2:]
 
     yield start
     for process in started:
@@ -79,7 +77,7 @@ def test_two_hosts_train_are_stopped_and_killed_and_end_like_one(start, tmp_path
     def saved():
         return _read(checkpoints_in(folder)[-1])[0]
 
-    pair = start(2)
+    pair = start()
     wait_for_checkpoints(folder, 3, pair)
     pair[1].send_signal(signal.SIGTERM)
     for process in pair:
@@ -88,7 +86,7 @@ def test_two_hosts_train_are_stopped_and_killed_and_end_like_one(start, tmp_path
     stopped_at = saved()["step"]
     assert stopped_at > 0
 
-    pair = start(2)
+    pair = start()
     wait_for_checkpoints(folder, 2, pair)
     pair[1].kill()
     errors = pair[0].communicate(timeout=120)[1]
@@ -98,7 +96,7 @@ def test_two_hosts_train_are_stopped_and_killed_and_end_like_one(start, tmp_path
     killed_at = saved()["step"]
     assert killed_at > stopped_at
 
-    pair = start(2)
+    pair = start()
     (table, errors), (silence, _) = (process.communicate(timeout=300) for process in pair)
     assert [process.returncode for process in pair] == [0, 0], errors
     assert f"Continuing from step {killed_at}." in errors
@@ -126,5 +124,5 @@ def test_bad_flags_are_refused_before_anything_connects(flags, message, capsys, 
     monkeypatch.setattr(jax.distributed, "initialize", lambda **_: pytest.fail("it connected"))
     with socket.create_server(("127.0.0.1", 0)) as server:
         flags = flags.replace("TAKEN", f"127.0.0.1:{server.getsockname()[1]}")
-        assert cli.main(["train", *TINY, *flags.split()]) == 1
+        assert cli.main(["train", "--config=configs/online.py", *flags.split()]) == 1
     assert re.search(message, capsys.readouterr().err)

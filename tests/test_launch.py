@@ -1,6 +1,7 @@
 """The launch scripts, with stand-ins for Python, Slurm's commands and gcloud."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -118,6 +119,16 @@ def test_a_dry_run_prints_whole_arguments_and_does_nothing(
     assert words[: len(first)] == first
     assert words[-len(last) :] == last
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_documented_launches_are_accepted(launch):
+    page = (Path(__file__).parents[1] / "docs/launch.md").read_text().replace("\\\n", " ")
+    commands = [shlex.split(line) for line in re.findall(r"^launch/(.*)", page, re.MULTILINE)]
+    assert len(commands) == 3
+    for script, *words in commands:
+        done = launch(script, "--dry-run", *words)
+        assert (done.returncode, done.stderr) == (0, "")
+        assert "--config=configs/cil_qud.py:cifar10" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,17 @@ def refreshed(method: Method, state: State, data: TaskData) -> State:
 
 def readouts(method: Method, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
     """The method's readouts, and `class_means` if it is switched on and not among them."""
-    own = method.readouts(state, pixels, task)
-    if not method.class_means or "class_means" in own:
-        return own
+    if not method.class_means:
+        return method.readouts(state, pixels, task)
+    return _with_class_means(method, state, pixels, task)
+
+
+# In one program, the compiler runs the backbone once for all readouts.
+@functools.partial(jax.jit, static_argnums=0)
+def _with_class_means(
+    method: Method, state: State, pixels: jax.Array, task: Task
+) -> dict[str, jax.Array]:
     assert state.class_means is not None
     features, means = method.embed(state, pixels), state.class_means
-    return own | {"class_means": losses.proxy_logits(features, means, proxy_mask=means.any(1))}
+    scores = losses.proxy_logits(features, means, proxy_mask=means.any(1))
+    return {"class_means": scores} | method.readouts(state, pixels, task)
