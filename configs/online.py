@@ -49,8 +49,13 @@ _BY_DATA: dict[str, dict[str, Any]] = {
 }
 # Where validation images chose another rate than the method's own; docs/results.md has the trials.
 _RATES = {
-    f"{method},cifar100,task_il": {"method.learning_rate": 0.015}
-    for method in ("single", "gem", "icarl", "der", "er_ace", "dvc", "fact")
+    f"{method},cifar100,{setting}": {"method.learning_rate": rate}
+    for setting, rate, methods in [
+        ("task_il", 0.015, ["single", "gem", "icarl", "der", "er_ace", "dvc", "fact"]),
+        ("class_il", 0.015, ["single", "der"]),
+        ("class_il", 0.15, ["er"]),
+    ]
+    for method in methods
 }
 
 
