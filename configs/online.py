@@ -52,7 +52,7 @@ _RATES = {
     f"{method},cifar100,{setting}": {"method.learning_rate": rate}
     for setting, rate, methods in [
         ("task_il", 0.015, ["single", "gem", "icarl", "der", "er_ace", "dvc", "fact"]),
-        ("class_il", 0.015, ["single", "der"]),
+        ("class_il", 0.015, ["single", "icarl", "der"]),
         ("class_il", 0.15, ["er"]),
     ]
     for method in methods
