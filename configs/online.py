@@ -52,8 +52,9 @@ _RATES = {
     f"{method},cifar100,{setting}": {"method.learning_rate": rate}
     for setting, rate, methods in [
         ("task_il", 0.015, ["single", "gem", "icarl", "der", "er_ace", "dvc", "fact"]),
+        ("task_il", 0.15, ["orca"]),
         ("class_il", 0.015, ["single", "icarl", "der"]),
-        ("class_il", 0.15, ["er"]),
+        ("class_il", 0.15, ["er", "orca"]),
     ]
     for method in methods
 }
