@@ -242,7 +242,7 @@ def test_svp_prefers_the_images_that_its_proxy_cannot_learn(final):
     labels = data.labeled.labels.copy()
     labels[:3] ^= 1
     data = dataclasses.replace(data, labeled=dataclasses.replace(data.labeled, labels=labels))
-    method = variant(anchors="svp", proxy_width=4, proxy_blocks=1, proxy_epochs=12)
+    method = variant(anchors="svp", svp_width=4, svp_blocks=1, svp_epochs=12)
     ranks = (-method.priorities(key(), state, data)).argsort().argsort()
     assert np.median(ranks[:3]) < len(ranks) / 4
 

@@ -38,9 +38,9 @@ class QueryMethod(ExemplarMethod):
     query: str = option("knn", choices=("knn", "largest_logit", "random"))
     queried_per_class: int = option(5000, low=1)
     anchors: str = option("random", choices=("random", "entropy", "svp"))
-    proxy_width: int = option(16, low=1)
-    proxy_blocks: int = option(3, low=1)
-    proxy_epochs: int = option(20, low=2)
+    svp_width: int = option(16, low=1)
+    svp_blocks: int = option(3, low=1)
+    svp_epochs: int = option(20, low=2)
 
     @property
     def quotas(self) -> np.ndarray:
@@ -84,9 +84,9 @@ class QueryMethod(ExemplarMethod):
             proxy = OfflineMethod(
                 num_classes=self.num_classes,
                 num_tasks=self.num_tasks,
-                backbone=ResNet(self.proxy_width, (self.proxy_blocks,) * 3, preactivation=True),
+                backbone=ResNet(self.svp_width, (self.svp_blocks,) * 3, preactivation=True),
                 learning_rate=0.1,
-                epochs=self.proxy_epochs,
+                epochs=self.svp_epochs,
                 crop_padding=self.crop_padding,
                 flip=self.flip,
             )
