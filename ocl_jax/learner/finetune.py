@@ -20,7 +20,7 @@ from ocl_jax.methods.base import Batches, Method, Scalars, State
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training import loop
 from ocl_jax.training.checkpoints import Checkpoints
-from ocl_jax.training.config import OptimizerOptions
+from ocl_jax.training.options import OptimizerOptions
 from ocl_jax.training.record import Record
 
 CHECKPOINT_SECONDS = 60.0

@@ -12,7 +12,8 @@ from ocl_jax.methods import Method
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training import config as configs
 from ocl_jax.training import registry
-from ocl_jax.training.config import Config, ModelOptions, RunOptions
+from ocl_jax.training.config import Config
+from ocl_jax.training.options import ModelOptions, RunOptions
 from ocl_jax.training.threat import AttackOptions
 
 

@@ -1,0 +1,90 @@
+"""The top fields of a config, and its `model` and `optimizer` groups, with their checks."""
+
+import dataclasses
+import math
+from typing import Any
+
+import optax
+
+from ocl_jax import _options
+from ocl_jax._options import option
+from ocl_jax.errors import UserError
+from ocl_jax.models import ResNet
+from ocl_jax.models.pretrained import Pretrained, load_pretrained
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The fields at the top of a config."""
+
+    seed: int = option(0, low=0, high=2**31 - 1)
+    setting: str = option("task_il", choices=("task_il", "class_il"))
+    preset: str = "paper"
+    confidence_threshold: float = option(0.5, above=0, high=1)
+    checkpoint_seconds: float = option(60.0, low=0)
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The `model` group: the fields of `ResNet`, or a pretrained backbone in its place."""
+
+    name: str = "resnet"
+    width: int = option(20, low=1)
+    blocks: tuple[int, ...] = (2, 2, 2, 2)
+    large_stem: bool = False
+    strided_stem: bool = False
+    preactivation: bool = False
+    pixel_mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    pixel_std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    bfloat16: bool = False
+    pretrained: str = ""
+    frozen: bool = False
+    input_size: int = option(0, low=0)
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+        if not self.blocks or not all(type(n) is int and n > 0 for n in self.blocks):
+            raise UserError(f"blocks must be whole numbers above 0, such as 2,2, not {self.blocks}")
+        for name, low in (("pixel_mean", -math.inf), ("pixel_std", 0)):
+            values = getattr(self, name)
+            sound = [isinstance(v, int | float) and low < v < math.inf for v in values]
+            if sound != [True] * 3:
+                wanted = "numbers above 0" if low == 0 else "numbers"
+                raise UserError(f"{name} must be three {wanted}, one a channel, not {values}")
+        if self.large_stem and self.strided_stem:
+            raise UserError("large_stem and strided_stem exclude each other")
+        if not self.pretrained and (self.frozen or self.input_size):
+            raise UserError("frozen and input_size apply only with model.pretrained")
+        if self.pretrained and self.bfloat16:
+            raise UserError("bfloat16 applies to the ResNet, not to a pretrained backbone")
+
+    def backbone(self) -> ResNet | Pretrained:
+        """Makes the backbone, which may download its weights."""
+        fields = dataclasses.asdict(self)
+        del fields["name"]
+        name, frozen, size = (fields.pop(key) for key in ("pretrained", "frozen", "input_size"))
+        return load_pretrained(name, frozen=frozen, image_size=size) if name else ResNet(**fields)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerOptions:
+    """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it."""
+
+    name: str = option("sgd", choices=("sgd", "adam"))
+    momentum: float = option(0.0, low=0, high=1)
+    weight_decay: float = option(0.0, low=0)
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+        if self.momentum and self.name != "sgd":
+            raise UserError(f"momentum applies to sgd, not to {self.name}")
+
+    def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
+        """The optimiser at a learning rate, which may be traced."""
+        decay = optax.add_decayed_weights(self.weight_decay)
+        if self.name == "adam":
+            return optax.chain(decay, optax.adam(learning_rate))
+        return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))
