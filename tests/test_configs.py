@@ -1,5 +1,8 @@
 """Config words, overrides and their errors."""
 
+import jax.numpy as jnp
+import numpy as np
+import optax
 import pytest
 from absl import flags as absl_flags
 
@@ -8,6 +11,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.presets import flags
 from ocl_jax.training import config as configs
 from ocl_jax.training.experiment import build_experiment
+from ocl_jax.training.options import OptimizerOptions
 
 OPENACL = "--config=configs/openacl.py"
 
@@ -166,3 +170,18 @@ def test_a_dictionary_is_checked_like_flags():
         configs.complete({"data": {"nam": "digits"}})
     with pytest.raises(UserError, match=r"method\.epochs must be of type int"):
         configs.complete({"method": {"epochs": "2"}})
+
+
+def test_muon_orthogonalises_the_convolutions_and_leaves_the_rest_to_adam():
+    rng = np.random.default_rng(0)
+    # Its columns differ a hundredfold in length.
+    grads = {
+        "kernel": jnp.asarray(rng.normal(size=(3, 3, 4, 5)) * np.geomspace(1, 100, 5)),
+        "head": jnp.asarray(rng.normal(size=(4, 5))),
+    }
+    optimizer = OptimizerOptions(name="muon")(0.1)
+    updates, _ = optimizer.update(grads, optimizer.init(grads), grads)
+    lengths = np.linalg.svd(updates["kernel"].reshape(-1, 5), compute_uv=False)
+    assert lengths == pytest.approx(np.full(5, 0.1), abs=0.035)
+    expected = optax.nadam(0.03).update(grads["head"], optax.nadam(0.03).init(grads["head"]))[0]
+    np.testing.assert_allclose(updates["head"], expected, rtol=1e-5)

@@ -9,6 +9,7 @@ import optax
 from ocl_jax import _options
 from ocl_jax._options import option
 from ocl_jax.errors import UserError
+from ocl_jax.methods.optimizers import muon
 from ocl_jax.models import ResNet
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 
@@ -73,7 +74,7 @@ class ModelOptions:
 class OptimizerOptions:
     """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it."""
 
-    name: str = option("sgd", choices=("sgd", "adam"))
+    name: str = option("sgd", choices=("sgd", "adam", "muon"))
     momentum: float = option(0.0, low=0, high=1)
     weight_decay: float = option(0.0, low=0)
 
@@ -85,6 +86,8 @@ class OptimizerOptions:
     def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
         """The optimiser at a learning rate, which may be traced."""
         decay = optax.add_decayed_weights(self.weight_decay)
+        if self.name == "muon":
+            return optax.chain(decay, muon(learning_rate))
         if self.name == "adam":
             return optax.chain(decay, optax.adam(learning_rate))
         return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))

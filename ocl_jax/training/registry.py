@@ -19,7 +19,7 @@ from ocl_jax.methods import METHODS, Method
 
 T = TypeVar("T", bound=type)
 
-_BUILT_IN = {"method": list(METHODS), "model": ["resnet"], "optimizer": ["sgd", "adam"]}
+_BUILT_IN = {"method": list(METHODS), "model": ["resnet"], "optimizer": ["sgd", "adam", "muon"]}
 
 
 @dataclasses.dataclass(frozen=True)
