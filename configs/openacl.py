@@ -1,8 +1,9 @@
-"""OpenACL and its ablations. `docs/configs.md` lists the words and the fields.
+"""OpenACL, its ablations and OpenACL+. `docs/configs.md` lists the words and the fields.
 
 python -m ocl_jax.main --config=configs/openacl.py                    # the digits, offline
 python -m ocl_jax.main --config=configs/openacl.py:cifar100           # Table 1
 python -m ocl_jax.main --config=configs/openacl.py:cifar100,class_il  # Table 2
+python -m ocl_jax.main --config=configs/openacl.py:cifar100,openacl_plus  # Our own method
 """
 
 from typing import Any
@@ -34,12 +35,28 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     # Table 6. Its size depends on the data set, so `get_config` sets it.
     "growing": {},
 }
+_TABLE_4 = ("supervised", "unknown_only")
+_PLUS: dict[str, dict[str, Any]] = {
+    "openacl_plus": {"optimizer.name": "muon"},
+    # Half of a digit's 8 pixels would leave too little.
+    "digits": {"method.view_shrink": 1, "method.view_crop_area": 0.7},
+    **{word: _VARIANTS[word] for word in _TABLE_4},
+    # Its ablations.
+    "no_contrast": {"method.contrast_weight": 0.0},
+    "no_view_labels": {"method.view_label_weight": 0.0},
+    "no_seen_classes": {"method.seen_weight": 0.0},
+    "no_averaging": {"method.averaging": 0.0},
+    "sgd": {"optimizer.name": "sgd", "method.learning_rate": 0.05},
+}
 
 
 def get_config(words: str = "") -> ConfigDict:
     """The config for these comma-separated words."""
-    choose(words, ["supervised", "unknown_only"])
-    config = online_config("openacl", words, _VARIANTS)
+    choose(words, _TABLE_4)
+    if choose(words, ["", "openacl_plus"]):
+        return online_config("openacl_plus", words, _PLUS)
+    # An empty entry, so that a misspelling of the word gets its hint.
+    config = online_config("openacl", words, _VARIANTS | {"openacl_plus": {}})
     if choose(words, ["", "growing"]):
         config.method.num_proxies = config.method.proxy_growth = config.method.num_proxies // 2
     return config

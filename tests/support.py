@@ -36,6 +36,8 @@ ONLINE = {
     "flip": False,
     "kmeans_images": 200,
     "pretraining_crop_area": 0.7,
+    "view_shrink": 1,
+    "view_crop_area": 0.7,
     "largest_margin": 0.1,  # ORCA's own leaves so short a run underfitted.
 }
 # An offline method takes those of these that it has.

@@ -23,7 +23,8 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
     monkeypatch.setattr("ocl_jax.training.registry._entries", {})
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
-    pages = ["README.md", "docs/baselines.md", "docs/extending.md", "docs/robustness.md"]
+    docs = ("baselines", "extending", "openacl_plus", "robustness")
+    pages = ["README.md", *(f"docs/{name}.md" for name in docs)]
     commands = [c for page in pages for c in documented_commands(page) if c not in TUTORIAL]
     assert {verb for verb, *_ in commands} == {"train", "evaluate", "sweep", "report"}
     for verb, *words in commands:
@@ -31,5 +32,5 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
         if verb == "train" and any(word in words[0] for word in ("cifar", "small")):
             more = ["--help"]  # It reads the config and the fields, and downloads nothing.
         assert cli.main([verb, *words, *more]) == 0, words
-    assert capsys.readouterr().out.count("Final accuracy") == 3
+    assert capsys.readouterr().out.count("Final accuracy") == 4
     assert Path("table.tex").exists() and list(Path("figures").glob("*.pdf"))

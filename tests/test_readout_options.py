@@ -1,14 +1,18 @@
-"""Averaged weights and the class-mean readout, which every method offers."""
+"""Averaged weights and the further readouts, which are options of other methods."""
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.preprocessing import normalize
 
 from ocl_jax import testing
 from ocl_jax.errors import UserError
-from ocl_jax.methods import ER, METHODS, Single, class_means
+from ocl_jax.methods import ER, METHODS, Single
 from ocl_jax.methods.averaging import averaged_step
+from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training import learn_task, loop, run
 from ocl_jax.training.evaluation import evaluate
 from tests.support import (
@@ -23,7 +27,7 @@ from tests.support import (
     trial,
 )
 
-AVERAGED = small(ER, averaging=0.05, class_means=True)
+AVERAGED = small(ER, averaging=0.05, class_means=True, discriminant=True)
 
 
 def kernel(network):
@@ -78,14 +82,52 @@ def test_class_means_follow_the_memory_or_else_stay():
     features = np.array(AVERAGED.embed(state, items["images"][own] / 255))
     mean = (features / np.linalg.norm(features, axis=1, keepdims=True)).sum(0)
     assert state.class_means[1] == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
-    scores = class_means.readouts(
-        AVERAGED, state, items["images"][own] / 255, digits().tasks[1].task
-    )
+    scores = all_readouts(AVERAGED, state, items["images"][own] / 255, digits().tasks[1].task)
     assert np.mean(scores["class_means"].argmax(1) == 1) > 0.8
 
     first, second = history(small(Single, class_means=True))[1:3]
     assert same(first.class_means[:2], second.class_means[:2])
     assert np.any(second.class_means, 1).tolist() == [True] * 4 + [False] * 4
+
+
+def stored(state):
+    filled = np.asarray(state.memory.filled)
+    return [np.asarray(state.memory.items[name])[filled] for name in ("images", "labels")]
+
+
+def test_the_discriminant_is_scikit_learns_with_the_same_shrinkage():
+    state = history(AVERAGED)[2]
+    images, labels = stored(state)
+    features = normalize(np.array(AVERAGED.embed(state, images / 255)))
+    # It scales the covariance by 1 - s and adds s times the mean variance.
+    theirs = LinearDiscriminantAnalysis("lsqr", shrinkage=0.3 / 1.3).fit(features, labels)
+    scores = all_readouts(AVERAGED, state, images / 255, digits().tasks[1].task)["discriminant"]
+    expected = (theirs.decision_function(features) - np.log(theirs.priors_)) / 1.3
+    assert np.array(scores[:, :4]) == pytest.approx(expected, rel=1e-3, abs=0.02)
+    assert scores[:, 4:].max() < -1e8
+
+
+def test_a_discriminant_of_one_image_a_class_is_finite():
+    method = small(ER, discriminant=True, memory_size=4)
+    state = loop.end_task(method, with_one_image(method), digits().tasks[0], 0)
+    assert np.isfinite(state.discriminant).all() and np.any(state.discriminant[:-1])
+
+
+def with_one_image(method):
+    state, data = initial(method), digits().tasks[0]
+    batch = data.labeled.take(np.arange(1))
+    return method.store(key(), state, method.items(state, batch), batch.mask, data.task)
+
+
+def test_an_average_has_the_norm_statistics_of_its_own_weights_on_the_memory():
+    state = history(AVERAGED)[2]
+    dense = state.params["backbone"]["Dense_0"]
+    inputs = stored(state)[0].reshape(40, -1) / 255 @ dense["kernel"] + dense["bias"]
+    stale = state.replace(batch_stats=jax.tree.map(lambda x: x + 1, state.batch_stats))
+    stats = loop.end_task(AVERAGED, stale, digits().tasks[1], 0).batch_stats
+    np.testing.assert_allclose(stats["BatchNorm_0"]["mean"], inputs.mean(0), atol=0.07)
+    plain = dataclasses.replace(AVERAGED, averaging=0.0)
+    assert same(loop.end_task(plain, stale, digits().tasks[1], 0).batch_stats, stale.batch_stats)
 
 
 def test_a_run_reports_both(tmp_path):

@@ -53,6 +53,8 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _papers_run(method: str) -> str:
+    if method == "openacl_plus":
+        return "openacl.py:openacl_plus,cifar100"
     offline = issubclass(method_class(method), OfflineMethod)
     file, data = ("offline", "cifar10") if offline else ("online", "cifar100")
     method = method.removeprefix("online_")

@@ -17,6 +17,8 @@ _NAMES = {
     "parameters": "Parameters",
     "step_ms": "ms a step",
     "class_means_acc": "By class means",
+    "discriminant_acc": "By a discriminant",
+    "primary_acc": "By the head",
     "cem_acc": "With CEM",
     "robust_cem_acc": "CEM, adaptive attack",
     "robust_cem_transfer_acc": "CEM, head attack",

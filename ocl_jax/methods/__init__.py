@@ -25,6 +25,7 @@ from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.online.single import Single
 from ocl_jax.methods.online.vr_mcl import VRMCL
 from ocl_jax.methods.openacl.method import OpenACL
+from ocl_jax.methods.openacl.plus import OpenACLPlus
 from ocl_jax.methods.qud.cil_qud import CILQUD
 from ocl_jax.methods.qud.mtat_upper import MTATUpper
 from ocl_jax.methods.qud.rcil_qud import RCILQUD
@@ -39,6 +40,7 @@ __all__ = [
     "Joint",
     "Method",
     "OpenACL",
+    "OpenACLPlus",
     "Phase",
     "ReplayMethod",
     "Single",
@@ -48,6 +50,7 @@ __all__ = [
 
 METHODS: dict[str, type[Method]] = {
     "openacl": OpenACL,
+    "openacl_plus": OpenACLPlus,
     "single": Single,
     "joint": Joint,
     "er": ER,

@@ -44,6 +44,7 @@ class State(struct.PyTreeNode):
         average: With `averaging`, the trained network; `params` and `batch_stats` are then its
             average, except within a step.
         class_means: With `class_means`, `[C, d]`.
+        discriminant: With `discriminant`, `[d + 1, C]`: its weights, then its biases.
     """
 
     step: jax.Array
@@ -54,6 +55,7 @@ class State(struct.PyTreeNode):
     extras: dict[str, Any]
     average: Average | None = None
     class_means: jax.Array | None = None
+    discriminant: jax.Array | None = None
 
     def keeping(self, **extras: Any) -> "State":
         """This state with entries of `extras` added or replaced."""

@@ -1,6 +1,7 @@
 """The replay protocol that OpenACL and its baselines share (OpenACL, B.1)."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Batches, Method, Scalars, State
+
+_NORM_BATCHES, _NORM_BATCH_SIZE = 30, 32
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,11 +28,14 @@ class ReplayMethod(Method):
         replay_size: Images replayed in each update.
         replay_current_task: In Task-IL, draw from the current task's ring as well as the earlier
             ones. The reservoir of Class-IL knows no tasks, and is always drawn from whole.
+        discriminant: `run` and `learn_task` fit a linear discriminant to the stored images after
+            each task, and a run reports that readout.
     """
 
     memory_size: int = option(4000, low=1)
     replay_size: int = option(10, low=1)
     replay_current_task: bool = True
+    discriminant: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,7 +55,17 @@ class ReplayMethod(Method):
         item = {"images": jnp.zeros(image_shape, jnp.uint8), "labels": jnp.int32(0)}
         rings = self.num_tasks if self.ring_for_each_task else 1
         empty = memory.create(item, self.memory_size, rings=rings)
-        return super().init(key, image_shape).replace(memory=empty)
+        state = super().init(key, image_shape).replace(memory=empty)
+        if self.discriminant:
+            width = jax.eval_shape(self.embed, state, jnp.zeros((1, *image_shape))).shape[1]
+            state = state.replace(discriminant=jnp.zeros((width + 1, self.num_classes)))
+        return state
+
+    def disclosures(self) -> list[str]:
+        """Adds what is done with the memory after each task."""
+        norms = ["norm statistics measured on its memory after each task"] * bool(self.averaging)
+        fitted = ["a discriminant fitted to its memory after each task"] * self.discriminant
+        return [*super().disclosures(), *norms, *fitted]
 
     def also_storing(self, state: State, **examples: jax.Array) -> State:
         """For `init`: gives every slot room for these too. `items` then supplies them."""
@@ -104,3 +120,20 @@ class ReplayMethod(Method):
             # Every device stores every device's rows, so that the memories stay equal.
             offered = jax.lax.all_gather(offered, axis_name, tiled=True)
         return self.store(store_key, state, *offered, task), scalars
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def stored_statistics(method: ReplayMethod, key: jax.Array, state: State) -> Any:
+    """The norm statistics that the state's weights give on stored images.
+
+    An average needs them: its weights are shorter than those that it averages, so the average of
+    their statistics does not fit it.
+    """
+
+    def measure(stats: Any, key: jax.Array) -> tuple[Any, None]:
+        assert state.memory is not None
+        items, mask = memory.sample(key, state.memory, _NORM_BATCH_SIZE)
+        pixels = Batch(items["images"], items["labels"], mask).pixels
+        return method.forward(state.replace(batch_stats=stats), pixels, mask)[1].batch_stats, None
+
+    return jax.lax.scan(measure, state.batch_stats, jax.random.split(key, _NORM_BATCHES))[0]

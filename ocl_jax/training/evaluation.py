@@ -7,9 +7,9 @@ import numpy as np
 import scipy.special
 
 from ocl_jax.data.tasks import ImageSet, Task
-from ocl_jax.methods import class_means
 from ocl_jax.methods.base import Method, State
 from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.readouts import all_readouts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ def evaluate(
     if not len(images):
         return Evaluation(None, np.zeros(0))
     task = latest_task if method.class_il else own_task
-    readouts = map_images(lambda pixels: class_means.readouts(method, state, pixels, task), images)
+    readouts = map_images(lambda pixels: all_readouts(method, state, pixels, task), images)
     classes = np.flatnonzero(candidates(method, task))
     accuracies = {
         name: 100 * float(np.mean(classes[scores[:, classes].argmax(1)] == images.labels))

@@ -20,10 +20,11 @@ import numpy as np
 from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods import class_means
+from ocl_jax.methods import readouts
 from ocl_jax.methods.averaging import averaged_step
 from ocl_jax.methods.base import Batches, Method, State
 from ocl_jax.methods.mistakes import require_same_layout
+from ocl_jax.methods.replay import ReplayMethod, stored_statistics
 from ocl_jax.models import sharding
 from ocl_jax.training import devices
 
@@ -83,9 +84,12 @@ def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -
 
 
 def end_task(method: Method, state: State, data: TaskData, seed: int) -> State:
-    """The method's `end_task`, and then any class means."""
-    state = method.end_task(key_for(seed, Purpose.END_TASK, data.task.index), state, data)
-    return class_means.refreshed(method, state, data)
+    """The method's `end_task`, after an average's norm statistics and before further readouts."""
+    key = key_for(seed, Purpose.END_TASK, data.task.index)
+    if method.averaging and isinstance(method, ReplayMethod):
+        stats = stored_statistics(method, jax.random.fold_in(key, 1), state)
+        state = state.replace(batch_stats=stats)
+    return readouts.refitted(method, method.end_task(key, state, data), data)
 
 
 def count_steps(method: Method, state: State, data: TaskData) -> int:

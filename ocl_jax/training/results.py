@@ -63,7 +63,12 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
         },
         "task_figures": record.task_figures,
     }
-    extras = state.extras, state.class_means, state.average and state.average.trained
+    extras = (
+        state.extras,
+        state.class_means,
+        state.discriminant,
+        state.average and state.average.trained,
+    )
     return results | {
         "metrics": _metrics(results, record.open_space_risk),
         "parameters": sum(x.size for x in jax.tree.leaves(state.params)),

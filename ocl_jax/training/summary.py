@@ -28,6 +28,7 @@ _MATRIX_NAMES = {
     "il2m": "Primary head + IL2M",
     "auxiliary_il2m": "Auxiliary head + IL2M",
     "class_means": "Nearest class mean",
+    "discriminant": "Discriminant",
     "robust_cem": "Robust: CEM, adaptive attack",
     "robust_cem_transfer": "Robust: CEM, head attack only",
 }

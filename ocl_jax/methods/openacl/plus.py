@@ -1,0 +1,162 @@
+"""OpenACL+, a method of our own under OpenACL's protocol. `docs/openacl_plus.md` has the ablation.
+
+Update: one step on three terms. Incoming and replayed images are classified by their cosine to the
+proxies, within their task and among all seen classes. Several small views of every image, unlabeled
+ones included, must each find the other views of their image. The labeled images' small views are
+classified too. After a task, a linear discriminant is fitted to the memory, and gives the answers.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ocl_jax import augment, losses
+from ocl_jax._arrays import unit, zero_masked_rows
+from ocl_jax._options import option
+from ocl_jax.data.tasks import Batch, Task, TaskData
+from ocl_jax.errors import UserError
+from ocl_jax.methods import readouts
+from ocl_jax.methods.base import Batches, Scalars, State
+from ocl_jax.methods.optimizers import muon
+from ocl_jax.methods.replay import ReplayMethod
+
+_HIDDEN, _PROJECTED = 256, 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OpenACLPlus(ReplayMethod):
+    """OpenACL+. `docs/configs.md` describes each field."""
+
+    uses_unlabeled: ClassVar[bool] = True
+    beyond_protocol: ClassVar[tuple[str, ...]] = ("a projection head, in training only",)
+
+    optimizer: Callable[[Any], optax.GradientTransformation] = muon
+    learning_rate: float = option(0.01, low=0)
+    annealing: float = option(0.0, low=0, high=1)
+    averaging: float = option(0.02, low=0, high=1)
+    discriminant: bool = True
+
+    scale: float = option(8.0, above=0)
+    seen_weight: float = option(1.0, low=0)
+    crop_area: float = option(0.7, above=0, high=1)
+    flip: bool = True
+
+    views: int = option(4, low=2)
+    view_shrink: int = option(2, low=1)
+    view_crop_area: float = option(0.2, above=0, high=1)
+    view_label_weight: float = option(0.5, low=0)
+    contrast_weight: float = option(1.0, low=0)
+    temperature: float = option(0.15, above=0)
+
+    def check(self, tasks: Sequence[TaskData]) -> None:
+        """Refuses views that would have no pixels."""
+        super().check(tasks)
+        if self.view_shrink > (side := min(tasks[0].labeled.image_shape[:2])):
+            raise UserError(f"view_shrink must be at most {side}, the side of the images")
+
+    def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
+        """A proxy for each class, and the two layers of the projection."""
+        shapes = {
+            "proxies": (features, self.num_classes),
+            "hidden": (features, _HIDDEN),
+            "projection": (_HIDDEN, _PROJECTED),
+        }
+        return {
+            name: jax.random.normal(key, shape) / shape[0] ** 0.5
+            for key, (name, shape) in zip(jax.random.split(key, 3), shapes.items(), strict=True)
+        }
+
+    def logits(self, state: State, features: jax.Array) -> jax.Array:
+        """Scaled cosines to the proxies."""
+        return losses.proxy_logits(features, state.params["head"]["proxies"].T, scale=self.scale)
+
+    def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
+        """Classes that are still to come take no part."""
+        return super().class_mask(labels, task) & task.seen
+
+    def loss(
+        self, key: jax.Array, state: State, batches: Batches, task: Task
+    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        """One forward pass at full size, and one over all small views."""
+        replay_key, crop_key, view_key = jax.random.split(key, 3)
+        labeled = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])
+        plain = {"color_jitter": 0.0, "grayscale": 0.0}
+        pixels = augment.random_view(
+            crop_key, labeled.pixels, crop_area=self.crop_area, flip=self.flip, **plain
+        )
+        features, state = self.forward(state, pixels, labeled.mask)
+        logits = self.logits(state, features)
+        among_seen = losses.cross_entropy(
+            logits, labeled.labels, mask=labeled.mask, class_mask=task.seen
+        )
+        loss = self.cross_entropy(logits, labeled, task) + self.seen_weight * among_seen
+        if not (self.contrast_weight or self.view_label_weight):
+            return loss, (state, {})
+
+        both = Batch.join([labeled, batches["unlabeled"]]) if "unlabeled" in batches else labeled
+        features = self._view_features(view_key, state, both)
+        contrast = view_contrast(self._project(state, features, both), both.mask, self.temperature)
+        view_loss = jax.vmap(
+            lambda view: self.cross_entropy(self.logits(state, view), labeled, task)
+        )(features[:, : len(labeled.mask)]).mean()
+        scalars = {"proxy_loss": loss, "contrast_loss": contrast, "view_label_loss": view_loss}
+        loss += self.contrast_weight * contrast + self.view_label_weight * view_loss
+        return loss, (state, scalars)
+
+    @property
+    def main_readout(self) -> str:
+        """The discriminant, unless it is switched off."""
+        return "discriminant" if self.discriminant else "primary"
+
+    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
+        """The main readout's scores."""
+        return self.readouts(state, pixels, task)[self.main_readout]
+
+    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
+        """The proxies answer for the discriminant until it has been fitted to the task."""
+        features = self.embed(state, pixels)
+        found = {"primary": self.logits(state, features)}
+        if state.discriminant is not None:
+            fitted = (state.discriminant[:-1].any(0) & task.current).any()
+            scores = readouts.discriminant_scores(state, features)
+            found["discriminant"] = jnp.where(fitted, scores, found["primary"])
+        return found
+
+    def _view_features(self, key: jax.Array, state: State, batch: Batch) -> jax.Array:
+        """`[views, N, d]`. Their norm statistics are dropped, since no test image is so small."""
+        tiled, shrink = Batch.join([batch] * self.views), self.view_shrink
+        pixels = augment.random_view(
+            key, tiled.pixels, crop_area=self.view_crop_area, flip=self.flip, grayscale=0.1
+        )
+        rows, columns = (side // shrink for side in pixels.shape[1:3])
+        blocks = pixels[:, : rows * shrink, : columns * shrink]
+        small = blocks.reshape(-1, rows, shrink, columns, shrink, 3).mean((2, 4))
+        features, _ = self.forward(state, small, tiled.mask)
+        return features.reshape(self.views, len(batch.mask), -1)
+
+    def _project(self, state: State, features: jax.Array, batch: Batch) -> jax.Array:
+        """Two layers, the first standardised over the real rows."""
+        head, mask = state.params["head"], jnp.tile(batch.mask, self.views)
+        hidden = zero_masked_rows(features.reshape(len(mask), -1), mask) @ head["hidden"]
+        share = mask / jnp.maximum(mask.sum(), 1)
+        hidden -= share @ hidden
+        hidden *= jax.lax.rsqrt(share @ hidden**2 + 1e-5)
+        return (jax.nn.relu(hidden) @ head["projection"]).reshape(*features.shape[:2], -1)
+
+
+def view_contrast(points: jax.Array, mask: jax.Array, temperature: float) -> jax.Array:
+    """Each of `[views, N, d]` must pick its image, by its cosine to the mean of each's other views.
+
+    >>> round(float(view_contrast(jnp.ones((4, 3, 2)), jnp.ones(3, bool), 0.15)), 3)  # log 3
+    1.099
+    """
+    points = unit(points)
+    cosines = jnp.einsum("vnd,vmd->vnm", points, unit(points.sum(0) - points))
+    images = jnp.arange(len(mask))
+    return jax.vmap(
+        lambda view: losses.cross_entropy(view / temperature, images, mask=mask, class_mask=mask)
+    )(cosines).mean()
