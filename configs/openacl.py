@@ -42,7 +42,7 @@ _PLUS: dict[str, dict[str, Any]] = {
     "digits": {"method.view_shrink": 1, "method.view_crop_area": 0.7},
     **{word: _VARIANTS[word] for word in _TABLE_4},
     # Its ablations.
-    "no_contrast": {"method.contrast_weight": 0.0},
+    "labeled_contrast": {"method.labeled_contrast_weight": 1.0},
     "no_view_labels": {"method.view_label_weight": 0.0},
     "no_seen_classes": {"method.seen_weight": 0.0},
     "no_averaging": {"method.averaging": 0.0},

@@ -53,11 +53,11 @@ def test_the_loss_is_the_sum_of_its_terms(class_il):
     labels = np.concatenate([batches_of(digits().tasks[i])["labeled"].labels for i in (1, 0)])
     seen = np.arange(8) < 4
     own = seen if class_il else np.arange(8) // 2 == labels[:, None] // 2
-    full, views = (np.asarray(method.logits(state, features)) for _, features in passes)
+    full, views, _ = (np.asarray(method.logits(state, features)) for _, features in passes)
     expected = (
         cross_entropy(full, labels, own)
         + 0.7 * cross_entropy(full, labels, seen)
-        + 0.4 * cross_entropy(views.reshape(4, 32, 8)[:, :20], labels, own)
+        + 0.4 * cross_entropy(views.reshape(4, 20, 8), labels, own)
         + 0.3 * scalars["contrast_loss"]
     )
     assert scalars["contrast_loss"] > 0.1
@@ -65,9 +65,9 @@ def test_the_loss_is_the_sum_of_its_terms(class_il):
 
 
 def test_every_image_has_distinct_small_views_which_leave_the_statistics_alone():
-    _, _, state, _, ((full, _), (views, _)) = observe()
-    assert (full.shape, views.shape) == ((20, 8, 8, 3), (4 * (20 + 12), 4, 4, 3))
-    first, second = views.reshape(4, 32, -1)[:2]
+    _, _, state, _, passes = observe()
+    assert [pixels.shape[:2] for pixels, _ in passes] == [(20, 8), (4 * 20, 4), (8 * 12, 4)]
+    first, second = passes[2][0].reshape(8, 12, -1)[:2]
     assert np.abs(first - second).max(1).min() > 0.005
     assert state.batch_stats == 20
 
@@ -82,8 +82,12 @@ def test_unlabeled_images_move_the_backbone_through_the_contrast_alone():
 
         return [jax.jit(loss)(history(PLUS)[1], b) for b in (batches_of(data), other)]
 
-    assert not same(*gradients(dataclasses.replace(PLUS, view_label_weight=0.0)))
-    assert same(*gradients(dataclasses.replace(PLUS, view_label_weight=0.0, contrast_weight=0.0)))
+    assert not same(*gradients(PLUS))
+    assert same(*gradients(dataclasses.replace(PLUS, contrast_weight=0.0)))
+
+
+def test_the_labeled_views_are_contrasted_only_on_request():
+    assert observe(labeled_contrast_weight=1.0)[1] > observe()[1] + 0.1
 
 
 def test_the_contrast_matches_each_view_with_the_other_views_of_its_image():

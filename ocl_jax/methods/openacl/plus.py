@@ -1,9 +1,9 @@
 """OpenACL+, a method of our own under OpenACL's protocol. `docs/openacl_plus.md` has the ablation.
 
 Update: one step on three terms. Incoming and replayed images are classified by their cosine to the
-proxies, within their task and among all seen classes. Several small views of every image, unlabeled
-ones included, must each find the other views of their image. The labeled images' small views are
-classified too. After a task, a linear discriminant is fitted to the memory, and gives the answers.
+proxies, within their task and among all seen classes. Small views of them are classified too. Small
+views of the unlabeled images must each find the other views of their image. After a task, a linear
+discriminant is fitted to the memory, and gives the answers.
 """
 
 import dataclasses
@@ -45,11 +45,13 @@ class OpenACLPlus(ReplayMethod):
     crop_area: float = option(0.7, above=0, high=1)
     flip: bool = True
 
-    views: int = option(4, low=2)
+    labeled_views: int = option(4, low=2)
+    unlabeled_views: int = option(8, low=2)
     view_shrink: int = option(2, low=1)
     view_crop_area: float = option(0.2, above=0, high=1)
     view_label_weight: float = option(0.5, low=0)
     contrast_weight: float = option(1.0, low=0)
+    labeled_contrast_weight: float = option(0.0, low=0)
     temperature: float = option(0.15, above=0)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
@@ -81,8 +83,8 @@ class OpenACLPlus(ReplayMethod):
     def loss(
         self, key: jax.Array, state: State, batches: Batches, task: Task
     ) -> tuple[jax.Array, tuple[State, Scalars]]:
-        """One forward pass at full size, and one over all small views."""
-        replay_key, crop_key, view_key = jax.random.split(key, 3)
+        """One forward pass at full size, and one over the small views of each kind of image."""
+        replay_key, crop_key, labeled_key, unlabeled_key = jax.random.split(key, 4)
         labeled = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])
         plain = {"color_jitter": 0.0, "grayscale": 0.0}
         pixels = augment.random_view(
@@ -94,17 +96,20 @@ class OpenACLPlus(ReplayMethod):
             logits, labeled.labels, mask=labeled.mask, class_mask=task.seen
         )
         loss = self.cross_entropy(logits, labeled, task) + self.seen_weight * among_seen
-        if not (self.contrast_weight or self.view_label_weight):
-            return loss, (state, {})
+        scalars = {"proxy_loss": loss}
 
-        both = Batch.join([labeled, batches["unlabeled"]]) if "unlabeled" in batches else labeled
-        features = self._view_features(view_key, state, both)
-        contrast = view_contrast(self._project(state, features, both), both.mask, self.temperature)
-        view_loss = jax.vmap(
-            lambda view: self.cross_entropy(self.logits(state, view), labeled, task)
-        )(features[:, : len(labeled.mask)]).mean()
-        scalars = {"proxy_loss": loss, "contrast_loss": contrast, "view_label_loss": view_loss}
-        loss += self.contrast_weight * contrast + self.view_label_weight * view_loss
+        if self.view_label_weight or self.labeled_contrast_weight:
+            views = self._view_features(labeled_key, state, labeled, self.labeled_views)
+            scalars["view_label_loss"] = jax.vmap(
+                lambda view: self.cross_entropy(self.logits(state, view), labeled, task)
+            )(views).mean()
+            loss += self.view_label_weight * scalars["view_label_loss"]
+            if self.labeled_contrast_weight:
+                loss += self.labeled_contrast_weight * self._contrast(state, views, labeled.mask)
+        if (unlabeled := batches.get("unlabeled")) is not None:
+            views = self._view_features(unlabeled_key, state, unlabeled, self.unlabeled_views)
+            scalars["contrast_loss"] = self._contrast(state, views, unlabeled.mask)
+            loss += self.contrast_weight * scalars["contrast_loss"]
         return loss, (state, scalars)
 
     @property
@@ -126,9 +131,9 @@ class OpenACLPlus(ReplayMethod):
             found["discriminant"] = jnp.where(fitted, scores, found["primary"])
         return found
 
-    def _view_features(self, key: jax.Array, state: State, batch: Batch) -> jax.Array:
-        """`[views, N, d]`. Their norm statistics are dropped, since no test image is so small."""
-        tiled, shrink = Batch.join([batch] * self.views), self.view_shrink
+    def _view_features(self, key: jax.Array, state: State, batch: Batch, count: int) -> jax.Array:
+        """`[count, N, d]`. Their norm statistics are dropped, since no test image is so small."""
+        tiled, shrink = Batch.join([batch] * count), self.view_shrink
         pixels = augment.random_view(
             key, tiled.pixels, crop_area=self.view_crop_area, flip=self.flip, grayscale=0.1
         )
@@ -136,16 +141,17 @@ class OpenACLPlus(ReplayMethod):
         blocks = pixels[:, : rows * shrink, : columns * shrink]
         small = blocks.reshape(-1, rows, shrink, columns, shrink, 3).mean((2, 4))
         features, _ = self.forward(state, small, tiled.mask)
-        return features.reshape(self.views, len(batch.mask), -1)
+        return features.reshape(count, len(batch.mask), -1)
 
-    def _project(self, state: State, features: jax.Array, batch: Batch) -> jax.Array:
-        """Two layers, the first standardised over the real rows."""
-        head, mask = state.params["head"], jnp.tile(batch.mask, self.views)
-        hidden = zero_masked_rows(features.reshape(len(mask), -1), mask) @ head["hidden"]
-        share = mask / jnp.maximum(mask.sum(), 1)
+    def _contrast(self, state: State, views: jax.Array, mask: jax.Array) -> jax.Array:
+        """After two layers, the first of them standardised over the real rows."""
+        head, real = state.params["head"], jnp.tile(mask, len(views))
+        hidden = zero_masked_rows(views.reshape(len(real), -1), real) @ head["hidden"]
+        share = real / jnp.maximum(real.sum(), 1)
         hidden -= share @ hidden
         hidden *= jax.lax.rsqrt(share @ hidden**2 + 1e-5)
-        return (jax.nn.relu(hidden) @ head["projection"]).reshape(*features.shape[:2], -1)
+        points = jax.nn.relu(hidden) @ head["projection"]
+        return view_contrast(points.reshape(*views.shape[:2], -1), mask, self.temperature)
 
 
 def view_contrast(points: jax.Array, mask: jax.Array, temperature: float) -> jax.Array:
