@@ -23,9 +23,10 @@ FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs/results.md"
 PLOT = FOLDER.parent / "docs/accuracy.png"
 _PLOTTED = [
-    "--recipe=openacl-table1",
-    "--only=CIFAR-100, 20%",
-    "--only=OpenACL|ER|FACT|iCaRL|DistillMatch|Single",
+    "--config=configs/openacl.py:openacl_plus,cifar100",
+    "--config=configs/openacl.py:openacl_plus,supervised,cifar100",
+    "--config=configs/openacl.py:cifar100",
+    "--config=configs/online.py:er,cifar100",
 ]
 
 _TABLE = re.compile(
