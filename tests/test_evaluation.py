@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from ocl_jax.data import ImageSet, Task
-from ocl_jax.methods import Method, inference
+from ocl_jax.methods import Method, State, inference
 from ocl_jax.training.evaluation import evaluate
 
+EMPTY = State(0, {}, {}, (), None, {})
 TASKS = [Task.at(index, [0, 0, 1, 1, 2, 2]) for index in range(3)]
 IMAGES = ImageSet.of(np.zeros((3, 64, 64, 3), np.uint8), [1, 1, 0])
 
@@ -22,7 +23,7 @@ class Fixed(Method):
 
 def score(odds, class_il, latest, images=IMAGES):
     method = Fixed(num_classes=6, num_tasks=3, class_il=class_il, odds=odds)
-    return evaluate(method, None, images, TASKS[0], TASKS[latest])
+    return evaluate(method, EMPTY, images, TASKS[0], TASKS[latest])
 
 
 def test_task_il_chooses_within_the_task_and_class_il_among_the_seen_classes():
