@@ -13,6 +13,8 @@ from ocl_jax.methods.optimizers import muon
 from ocl_jax.models import ResNet
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 
+OPTIMIZERS = ("sgd", "adam", "muon")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions:
@@ -74,7 +76,7 @@ class ModelOptions:
 class OptimizerOptions:
     """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it."""
 
-    name: str = option("sgd", choices=("sgd", "adam", "muon"))
+    name: str = option("sgd", choices=OPTIMIZERS)
     momentum: float = option(0.0, low=0, high=1)
     weight_decay: float = option(0.0, low=0)
 

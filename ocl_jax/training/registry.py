@@ -16,10 +16,11 @@ import flax.linen as nn
 from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, Method
+from ocl_jax.training.options import OPTIMIZERS
 
 T = TypeVar("T", bound=type)
 
-_BUILT_IN = {"method": list(METHODS), "model": ["resnet"], "optimizer": ["sgd", "adam", "muon"]}
+_BUILT_IN = {"method": list(METHODS), "model": ["resnet"], "optimizer": list(OPTIMIZERS)}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""OpenACL+, a method of our own under OpenACL's protocol. `docs/openacl_plus.md` has the ablation.
+"""OpenACL+, a method of our own under OpenACL's protocol. `docs/openacl_plus.md` has the search.
 
 Update: one step on three terms. Incoming and replayed images are classified by their cosine to the
 proxies, within their task and among all seen classes. Small views of them are classified too. Small
@@ -86,9 +86,13 @@ class OpenACLPlus(ReplayMethod):
         """One forward pass at full size, and one over the small views of each kind of image."""
         replay_key, crop_key, labeled_key, unlabeled_key = jax.random.split(key, 4)
         labeled = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])
-        plain = {"color_jitter": 0.0, "grayscale": 0.0}
         pixels = augment.random_view(
-            crop_key, labeled.pixels, crop_area=self.crop_area, flip=self.flip, **plain
+            crop_key,
+            labeled.pixels,
+            crop_area=self.crop_area,
+            flip=self.flip,
+            color_jitter=0.0,
+            grayscale=0.0,
         )
         features, state = self.forward(state, pixels, labeled.mask)
         logits = self.logits(state, features)
