@@ -39,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             process.prepare()
             # Imported only now: JAX takes seconds to load, and must see the process's settings.
             importlib.import_module(f"ocl_jax.cli.{verb}").main(rest)
+        elif verb in ("history", "rollback"):
+            raise UserError(f"that is an option of update: ocl-jax update MODEL --{verb}")
         else:
             raise UserError(f"there is no verb {verb!r}; the verbs are {', '.join(_VERBS)}")
     except HelpShown:

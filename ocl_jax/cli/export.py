@@ -7,8 +7,8 @@ from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
 
 _DESCRIPTION = """\
-Writes a folder that gives the model's predictions with only JAX and Pillow. It holds no training
-image. JAX promises to load it in releases of the next six months.
+Writes a folder that gives the model's predictions with only jax, flatbuffers and pillow. It holds
+no image. JAX promises to load it in releases of the next six months.
 """
 
 

@@ -10,13 +10,12 @@ from pathlib import Path
 from ocl_jax._text import shown
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, blaming
-from ocl_jax.learner import Learner, outputs, tables
+from ocl_jax.learner import Learner, outputs, predictions_file, tables
 
 _DESCRIPTION = """\
 Writes a CSV row for each image: its path, the nearest class, a score from 0 to 1, whether it is
 unknown, and the error if it cannot be read.
 """
-_COLUMNS = ("path", "label", "score", "unknown", "error")
 _log = logging.getLogger(__name__)
 
 
@@ -31,10 +30,11 @@ def main(arguments: Sequence[str]) -> None:
     counts: collections.Counter[str] = collections.Counter()
     with blaming(given.out or "the standard output"), contextlib.ExitStack() as stack:
         if given.out:
-            out = _checked(Path(given.out).expanduser(), Path(given.model).expanduser())
-            write = stack.enter_context(tables.writing(out, _COLUMNS))
+            out = Path(given.out).expanduser()
+            outputs.require_outside(out, Path(given.model).expanduser())
+            write = stack.enter_context(predictions_file.writing(out))
         else:
-            write = tables.writer(sys.stdout, _COLUMNS)
+            write = tables.writer(sys.stdout, predictions_file.COLUMNS)
         for p in predictions:
             counts.update(["all", "error" if p.error else f"unknown={p.unknown}"])
             if p.error:
@@ -51,17 +51,3 @@ def main(arguments: Sequence[str]) -> None:
     )
     if counts["error"] == counts["all"]:
         raise UserError("none of the images can be read")
-
-
-def _checked(out: Path, model: Path) -> Path:
-    """Replaces only earlier predictions."""
-    outputs.require_outside(out, model)
-    if out.exists():
-        header = ",".join(_COLUMNS).encode()
-        if not out.is_file():
-            raise UserError(f"{out} is not a file; --out names the CSV file")
-        with out.open("rb") as file:
-            if file.readline(len(header) + 2).strip() not in (header, b""):
-                raise UserError(f"{out} holds something other than predictions; choose a new --out")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    return out

@@ -1,9 +1,11 @@
 """The `update` verb."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ocl_jax._text import shown
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, blaming
 from ocl_jax.learner import Learner
@@ -14,6 +16,7 @@ _DESCRIPTION = """\
 Learns from new images, and makes MODEL the first time. Earlier images need not exist any more: the
 folder keeps copies of the labeled ones. If it is stopped, the same command continues it.
 """
+_NAMES_WIDTH = 40
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -36,11 +39,13 @@ def _print_history(folder: Folder) -> None:
     with blaming(folder.path):
         folder.latest()
         history = folder.history()
-    print(f"Update  {'Time':<25}  Labeled  Unlabeled  Classes")
+    print(f"Update  {'Time':<25}  Labeled  Unlabeled  Classes  New")
     for number, entry in enumerate(history, 1):
         counts = f"{entry['report']['labeled']:>7}  {entry['report']['unlabeled']:>9}"
-        tuned = ", fine-tuned" * bool(entry["finetune_epochs"])
-        print(f"{number:>6}  {entry['time']}  {counts}  {len(entry['classes']):>7}{tuned}")
+        new = ", ".join(one["name"] for one in entry["report"]["classes"] if one["new"])
+        new = textwrap.shorten(shown(new), _NAMES_WIDTH, placeholder=" ...") or "-"
+        tuned = " (fine-tuned)" * bool(entry["finetune_epochs"])
+        print(f"{number:>6}  {entry['time']}  {counts}  {len(entry['classes']):>7}  {new}{tuned}")
 
 
 def _parser() -> Parser:
@@ -54,7 +59,7 @@ def _parser() -> Parser:
         help="a folder for each class, or a table; may be repeated",
         **many,
     )
-    add("--unlabeled", metavar="DIR", help="any images; may be repeated", **many)
+    add("--unlabeled", metavar="DIR_OR_FILE", help="any images; may be repeated", **many)
     add("--backbone", metavar="NAME_OR_DIR", help=f"for a new model ({DEFAULT_BACKBONE})")
     add("--image_size", type=int, metavar="N", help="for a new model (the backbone's own: 224)")
     add("--finetune_epochs", type=int, metavar="N", help="also train the backbone (0)")

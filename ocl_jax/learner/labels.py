@@ -19,6 +19,9 @@ _LABEL = ("label", "class", "classname", "category")
 _GROUP = ("group",)
 _IGNORE = "ignore"
 _LONGEST_NAME = 255
+# A spreadsheet saves a truth value in its own language.
+_TRUE = "TRUE 1 YES VRAI WAHR VERDADERO VERDADEIRO VERO WAAR SANT SAND SANN TOSI PRAWDA ИСТИНА"
+_FALSE = "FALSE 0 NO FAUX FALSCH FALSO ONWAAR FALSKT FALSK USANN EPÄTOSI FAŁSZ ЛОЖЬ"
 _log = logging.getLogger(__name__)
 
 
@@ -28,12 +31,14 @@ def read(source: Path, model: Path) -> list[tuple[str, str]]:
         source = source / TABLE_FILE
     if source.is_dir():
         return _from_folders(source, model)
+    if source.name == MEMBERS_FILE and source.with_name(TABLE_FILE).is_file():
+        raise UserError(f"the groups' names are in {source.with_name(TABLE_FILE)}; give that file")
     if is_image_name(source.name) or not source.is_file():
         raise UserError(f"{source} is neither a CSV file nor a folder with a folder for each class")
     plain = {"path": _PATH, "label": _LABEL}
     predictions = plain | {"score": ("score",), "unknown": ("unknown",)}
     rows = tables.read(source, predictions, plain, {"group": _GROUP, "label": _LABEL})
-    if flagged := {line for line, row in rows if row.get("unknown", "").casefold() == "true"}:
+    if flagged := {line for line, row in rows if _is_flagged(row, line, source)}:
         _log.warning(
             "Rows flagged unknown, left out: %d, such as line %d. To use one, clear its flag.",
             *(len(flagged), min(flagged)),
@@ -43,6 +48,15 @@ def read(source: Path, model: Path) -> list[tuple[str, str]]:
     if not labeled:
         raise UserError(f"{source} labels no image; fill in its label column")
     return labeled
+
+
+def _is_flagged(row: dict[str, str], line: int, source: Path) -> bool:
+    flag = row.get("unknown", "")
+    if flag.upper() not in ("", *_TRUE.split(), *_FALSE.split()):
+        raise UserError(
+            f"line {line} of {source} has {flag!r} in the column unknown; write true or false"
+        )
+    return flag.upper() in _TRUE.split()
 
 
 def _from_folders(folder: Path, model: Path) -> list[tuple[str, str]]:
@@ -106,13 +120,20 @@ def _locate(cell: str, folder: Path, where: str) -> str:
     if not cell:
         raise UserError(f"{where} has no path")
     slashed = cell.replace("\\", "/")
-    spellings = [cell, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")), slashed]
     for base in (folder, Path()):
-        for spelling in spellings:
-            if os.path.lexists(base / spelling):
-                return str(base / spelling)
+        for path in (base / cell, _as_stored(base, slashed)):
+            if os.path.lexists(path):
+                return str(path)
     _require_utf8(cell, where)
     return str(folder / slashed)  # It will be named with the other files that cannot be read.
+
+
+def _as_stored(base: Path, path: str) -> Path:
+    """With each part's accents composed or not, as the disk has them."""
+    for part in Path(path).parts:
+        spellings = (base / unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
+        base = next(filter(os.path.lexists, spellings), base / part)
+    return base
 
 
 def _class_name(text: str, where: str) -> str:
@@ -128,7 +149,7 @@ def _class_name(text: str, where: str) -> str:
 
 def _require_utf8(text: str, where: str) -> None:
     if _is_undecodable(text):
-        raise UserError(f'{where} is not in UTF-8; a spreadsheet saves that as "CSV UTF-8"')
+        raise UserError(f'{where} is not in UTF-8; save the table as "CSV UTF-8"')
 
 
 def _is_undecodable(text: str) -> bool:

@@ -101,7 +101,8 @@ class UpdateReport:
             more = f" and {len(small) - _NAMED} more" * (len(small) > _NAMED)
             lines.append(
                 f"Warning: too small to measure, with fewer than {ENOUGH_HELD_OUT} held-out "
-                f"images: {', '.join(small[:_NAMED])}{more}. One label in five is held out."
+                f"images: {', '.join(small[:_NAMED])}{more}. One label in five is held out, "
+                f"so that takes {5 * ENOUGH_HELD_OUT} labels a class."
             )
         return lines
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ocl_jax._text import shown
 from ocl_jax.errors import UserError
 from ocl_jax.learner import examples, features, intake, recipe
 from ocl_jax.learner.examples import UNLABELED, Examples
@@ -95,6 +96,10 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             "report": for_history(report),
         }
         folder.commit([*history, entry])
+        if not old:
+            _log.info("Made a new model in %s.", shown(str(folder.path)))
+        for number in np.setdiff1d(before.labels[before.labeled], memory.labels):
+            _log.warning("%r has lost all its images; if by mistake, roll back", classes[number])
         return report
 
 

@@ -56,6 +56,7 @@ def test_a_table_reads_like_a_clean_one(content):
         ('path,label,note\nimages/a.png,cat,"big\nimages/b.png,dog,\n', "line 2 never ends"),
         ("path,label\nimages/a.png,\n", "labels no image"),
         ("path,label,Label\nimages/a.png,a,b\n", "two columns called label"),
+        ("path,label,score,unknown\nimages/a.png,cat,0.1,IGAZ\n", "line 2 .* write true or false"),
         ("group,label\n1,cat\n", "members.csv is not beside it"),
     ],
 )
@@ -109,10 +110,36 @@ def test_names_are_no_formulas_and_read_back(learner):
     assert labels.read(Path("p.csv"), Path("model")) == [("@SUM(1).png", "=1+1")]
 
 
-def test_predictions_teach_nothing_of_unknown_images(caplog):
-    rows = "images/a.png,cat,0.9,false,\nimages/é b.png,cat,0.1,TRUE,\n"
+@pytest.mark.parametrize(("no", "yes"), [("false", "TRUE"), ("FAUX", "VRAI"), ("", "1")])
+def test_predictions_teach_nothing_of_unknown_images(no, yes, caplog):
+    rows = f"images/a.png,cat,0.9,{no},\nimages/é b.png,cat,0.1,{yes},\n"
     assert read_labels("path,label,score,unknown,error\n" + rows) == [("data/images/a.png", "cat")]
     assert "flagged unknown, left out: 1" in caplog.text
+
+
+def test_corrected_predictions_are_kept_and_untouched_ones_replaced(learner):
+    write_pile("pile", [0], count=2)
+    command, out = ["predict", "model", "pile", "--out=p.csv"], Path("p.csv")
+    assert cli.main(command) == cli.main(command) == 0
+    written = out.read_text()
+    for name in ("ant", "bee"):
+        out.write_text(written.replace('"cat"', name))
+        assert cli.main(command) == 0
+    assert [table(p)[0]["label"] for p in sorted(Path().glob("p*.csv"))] == ["ant", "bee", "cat"]
+
+
+def test_a_path_may_mix_both_spellings_of_accents():
+    path = "été/" + unicodedata.normalize("NFD", "éléphant") + "/a.png"
+    save(picture(0, 0), f"data/{path}")
+    assert read_labels("path,label\nété/éléphant/a.png,x\n") == [(f"data/{path}", "x")]
+
+
+def test_a_class_that_is_emptied_is_named(learner, caplog):
+    learner.update(write_classes("a", {"ant": 3}))
+    assert "lost" not in caplog.text
+    Path("a/ant").rename("a/bee")
+    learner.update("a")
+    assert "'ant' has lost all its images" in caplog.text
 
 
 def test_piles_stream(learner, monkeypatch):
