@@ -26,7 +26,10 @@ def check_contract(config: Mapping[str, Any]) -> None:
     Raises:
         AssertionError: A clause is broken. The message says which.
     """
-    experiment = build_experiment(config.to_dict() if hasattr(config, "to_dict") else config)
+    config = config.to_dict() if hasattr(config, "to_dict") else config
+    if not isinstance(config, Mapping):
+        raise UserError('check_contract takes a config, such as get_config("class_il")')
+    experiment = build_experiment(config)
     method, benchmark = experiment.method, experiment.benchmark
     try:
         trial = Trial(method, benchmark.stages(method.merges_tasks))

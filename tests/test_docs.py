@@ -10,6 +10,7 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.methods import METHODS
+from ocl_jax.testing import check_contract
 from ocl_jax.training import config as configs
 from tests.support import ROOT
 
@@ -24,8 +25,10 @@ def test_the_examples_of_own_parts_run(monkeypatch):
     monkeypatch.setattr("ocl_jax.training.registry._entries", {})
     page = (ROOT / "docs/extending.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 2
+    assert len(blocks) == 3
     exec("\n".join(blocks), {"__name__": __name__})
+    config = {"method": {"name": "self_training"}, "model": {"name": "mlp"}}
+    check_contract(config | {"data": {"first_tasks": 2}})
 
 
 def test_the_library_page_lists_exactly_the_public_names():

@@ -19,9 +19,9 @@ from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.memory import Memory
+from ocl_jax.methods import mistakes
 from ocl_jax.methods.add_ons import AddOn
 from ocl_jax.methods.averaging import Average
-from ocl_jax.methods.mistakes import require_loss_form, require_same_layout
 from ocl_jax.models import ResNet, sharding
 
 Batches = Mapping[str, Batch]
@@ -251,9 +251,9 @@ class Method:
     ) -> tuple[jax.Array, tuple[State, Scalars]]:
         """`loss` plus the add-on's. An `update` of your own should differentiate this."""
         if not self.add_on:
-            return require_loss_form(self.loss(key, state, batches, task))
+            return mistakes.require_loss_form(self.loss(key, state, batches, task))
         key, add_on_key = jax.random.split(key)
-        loss, (state, scalars) = require_loss_form(self.loss(key, state, batches, task))
+        loss, (state, scalars) = mistakes.require_loss_form(self.loss(key, state, batches, task))
         added, more = self.add_on.loss(add_on_key, self, state, batches["unlabeled"], task)
         return loss + added, (state, scalars | more)
 
@@ -321,8 +321,9 @@ class Method:
         """
 
         def update(state: State, key: jax.Array) -> tuple[State, Scalars]:
-            after, scalars = self.update(key, state, batches, task, learning_rate, axis_name)
-            require_same_layout(state, after)
+            with mistakes.explaining_missing_batches():
+                after, scalars = self.update(key, state, batches, task, learning_rate, axis_name)
+            mistakes.require_same_layout(state, after)
             return after, scalars
 
         state, scalars = jax.lax.scan(update, state, jax.random.split(key, self.updates_per_batch))

@@ -1,5 +1,8 @@
 """Names the usual mistakes in a new method, for which JAX's own errors are obscure."""
 
+import contextlib
+import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -25,6 +28,27 @@ def require_loss_form(output: Any) -> Any:
         case (_, (_, dict())):
             return output
     raise UserError("a method's loss must return `loss, (state, scalars)`, with scalars a dict")
+
+
+def require_unannotated_traits(cls: type, base: type) -> None:
+    """Refuses an annotation that would turn one of the base's class attributes into an option."""
+    own, inherited = ({field.name for field in dataclasses.fields(c)} for c in (cls, base))
+    if traits := (own - inherited) & base.__annotations__.keys():
+        raise UserError(f"{min(traits)} is no option; set it in the class without an annotation")
+
+
+@contextlib.contextmanager
+def explaining_missing_batches() -> Iterator[None]:
+    """For a loss that reads an unlabeled batch which it was not given."""
+    try:
+        yield
+    except KeyError as error:
+        if error.args != ("unlabeled",):
+            raise
+        raise UserError(
+            "the step has no unlabeled batch; set `uses_unlabeled = True` in the method's class, "
+            'and read `batches.get("unlabeled")`, which is None in a run without such images'
+        ) from error
 
 
 def _layout(tree: Any) -> dict[str, str]:

@@ -71,8 +71,8 @@ def build_experiment(
 
     cls = configs.method_class(config["method"]["name"])
     benchmark, fingerprints = _load_benchmark(load, data, options.seed, cls.uses_oracle)
-    if own := registry.used_by(config):
-        fingerprints["code"] = "+".join(sorted({entry.digest for entry in own}))
+    if code := registry.code_digest(config):
+        fingerprints["code"] = code
     backbone = model.backbone() if isinstance(model, ModelOptions) else model
     if isinstance(backbone, Pretrained):
         fingerprints["backbone"] = backbone.digest

@@ -16,6 +16,7 @@ import flax.linen as nn
 from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, Method
+from ocl_jax.methods.mistakes import require_unannotated_traits
 from ocl_jax.training.options import OPTIMIZERS
 
 T = TypeVar("T", bound=type)
@@ -52,6 +53,8 @@ def register(name: str) -> Callable[[T], T]:
             raise UserError(f"{name!r} is the name of one of our own; choose another")
         if "__dataclass_fields__" not in vars(cls):
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        if group == "method":
+            require_unannotated_traits(cls, Method)
         source = Path(file).read_bytes() if Path(file).is_file() else b""
         _entries[group, name] = Entry(cls, file, hashlib.sha256(source).hexdigest()[:32])
         return cls
@@ -71,6 +74,11 @@ def find(group: str, name: object) -> Entry | None:
 def used_by(config: dict) -> list[Entry]:
     """The user's classes that a complete config names."""
     return list(filter(None, (find(group, config[group]["name"]) for group in _BUILT_IN)))
+
+
+def code_digest(config: dict) -> str:
+    """That of the files which registered those classes; empty if there are none."""
+    return "+".join(sorted({entry.digest for entry in used_by(config)}))
 
 
 def _group_of(cls: type) -> str:
