@@ -18,6 +18,14 @@ def pytest_configure():
     jax.config.update("jax_num_cpu_devices", 4)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file stays on one worker, and so do all files that share `support.trial`'s methods."""
+    for item in items:
+        trains = {"trial", "history", "begun"} & vars(getattr(item, "module", pytest)).keys()
+        item.add_marker(pytest.mark.xdist_group("trials" if trains else str(item.path.stem)))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _runs_use_one_device():
     import jax

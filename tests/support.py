@@ -28,6 +28,11 @@ TINY_RUN = {
     "model": {"width": 4, "blocks": (1,)},
     "method": {"name": "openacl", "num_proxies": 10, "memory_size": 40, "kmeans_images": 100},
 }
+# For a command that a test starts several times.
+QUICK_COMPILER = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+}
 # Every method takes those of these that it has.
 ONLINE = {
     "memory_size": 80,

@@ -16,7 +16,7 @@ import pytest
 from ocl_jax import cli
 from ocl_jax.training import run
 from ocl_jax.training.checkpoints import _read
-from tests.support import ROOT, checkpoints_in, documented_commands
+from tests.support import QUICK_COMPILER, ROOT, checkpoints_in, documented_commands
 
 TINY = [
     "--config.model.width=4",
@@ -45,11 +45,7 @@ def start(tmp_path):
             (home := tmp_path / str(i)).mkdir(exist_ok=True)
             flags = [*(w.replace("127.0.0.1:8476", address) for w in words), *TINY, "--workdir=run"]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-            quick = {
-                "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-                "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-            }
-            environment = os.environ | quick | {"PYTHONPATH": str(ROOT)}
+            environment = os.environ | QUICK_COMPILER | {"PYTHONPATH": str(ROOT)}
             command = [sys.executable, "-m", "ocl_jax.main", *flags]
             started.append(subprocess.Popen(command, env=environment, cwd=home, **pipes))
         return started[-2:]

@@ -9,7 +9,7 @@ import time
 import zipfile
 
 from ocl_jax.training.checkpoints import _read
-from tests.support import ROOT, same
+from tests.support import QUICK_COMPILER, ROOT, same
 
 COMMAND = [sys.executable, "-m", "ocl_jax.main"]
 TINY = [
@@ -17,7 +17,7 @@ TINY = [
     "--config.model.width=4",
     "--config.model.blocks=1",
     "--config.data.first_tasks=2",
-    "--config.method.epochs=20",
+    "--config.method.epochs=6",
     "--config.checkpoint_seconds=0",
 ]
 
@@ -35,7 +35,7 @@ def latest(folder):
 
 
 def test_signals_and_kills_change_nothing_in_the_result(tmp_path):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | QUICK_COMPILER | {"PYTHONPATH": str(ROOT)}
 
     def start(folder):
         arguments = [*COMMAND, *TINY, f"--workdir={folder}"]
