@@ -2,8 +2,8 @@
 
     python results/update_page.py
 
-Each table is that of the `ocl-jax sweep` command above it, so a command makes exactly the runs
-that are shown. After it, `<!-- table OPTIONS -->` takes options of `ocl-jax report`.
+Each table is that of the `ocl-jax sweep` command above it, between `<!-- table -->` and
+`<!-- end -->`, so a command makes exactly the runs that are shown.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ _PLOTTED = [
 ]
 
 _TABLE = re.compile(
-    r"(```sh\nocl-jax sweep ([^`]*)```\n\n<!-- table(.*) -->\n)(?s:.*?)(?=<!-- end -->)"
+    r"(```sh\nocl-jax sweep ([^`]*)```\n\n<!-- table -->\n)(?s:.*?)(?=<!-- end -->)"
 )
 _COVERAGE = re.compile(r"(<!-- coverage -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
@@ -41,7 +41,7 @@ def updated(page: str, folder: Path = FOLDER) -> tuple[str, list[Path]]:
     if unread:
         raise SystemExit("some results cannot be read")
     shown: list[Group] = []
-    page = _TABLE.sub(lambda m: m[1] + _table(f"{m[2]} {m[3]}", groups, shown), page)
+    page = _TABLE.sub(lambda m: m[1] + _table(m[2], groups, shown), page)
     page = _COVERAGE.sub(lambda m: m[1] + _coverage(groups), page)
     paths = {run.path for group in shown for run in group.runs.values()}
     return page, sorted(set(folder.glob("**/*.json")) - paths)
@@ -61,7 +61,7 @@ def _table(command: str, groups: Sequence[Group], shown: list[Group]) -> str:
     given, request = studies.parse(report.parser(), [".", *words])
     assert request is not None
     study = request.tuning.as_study() if request.tuning else request.study
-    shown += [group for cell in study.cells for group in matching(groups, cell.setup.settings)]
+    shown += [group for cell in study.cells for group in matching(groups, cell.setup)]
     if request.tuning:
         return render.markdown([*map(_tried, request.tuning.grids(groups))])
     sections = report.arrange(given, request, groups)[1]
@@ -87,7 +87,7 @@ def _tried(grid: Grid) -> Grid:
 def _coverage(groups: Sequence[Group]) -> str:
     lines = ["| Recipe | In the paper | Cells not measured |", "|---|---|--:|"]
     for name, study in recipes.recipes().items():
-        left = sum(not matching(groups, cell.setup.settings) for cell in study.cells)
+        left = sum(not matching(groups, cell.setup) for cell in study.cells)
         count = f"all {left}" if left == len(study.cells) else f"{left} of {len(study.cells)}"
         lines.append(f"| `{name}` | {study.title} | {count} |")
     return "\n".join(lines) + "\n"

@@ -29,6 +29,9 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
     assert {verb for verb, *_ in commands} == {"train", "evaluate", "sweep", "report"}
     for verb, *words in commands:
         more = {"train": SHORT, "sweep": ["--dry_run"]}.get(verb, [])
+        if verb == "report":  # No run of the recipe was made, so it is shown the others.
+            assert cli.main([verb, *words]) == 0
+            words = [word for word in words if not word.startswith(("--recipe", "--only"))]
         if verb == "train" and any(word in words[0] for word in ("cifar", "small")):
             more = ["--help"]  # It reads the config and the fields, and downloads nothing.
         assert cli.main([verb, *words, *more]) == 0, words

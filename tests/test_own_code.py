@@ -96,7 +96,12 @@ def test_all_three_parts_train_and_the_run_opens_only_with_their_file(tmp_path, 
     assert "--config=FILE loads one of your own" in capsys.readouterr().err
     assert cli.main([*evaluate, "--config=mine.py"]) == 0
 
+    report = ["report", "runs", "--config=mine.py", *SHORT, "--config.optimizer.b1=0.5"]
+    assert cli.main(report) == 0
+    assert "missing" not in capsys.readouterr().out
     (tmp_path / "mine.py").write_text(PARTS.replace("/ 10", "/ 20"))
+    assert cli.main(report) == 0
+    assert "missing" in capsys.readouterr().out
     assert train("--config.optimizer.b1=0.5", f"--workdir={folder}") == 1
     assert "your own code has changed" in capsys.readouterr().err
 
@@ -124,6 +129,7 @@ def test_debugging_shows_the_error_with_real_values():
     ("line", "message"),
     [
         ("return 1.0, (state.keeping(last=1.0), {})", r"extras\['last'\] from absent to float32"),
+        ("batches['unlabeled']", "set `uses_unlabeled = True`"),
         ("return 1.0", "must return `loss, \\(state, scalars\\)`"),
     ],
 )
@@ -139,6 +145,12 @@ def test_register_refuses_our_names_and_other_kinds_of_thing():
         register("er")(type("Mine", (Single,), {}))
     with pytest.raises(UserError, match="cannot register"):
         register("mine")(type("Mine", (), {}))
+    with pytest.raises(UserError, match="uses_unlabeled is no option"):
+
+        @register("mine")
+        class Annotated(Single):
+            uses_unlabeled: bool = True
+
     with pytest.raises(UserError, match="takes a name"):
         register(Single)
 

@@ -1,8 +1,10 @@
 """The parser of every verb but `train`, whose flags are those of ml_collections."""
 
 import argparse
+import re
 from typing import NoReturn
 
+from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
 
 
@@ -23,7 +25,9 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         """Raises `UserError`."""
-        raise UserError(f"{message}; add --help to list the options")
+        unknown = re.match(r"unrecognized arguments: (--[^=\s]+)", message)
+        hint = unknown and suggestion(unknown[1], self._option_string_actions)
+        raise UserError(message + (hint or "; add --help to list the options"))
 
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
         """Raises `HelpShown`."""

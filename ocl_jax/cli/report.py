@@ -11,12 +11,11 @@ from ocl_jax.errors import UserError, blaming
 from ocl_jax.experiments import render, tables
 from ocl_jax.experiments.collect import Group, collect, with_seeds
 from ocl_jax.experiments.layout import Grid, lay_out
-from ocl_jax.presets.words import split
 
 _DESCRIPTION = f"""\
 Gives the mean and the standard deviation over the seeds of each config, beside the paper's figure
 where the protocol is the paper's. With a sweep's --recipe or --config it shows that sweep's table,
-with its missing cells; otherwise everything that it finds.
+with its missing rows; otherwise everything that it finds.
 {studies.FIELDS_HELP}
 """
 _log = logging.getLogger(__name__)
@@ -25,27 +24,30 @@ _log = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> None:
     """Prints or writes the tables, and draws any plots."""
     given, request = studies.parse(parser(), arguments)
-    out = Path(given.out).expanduser() if given.out else None
-    if out and out.suffix.lower() not in render.SUFFIXES:
-        raise UserError(f"--out must end in one of {', '.join(render.SUFFIXES)}, not {out.name}")
+    outs = [Path(out).expanduser() for out in given.out]
+    for out in outs:
+        if out.suffix.lower() not in render.SUFFIXES:
+            raise UserError(
+                f"--out must end in one of {', '.join(render.SUFFIXES)}, not {out.name}"
+            )
     if given.feature_maps and not given.plots:
         raise UserError("--feature_maps needs --plots=DIR")
-    kind = given.format or (render.SUFFIXES[out.suffix.lower()] if out else "terminal")
     groups, unread = collect(Path(place).expanduser() for place in given.places)
     if not groups and not request:
         raise UserError(f"there is no readable results.json in {', '.join(given.places)}")
     grids, sections = arrange(given, request, groups)
-    if kind == "csv":
-        text = render.as_csv(sections)
-    else:
-        text = render.LAYOUTS[kind]([*grids, *map(lay_out, sections)])
-    if out:
+    for out in outs:
+        text = _text(given.format or render.SUFFIXES[out.suffix.lower()], grids, sections)
         with blaming(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             out.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
         _log.info("Saved as %s", out)
-    else:
-        print(text, end="", flush=True)
+    if not outs:
+        print(_text(given.format or "terminal", grids, sections), end="", flush=True)
+    lines = [line for section in sections for line in section.lines]
+    if missing := sum(not line.runs for line in lines):
+        advice = "; give the sweep's own options, such as --digits" * (missing == len(lines))
+        _log.warning("Rows without a result: %d of %d%s", missing, len(lines), advice)
     if given.plots:
         _draw(sections, Path(given.plots).expanduser(), given)
     if unread:
@@ -60,9 +62,7 @@ def arrange(
         trials = request.tuning.seeds if request and request.tuning else ()
         groups = with_seeds(groups, [*studies.seeds(given.seeds, "--seeds"), *trials])
     grids, sections = request.tables(groups) if request else ([], tables.of_groups(groups))
-    if metrics := split(given.metrics):
-        sections = tables.with_metrics(sections, metrics)
-    return grids, tables.compared(sections, given.against) if given.against else sections
+    return grids, studies.with_columns(given, sections)
 
 
 def parser() -> Parser:
@@ -72,13 +72,23 @@ def parser() -> Parser:
     add("places", nargs="+", metavar="DIR", help="folders to search for results, or their files")
     studies.add_options(made)
     add("--seeds", metavar="LIST", help="only these (all)")
-    add("--metrics", default="", metavar="LIST", help="such as acc,bwt,fwt (the recipe's, or acc)")
-    add("--against", metavar="ROW", help="also give each seed's difference from this row")
     add("--format", choices=list(render.SUFFIXES.values()), help="(that of --out, or terminal)")
-    add("--out", metavar="FILE", help="write the tables to this .txt, .md, .tex or .csv file")
+    add(
+        "--out",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a .txt, .md, .tex or .csv file; may be repeated",
+    )
     add("--plots", metavar="DIR", help="draw the figures into this folder, as PNG and PDF")
     add("--feature_maps", action="store_true", help="also map features; needs the checkpoints")
     return made
+
+
+def _text(kind: str, grids: Sequence[Grid], sections: Sequence[tables.Section]) -> str:
+    if kind == "csv":
+        return render.as_csv(sections)
+    return render.LAYOUTS[kind]([*grids, *map(lay_out, sections)])
 
 
 def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Namespace) -> None:
@@ -91,4 +101,4 @@ def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Name
             if not maps:
                 _log.warning("No feature map was drawn; one needs a checkpoint with proxies.")
             saved += maps
-    _log.info("Figures saved in %s: %d", folder, len(saved))
+    _log.info("Figures saved in %s, each as PNG and PDF: %d", folder, len(saved))

@@ -1,4 +1,4 @@
-"""The options that `sweep` and `report` share: which cells, and where the data is."""
+"""The options that `sweep` and `report` share: which rows and columns, and where the data is."""
 
 import argparse
 import dataclasses
@@ -50,13 +50,22 @@ def add_options(parser: Parser) -> None:
     add(
         "--only",
         metavar="TEXT",
-        help="keep the cells with this in their name; A|B for either",
+        help="keep the rows with this in their name; A|B for either",
         **many,
     )
     add("--digits", action="store_true", help="use the digits in place of the data")
     add("--tune_seeds", default="100", metavar="LIST", help="the seeds of the trials (100)")
     add("--tune_tasks", type=int, default=0, metavar="N", help="the tasks of a trial (0: all)")
     add("--data", metavar="DIR|NAME=PATH", help="a folder of data sets by name, or one set", **many)
+    add("--metrics", default="", metavar="LIST", help="such as acc,bwt,fwt (the recipe's, or acc)")
+    add("--against", metavar="ROW", help="also give each seed's difference from this row")
+
+
+def with_columns(given: argparse.Namespace, sections: list[tables.Section]) -> list[tables.Section]:
+    """As `--metrics` and `--against` ask."""
+    if metrics := split(given.metrics):
+        sections = tables.with_metrics(sections, metrics)
+    return tables.compared(sections, given.against) if given.against else sections
 
 
 def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace, Request | None]:
@@ -109,6 +118,8 @@ def data_paths(places: Sequence[str]) -> dict[str, str]:
         else:
             folder = Path(place).expanduser()
             found = {name: folder / name for name in CATALOG if (folder / name).exists()}
+            if not found and folder.name in CATALOG and folder.exists():
+                found = {folder.name: folder}
             if not found:
                 raise UserError(
                     f"{place} holds nothing named after a data set, such as cifar100; "

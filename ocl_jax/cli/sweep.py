@@ -53,9 +53,13 @@ def main(arguments: Sequence[str]) -> None:
             return
         groups, failures = sweep.run(lambda jobs: _execute(jobs, given, workdir))
     grids, sections = request.tables(groups)
-    print("\n" + render.terminal([*grids, *map(lay_out, sections)]), flush=True)
+    try:
+        sections = studies.with_columns(given, sections)
+    finally:  # A misspelled column hides neither the table nor the failures.
+        print("\n" + render.terminal([*grids, *map(lay_out, sections)]), flush=True)
+        for failure in failures:
+            print(shown(f"Failed: {failure}"), file=sys.stderr)
     if failures:
-        print("\n".join(shown(f"Failed: {failure}") for failure in failures), file=sys.stderr)
         raise UserError(f"{len(failures)} of the runs failed; the same command tries them again")
 
 

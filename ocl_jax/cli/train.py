@@ -48,11 +48,11 @@ def main(arguments: Sequence[str]) -> None:
         return
     print(f"\n{closing_table(results)}")
     if results["config"]["preset"] == "digits" and not registry.used_by(config):
-        print("\nFor the paper's benchmark, run:")
-        print(f"  python -m ocl_jax.main --config=configs/{_papers_run(config['method']['name'])}")
+        print("\nFor the full benchmark, run:")
+        print(f"  python -m ocl_jax.main --config=configs/{_full_run(config['method']['name'])}")
 
 
-def _papers_run(method: str) -> str:
+def _full_run(method: str) -> str:
     if method == "openacl_plus":
         return "openacl.py:openacl_plus,cifar100"
     offline = issubclass(method_class(method), OfflineMethod)

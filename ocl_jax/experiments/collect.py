@@ -14,6 +14,7 @@ import numpy as np
 from ocl_jax._text import shown
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import settings
+from ocl_jax.experiments.study import Setup
 from ocl_jax.training import formats
 from ocl_jax.training.results import FORMAT_VERSION, Results
 
@@ -62,6 +63,11 @@ class Group:
     fingerprints: tuple[tuple[str, str], ...]
     runs: dict[int, Run]
 
+    @property
+    def code(self) -> str:
+        """The digest of the user's own code in them; empty if there is none."""
+        return str(dict(self.fingerprints).get("code", ""))
+
 
 def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
     """Reads the results at or below each place. Names and counts the files that it cannot read."""
@@ -88,9 +94,13 @@ def with_seeds(groups: Sequence[Group], seeds: Sequence[int]) -> list[Group]:
     return [dataclasses.replace(g, runs=runs) for g, runs in zip(groups, kept, strict=True) if runs]
 
 
-def matching(groups: Sequence[Group], planned: settings.Settings) -> list[Group]:
-    """The groups of a config: one, unless its data or its code has changed between runs."""
-    return [group for group in groups if planned.items() <= group.settings.items()]
+def matching(groups: Sequence[Group], setup: Setup) -> list[Group]:
+    """The groups of a config with its present code: one, unless its data changed between runs."""
+    found = [group for group in groups if setup.settings.items() <= group.settings.items()]
+    current = [group for group in found if group.code == setup.code]
+    if found and not current:
+        _log.warning("Left out: the runs of %s from before its code changed", shown(setup.spec))
+    return current
 
 
 def _result_files(place: Path) -> Iterator[Path]:

@@ -51,7 +51,7 @@ def lay_out(section: Section) -> Grid:
             columns += [("Paper", list(papers)), ("Diff.", list(gaps))]
         if against := section.against:
             cells = [_against(line, against, metric) for line in section.lines]
-            columns.append((f"Less {against.label}", cells))
+            columns.append((f"Less {labels[section.lines.index(against)]}", cells))
     budgets = zip(*map(_budgets, section.lines), strict=True)
     for name, cells in zip(("Time", "Peak", "Stored"), map(list, budgets), strict=True):
         columns += [(name, cells)] * any(cells)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import logging
 import os
 import shlex
 import signal
@@ -12,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from ocl_jax._files import is_held
+from ocl_jax._text import shown
 from ocl_jax.errors import UserError
 from ocl_jax.experiments.jobs import Job
 from ocl_jax.training import signals
@@ -19,6 +21,7 @@ from ocl_jax.training import signals
 _POLL_SECONDS = 0.1
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
 _TPU_PORT = 8476
+_log = logging.getLogger(__name__)
 
 Outcome = tuple[Job, str]
 """A job, and why it failed, or nothing."""
@@ -81,6 +84,8 @@ def run(jobs: Sequence[Job], room: Sequence[Slot]) -> Iterator[Outcome]:
                         else:
                             yield job, _failure(job, process.returncode)
         finally:
+            if received and running:
+                _log.info("Stopping as soon as the runs have saved.")
             for _, process in running.values():
                 process.terminate()
             for _, process in running.values():
@@ -92,6 +97,8 @@ def run(jobs: Sequence[Job], room: Sequence[Slot]) -> Iterator[Outcome]:
 def _start(job: Job, slot: Slot) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-m", "ocl_jax.main", *job.arguments, f"--workdir={job.place}"]
     environment = {**os.environ, **slot.environment}
+    verb = "Continuing" if job.log.exists() else "Starting"
+    _log.info("%s", shown(f"{verb} {job.label}; its progress is in {job.log}"))
     with job.log.open("ab") as log, _on_cores(slot.cores):
         log.write(os.fsencode(f"ocl-jax train {shlex.join(command[3:])}\n"))
         log.flush()

@@ -44,7 +44,13 @@ def on_digits(study: Study) -> Study:
         )
         for cell in study.cells
     )
-    return dataclasses.replace(study, cells=cells, note="")
+    # Sections that differed only in their data are now the same.
+    sections: dict[tuple[tuple[str, Setup], ...], list[Cell]] = {}
+    for title in dict.fromkeys(cell.section for cell in cells):
+        own = [cell for cell in cells if cell.section == title]
+        sections.setdefault(tuple((cell.row, cell.setup) for cell in own), own)
+    kept = tuple(cell for own in sections.values() for cell in own)
+    return dataclasses.replace(study, cells=kept, note="")
 
 
 def paper_figures(run: settings.Settings) -> Mapping[str, Figure]:

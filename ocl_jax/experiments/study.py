@@ -14,6 +14,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.experiments import settings
 from ocl_jax.presets import flags
 from ocl_jax.presets.words import split
+from ocl_jax.training import registry
 from ocl_jax.training.config import Config, flatten
 
 MOST_RUNS = 20_000
@@ -34,10 +35,21 @@ class Setup:
         """The arguments of `ocl-jax train`."""
         return [f"--config={self.spec}", *(f"--config.{k}={v}" for k, v in self.overrides)]
 
-    @functools.cached_property
+    @property
     def config(self) -> Config:
         """Complete."""
-        return flags.parse(self.arguments, absl_flags.FlagValues())
+        return self._loaded[0]
+
+    @property
+    def code(self) -> str:
+        """The digest of the user's own code in it, as the files are now."""
+        return self._loaded[1]
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Config, str]:
+        """Together, since the next file may register the same names."""
+        config = flags.parse(self.arguments, absl_flags.FlagValues())
+        return config, registry.code_digest(config)
 
     @functools.cached_property
     def settings(self) -> settings.Settings:
@@ -91,17 +103,19 @@ class Study:
         for phrase in phrases:
             kept &= {index for text in phrase.split("|") for index in self._fitting(text.strip())}
         if not kept:
-            raise UserError("no cell fits every --only; join alternatives as --only='A|B'")
+            raise UserError("no row fits every --only; join alternatives as --only='A|B'")
         return dataclasses.replace(self, cells=tuple(self.cells[index] for index in sorted(kept)))
 
     def _fitting(self, text: str) -> list[int]:
-        """The cells of the row with this name, or else those with these words in their name."""
+        """The cells of the row with this name, else those with it in their name or config."""
         names = [f"{cell.section}: {cell.row}" for cell in self.cells]
         words = re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])", re.IGNORECASE)
         exact = [i for i, cell in enumerate(self.cells) if cell.row.casefold() == text.casefold()]
-        if found := exact or [i for i, name in enumerate(names) if words.search(name)]:
+        by_name = [i for i, name in enumerate(names) if words.search(name)]
+        specs = (split(cell.setup.spec.partition(":")[2]) for cell in self.cells)
+        if found := exact or by_name or [i for i, own in enumerate(specs) if text in own]:
             return found
-        raise UserError(f"--only finds no {text!r}; the cells have names like {names[0]!r}")
+        raise UserError(f"--only finds no {text!r}; the rows have names like {names[0]!r}")
 
 
 def grid(specs: Sequence[str], axes: Axes) -> Study:

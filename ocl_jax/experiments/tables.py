@@ -1,6 +1,7 @@
 """Arranges groups of results in sections and lines, beside the papers' figures."""
 
 import dataclasses
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,9 @@ from ocl_jax.experiments.collect import Group, Run, matching
 from ocl_jax.experiments.study import Figure, Study
 from ocl_jax.methods import METHODS
 from ocl_jax.training.experiment import paper_memory
+
+_READOUT_OPTIONS = ("class_means", "discriminant")
+_LISTED = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,14 +87,13 @@ def of_study(study: Study, groups: Sequence[Group]) -> list[Section]:
     for cell in study.cells:
         title = ": ".join(filter(None, [study.title, cell.section]))
         lines = sections.setdefault(title, Section(title, study.metrics, [], study.note)).lines
-        planned = cell.setup.settings
-        paper = recipes.paper_figures(planned) if cell.paper is None else cell.paper
-        found = matching(groups, planned)
+        paper = recipes.paper_figures(cell.setup.settings) if cell.paper is None else cell.paper
+        found = matching(groups, cell.setup)
         for label, group in zip(_told_apart([cell.row] * len(found), found), found, strict=True):
             lines.append(_line(label, group, paper, cell.readout))
         if not found:
             lines.append(Line(cell.row, {}, paper))
-    return list(sections.values())
+    return [*map(_with_further_readouts, sections.values())]
 
 
 def of_groups(groups: Sequence[Group]) -> list[Section]:
@@ -107,7 +110,7 @@ def of_groups(groups: Sequence[Group]) -> list[Section]:
         attacked = any(line.values("robust_acc") for line in lines)
         metrics = ("acc", "robust_acc") if attacked else ("acc",)
         sections.append(Section(title, metrics, sorted(lines, key=lambda line: line.label)))
-    return sections
+    return [*map(_with_further_readouts, sections)]
 
 
 def with_metrics(sections: Sequence[Section], metrics: Sequence[str]) -> list[Section]:
@@ -123,14 +126,32 @@ def with_metrics(sections: Sequence[Section], metrics: Sequence[str]) -> list[Se
 
 def compared(sections: Sequence[Section], label: str) -> list[Section]:
     """Compares each section's lines with its line of this name, if it has one."""
-    result = []
-    for section in sections:
-        named = (line for line in section.lines if line.label.casefold() == label.casefold())
-        result.append(dataclasses.replace(section, against=next(named, None)))
+    result = [dataclasses.replace(s, against=_named(s.lines, label)) for s in sections]
     if not any(section.against for section in result):
-        labels = [line.label for section in sections for line in section.lines]
-        raise UserError(f"no row is called {label!r}{suggestion(label, labels)}")
+        labels = list(dict.fromkeys(line.label for section in sections for line in section.lines))
+        listed = ", ".join(map(repr, labels[:_LISTED])) + " and more" * (len(labels) > _LISTED)
+        hint = suggestion(label, labels) or f"; the rows are {listed}"
+        raise UserError(f"no single row is called {label!r}{hint}")
     return result
+
+
+def _named(lines: Sequence[Line], label: str) -> Line | None:
+    """The line with this label, or else the only one that has it before its fields."""
+    wanted = re.sub(r" \(note \d+\)$", "", label.casefold())
+    exact = [line for line in lines if line.label.casefold() == label.casefold()]
+    short = [line for line in lines if line.label.casefold().partition(" (")[0] == wanted]
+    return exact[0] if exact else short[0] if len(short) == 1 else None
+
+
+def _with_further_readouts(section: Section) -> Section:
+    """Adds a column for each readout that a run's options asked for beside its main one."""
+    asked = [
+        f"{name}_acc"
+        for name in _READOUT_OPTIONS
+        for run in section.runs
+        if run.results["config"]["method"].get(name) and run.results.get("main_readout") != name
+    ]
+    return dataclasses.replace(section, metrics=tuple(dict.fromkeys([*section.metrics, *asked])))
 
 
 def _line(label: str, group: Group, paper: Mapping[str, Figure], readout: str = "") -> Line:
@@ -142,7 +163,7 @@ def _labels(groups: Sequence[Group]) -> list[str]:
     names = [_method(group.settings) for group in groups]
     values: dict[tuple[str, str], set[object]] = {}
     for name, group in zip(names, groups, strict=True):
-        for field, value in group.settings.items():
+        for field, value in (group.settings | {"code": group.code}).items():
             values.setdefault((name, field), set()).add(value)
     labels = []
     for name, group in zip(names, groups, strict=True):
@@ -150,6 +171,7 @@ def _labels(groups: Sequence[Group]) -> list[str]:
         usual = settings.of_result({"method": {"name": method}}) if method in METHODS else {}
         variants = [
             *settings.VARIANT_FIELDS,
+            *(f"method.{option}" for option in _READOUT_OPTIONS),
             *["data.unlabeled"] * (not own.get("data.all_classes")),
         ]
         fields = {
@@ -159,6 +181,8 @@ def _labels(groups: Sequence[Group]) -> list[str]:
             and not _is_papers_memory(field, own)
             and (len(values[name, field]) > 1 or (field in variants and field in usual))
         }
+        if len(values[name, "code"]) > 1:
+            fields["code"] = group.code[:8]
         labels.append(settings.label(name, fields))
     return labels
 

@@ -107,7 +107,7 @@ class Tuning:
             {
                 candidate: statistics.fmean(group.runs[seed].figures["acc"] for seed in self.seeds)
                 for candidate, setup in trials.items()
-                for group in matching(groups, setup.settings)
+                for group in matching(groups, setup)
                 if group.runs.keys() >= set(self.seeds)
             }
             for trials in self.trials

@@ -75,6 +75,31 @@ def test_differences_pair_the_seeds(capsys):
     assert "+3.0 (one seed)" in capsys.readouterr().out
 
 
+def test_a_row_is_found_by_its_short_name_and_a_further_readout_gets_a_column():
+    write("a", 60, source="cifar100-50-task_il-er-muon")
+    write("b", 70, source="cifar100-openacl")
+    assert cli.main(["report", "runs", "--against=er", "--out=t.md", "--out=t.tex"]) == 0
+    for text in (Path("t.md").read_text(), Path("t.tex").read_text()):
+        assert "+10.0" in text and "By a discriminant" in text
+
+
+def test_versions_of_a_users_code_are_named(rows):
+    for code, rate in (("aaaa", 0.1), ("bbbb", 0.2)):
+        path = write(code, 60, learning_rate=rate)
+        marked = f'"fingerprints": {{"code": "{code}", '
+        path.write_text(path.read_text().replace('"fingerprints": {', marked))
+    assert list(rows()) == [
+        "er (learning_rate=0.1, code=aaaa)",
+        "er (learning_rate=0.2, code=bbbb)",
+    ]
+
+
+def test_a_report_says_that_it_found_nothing_and_shows_the_digits_once(rows, caplog):
+    write("a", 60)
+    rows("--recipe=openacl-table4", "--digits")
+    assert "Rows without a result: 3 of 3" in caplog.text
+
+
 def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
     write("a", 60, source="cifar100-openacl")
     write("b", 50, source="cifar10-small-cil_qud")
