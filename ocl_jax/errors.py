@@ -12,6 +12,10 @@ class UserError(Exception):
     """A problem that the user can fix. The message is one line that names the cause."""
 
 
+class DamagedError(UserError):
+    """A stored file was read in full, and is not what was written."""
+
+
 def describe(error: BaseException) -> str:
     """Returns the gist of another library's exception, on one line."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)

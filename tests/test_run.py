@@ -18,7 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from ocl_jax import metrics
 from ocl_jax.errors import UserError
-from ocl_jax.training import checkpoints, learn_task, loop, run, workdir
+from ocl_jax.training import checkpoints, formats, learn_task, loop, run, workdir
 from ocl_jax.training.experiment import build_experiment
 from ocl_jax.training.summary import closing_table
 from tests.support import TINY_RUN, checkpoints_in, key, same
@@ -177,7 +177,7 @@ def test_a_changed_config_is_refused_with_the_field(unfinished):
 
 def test_changed_images_are_refused(unfinished):
     path = unfinished / "run.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"fingerprints": {"data": "other"}}))
+    formats.write_json(path, formats.read_json(path, 1) | {"fingerprints": {"data": "other"}})
     with pytest.raises(UserError, match="images or their labels have changed"):
         run(TINY_RUN, unfinished)
 
@@ -185,7 +185,7 @@ def test_changed_images_are_refused(unfinished):
 def test_a_folder_from_a_release_with_fewer_fields_still_continues(unbroken, unfinished):
     path = unfinished / "run.json"
     content = json.loads(path.read_text())
-    del content["config"]["method"]["kmeans_rounds"]
+    del content["config"]["method"]["kmeans_rounds"], content["checksum"]
     path.write_text(json.dumps(content))
     assert outcome(run(TINY_RUN, unfinished, progress=False)) == outcome(unbroken[1])
 

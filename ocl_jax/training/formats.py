@@ -1,36 +1,77 @@
-"""Versioned JSON files, written whole or not at all."""
+"""Versioned JSON files that carry a checksum, written whole or not at all.
 
+The checksum is of the values, not of the bytes, so a file survives an editor, a formatter and
+Git's line ends. A file without one is taken as it is.
+"""
+
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 from ocl_jax._files import written_whole
-from ocl_jax.errors import UserError
+from ocl_jax.errors import DamagedError, UserError
+
+_CHECKSUM = "checksum"
+_ALGORITHM = "sha256:"
 
 
 def require_readable(path: Path, version: int, newest: int) -> None:
     """Refuses what a later release wrote."""
     if version > newest:
-        raise UserError(
-            f"{path} has format version {version}, and this release reads up to {newest}; "
-            "upgrade ocl_jax"
-        )
+        raise UserError(f"{path} {_too_new(version, newest)}")
 
 
 def read_json(path: Path, newest: int) -> dict[str, Any]:
-    """Reads an object whose `format_version` is at most `newest`."""
+    """Reads an object whose `format_version` is at most `newest`, and verifies its `checksum`.
+
+    Raises:
+        DamagedError: The file is not what `write_json` wrote. The caller adds the remedy.
+        UserError: A later release wrote the file.
+    """
     try:
         content = json.loads(path.read_bytes())
-        require_readable(path, content["format_version"], newest)
+        version = content["format_version"]
+        if not _is_intact(content):
+            or_newer = f", or it {_too_new(version, newest)}" if version > newest else ""
+            raise DamagedError(f"{path} is damaged: it does not match its checksum{or_newer}")
+        require_readable(path, version, newest)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: it is not JSON with a format_version") from error
+        raise DamagedError(f"{path} is damaged: it is not JSON with a format_version") from error
     return content
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Replaces the file in one step. Lists of plain values stay on one line."""
+    """Replaces the file in one step, with a new checksum. Flat lists stay on one line."""
+    values = _without_checksum(content)
     with written_whole(path) as file:
-        file.write(f"{_format(content)}\n".encode())
+        file.write(f"{_format({_CHECKSUM: _checksum(values), **values})}\n".encode())
+
+
+def _too_new(version: int, newest: int) -> str:
+    return f"has format version {version}, and this release reads up to {newest}; upgrade ocl_jax"
+
+
+def _is_intact(content: dict[str, Any]) -> bool:
+    if _CHECKSUM in content:
+        return content[_CHECKSUM] == _checksum(_without_checksum(content))
+    # A checksum whose key was damaged is still known by its value.
+    return not any(isinstance(v, str) and v.startswith(_ALGORITHM) for v in content.values())
+
+
+def _without_checksum(content: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in content.items() if key != _CHECKSUM}
+
+
+def _checksum(values: dict[str, Any]) -> str:
+    plain = json.loads(json.dumps(values), parse_float=_plain_number)
+    return _ALGORITHM + hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
+
+
+def _plain_number(text: str) -> float:
+    """JavaScript and jq save 50.0 as 50, so the checksum takes them for the same."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _format(value: Any, indent: str = "") -> str:
