@@ -18,7 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from ocl_jax import metrics
 from ocl_jax.errors import UserError
-from ocl_jax.training import checkpoints, formats, learn_task, loop, run, workdir
+from ocl_jax.training import checkpoints, formats, learn_task, loop, rescoring, run, workdir
 from ocl_jax.training.experiment import build_experiment
 from ocl_jax.training.summary import closing_table
 from tests.support import TINY_RUN, checkpoints_in, key, same
@@ -292,3 +292,19 @@ def test_joint_training_has_one_row_and_no_transfer(tmp_path):
     assert defined == {"acc", "pooled_acc", "open_space_risk"}
     assert 0 < results["metrics"]["open_space_risk"] < 100
     assert "Forward" not in closing_table(results)
+
+
+def test_a_method_that_takes_no_steps_is_not_warned_of_too_few(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("ocl_jax.methods.OpenACL.phases", lambda *_: [])
+    assert run(TINY_RUN, tmp_path, progress=False)["steps"] == 0
+    assert "only about" not in caplog.text
+
+
+def test_the_further_readouts_are_scored_clean_and_under_attack(tmp_path):
+    method = {"name": "er", "memory_size": 40, "class_means": True, "discriminant": True}
+    results = run(TINY_RUN | {"method": method}, tmp_path, progress=False)
+    names, attack = ["discriminant", "class_means"], {"epsilon": 0.3, "steps": 2}
+    scores = rescoring.rescore(tmp_path, attack, readouts=names, progress=False)["accuracy"]
+    for name in names:
+        assert scores[name]["clean"] == pytest.approx(results["metrics"][f"{name}_acc"], abs=1e-3)
+        assert scores[name]["pgd"] < scores[name]["clean"] - 20

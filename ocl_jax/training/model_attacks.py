@@ -12,6 +12,7 @@ from ocl_jax._arrays import MASKED
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import CILQUD, Method, State
 from ocl_jax.methods.qud import cem
+from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training.evaluation import candidates
 
 
@@ -32,7 +33,7 @@ def attack_head(
     classes, labels = candidates(method, task), batch.labels
 
     def objective(pixels: jax.Array) -> tuple[jax.Array, jax.Array]:
-        scores = method.readouts(state, pixels, task)[readout][:, : method.num_classes]
+        scores = all_readouts(method, state, pixels, task)[readout][:, : method.num_classes]
         scores = jnp.where(classes, scores, MASKED)
         values = attacks.dlr(scores, labels) if attack == "apgd_dlr" else _log_odds(scores, labels)
         return values, (scores.argmax(1) != labels) | ~batch.mask

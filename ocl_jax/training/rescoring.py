@@ -1,6 +1,7 @@
 """Scores a finished run again, from its work folder. `docs/robustness.md` has the stored format."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from ocl_jax import metrics
 from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
 from ocl_jax.methods import State
+from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training import config as configs
 from ocl_jax.training import devices, formats, results, robustness, summary, workdir
 from ocl_jax.training.checkpoints import Checkpoints
@@ -164,7 +166,7 @@ def _last_state(folder: Path, experiment: Experiment) -> State:
 def _choose_readouts(experiment: Experiment, state: State, wanted: Sequence[str]) -> list[str]:
     data, method = experiment.benchmark.tasks[-1], experiment.method
     pixels = data.labeled.take([0]).pixels
-    known = list(jax.eval_shape(method.readouts, state, pixels, data.task))
+    known = list(jax.eval_shape(functools.partial(all_readouts, method), state, pixels, data.task))
     for name in wanted:
         if name not in known:
             hint = suggestion(name, known) or f"; it has {', '.join(known)}"

@@ -15,6 +15,7 @@ from ocl_jax.attacks.search import random_search
 from ocl_jax.data.benchmark import Benchmark
 from ocl_jax.data.tasks import Batch, ImageSet, Task
 from ocl_jax.methods import Method, State, inference
+from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training.evaluation import candidates
 from ocl_jax.training.model_attacks import attack_cem, attack_head
 from ocl_jax.training.record import Accuracies
@@ -163,7 +164,7 @@ class _Trial:
             here = rows[start : start + size]
             batch = self.images.take(np.pad(here, (0, size - len(here)), constant_values=-1))
             pixels = perturb(jax.random.fold_in(self.key, calls[start]), batch)
-            return here, self.method.readouts(self.state, pixels, self.task)
+            return here, all_readouts(self.method, self.state, pixels, self.task)
 
         hidden = None if self.progress else True  # None hides the bar except in a terminal.
         outcomes = inference.map_batches(attack, calls)

@@ -33,6 +33,7 @@ from ocl_jax.training.experiment import Experiment, build_experiment
 from ocl_jax.training.loop import Purpose, key_for
 from ocl_jax.training.monitor import Monitor
 from ocl_jax.training.record import Record
+from ocl_jax.training.stopwatch import Stopwatch
 from ocl_jax.training.workdir import check_place, claim
 
 _DEFAULT_PARENT = "runs"
@@ -105,20 +106,20 @@ class _Run:
         self._stages = self._benchmark.stages(self._method.merges_tasks)
         self._checkpoints = Checkpoints(folder / "checkpoints") if folder else None
         self._state, self._record = self._restore_or_start()
-        self._saved_at = self._clock = time.monotonic()
-        self._cpu_clock = time.process_time()
+        self._saved_at, self._stopwatch = time.monotonic(), Stopwatch(self._record.seconds)
 
     def finish(self, progress: bool) -> results.Results:
         """Learns the tasks that are left."""
-        total = sum(loop.count_steps(self._method, self._state, data) for data in self._stages)
-        if total * self._method.updates_per_batch < _FEW_UPDATES * len(self._stages):
+        steps = [loop.count_steps(self._method, self._state, data) for data in self._stages]
+        total, trained_tasks = sum(steps), np.count_nonzero(steps)
+        if total * self._method.updates_per_batch < _FEW_UPDATES * trained_tasks:
             _log.warning(
                 "Warning: a task has only about %d steps, which may leave accuracy at chance; "
                 "consider raising --config.method.epochs.",
-                total / len(self._stages),
+                total / trained_tasks,
             )
         monitor = Monitor(self._folder, int(self._state.step), total, progress)
-        with contextlib.closing(monitor), signals.deferred() as received:
+        with contextlib.closing(monitor), self._stopwatch.running(), signals.deferred() as received:
             for _ in self._advance(monitor):
                 # Read once: a signal that comes later must wait for the next checkpoint.
                 stop = devices.highest(received[0] if received else 0)
@@ -128,7 +129,7 @@ class _Run:
                 if self._checkpoints and (stop or due or finished):
                     self._checkpoints.save(self._state, self._record)
                     self._saved_at = time.monotonic()
-                    self._charge("checkpoints")
+                    self._stopwatch.charge("checkpoints")
                 if stop:
                     raise signals.Stopped(stop)
         return results.make_results(self._experiment, self._record, self._state)
@@ -157,7 +158,7 @@ class _Run:
                 self._state, record.task_steps = chunk.state, chunk.steps_done
                 label = f"task {index + 1}/{len(self._stages)}"
                 monitor.steps(int(self._state.step), chunk.scalars, label)
-                self._charge("training")
+                self._stopwatch.charge("training")
                 if chunk.steps_done == 1:
                     record.after_one_batch.append(self._new_task_accuracy(index))
                 yield
@@ -170,7 +171,7 @@ class _Run:
         record.before_adaptation.append(accuracy)
         key = key_for(self._seed, Purpose.BEGIN_TASK, index)
         self._state, figures = self._method.begin_task(key, before, data)
-        self._charge("task_boundaries")
+        self._stopwatch.charge("task_boundaries")
         if self._state is not before:
             accuracy = self._new_task_accuracy(index)
         record.before_training.append(accuracy)
@@ -184,7 +185,7 @@ class _Run:
         if self._folder and (sheet := self._method.contact_sheet(self._state, data)) is not None:
             path = self._folder / "queries" / f"task_{index + 1}.png"
             contact_sheet.save(sheet, self._benchmark.class_names, path)
-        self._charge("task_boundaries")
+        self._stopwatch.charge("task_boundaries")
         last = index == len(self._stages) - 1
         learned = [
             self._evaluate(i, data)
@@ -217,11 +218,11 @@ class _Run:
         if "cem" in figures:
             self._record.add_row("robust_cem_transfer", figures["cem"][options.names[0]])
             self._record.cem_attack = figures["cem"]
-        self._charge("attacks")
+        self._stopwatch.charge("attacks")
 
     def _open_space_risk(self, learned: list[Evaluation], data: TaskData) -> float | None:
         novel = evaluate(self._method, self._state, self._benchmark.novel, data.task, data.task)
-        self._charge("evaluation")
+        self._stopwatch.charge("evaluation")
         confidence = np.concatenate([evaluation.confidence for evaluation in (novel, *learned)])
         is_novel = np.arange(len(confidence)) < len(novel.confidence)
         threshold = self._experiment.options.confidence_threshold
@@ -236,13 +237,5 @@ class _Run:
     def _evaluate(self, index: int, latest: TaskData) -> Evaluation:
         images, own = self._benchmark.evaluation[index], self._benchmark.tasks[index].task
         evaluation = evaluate(self._method, self._state, images, own, latest.task)
-        self._charge("evaluation")
+        self._stopwatch.charge("evaluation")
         return evaluation
-
-    def _charge(self, kind: str) -> None:
-        """Books the time since the last call under `kind`."""
-        started, self._clock = self._clock, time.monotonic()
-        cpu_started, self._cpu_clock = self._cpu_clock, time.process_time()
-        spent = dict.fromkeys(("total", kind), self._clock - started)
-        for name, seconds in (spent | {"cpu": self._cpu_clock - cpu_started}).items():
-            self._record.seconds[name] = self._record.seconds.get(name, 0) + seconds
