@@ -11,15 +11,13 @@ from ml_collections import ConfigDict
 
 from ocl_jax.presets import choose, offline_config
 
-# iCaRL's 2e-5, for a loss that is summed over the outputs where theirs is a mean over 100.
-_SIGMOID = {"optimizer.weight_decay": 2e-3}
 _METHODS: dict[str, dict[str, Any]] = {
     "vanilla": {},
     "vanilla_auxiliary": {},
-    "lwf_mc": _SIGMOID,
-    "lwf_mcmb": _SIGMOID,
-    "icarl": _SIGMOID,
-    "il2m": {"optimizer.weight_decay": 1e-4},
+    "lwf_mc": {},
+    "lwf_mcmb": {},
+    "icarl": {},
+    "il2m": {},
     "dmc": {},
     "mt_lower": {},
     "mt_upper": {},

@@ -3,65 +3,20 @@
 python -m ocl_jax.main --config=configs/online.py:gem                   # the digits, offline
 python -m ocl_jax.main --config=configs/online.py:er,fixmatch,cifar100  # Table 1
 python -m ocl_jax.main --config=configs/online.py:gss,cifar100,class_il # Table 2
-"""
 
-from typing import Any
+`ocl_jax/presets/baselines.py` has the settings that each word stands for.
+"""
 
 from ml_collections import ConfigDict
 
 from ocl_jax.presets import choose, online_config
+from ocl_jax.presets.baselines import BASELINES
 
-_METHODS: dict[str, dict[str, Any]] = {
-    "er": {},
-    "joint": {},
-    "single": {},
-    "independent": {},
-    "gem": {},
-    "icarl": {},
-    "gss": {},
-    "der": {},
-    "der++": {"method.logit_weight": 0.1, "method.label_weight": 0.5},
-    "er_ace": {},
-    "dvc": {},
-    "distillmatch": {},
-    # A tenth of the authors' weight: in so small a batch, most nearest rows are of another class.
-    "orca": {"method.pair_weight": 0.1},
-    "autonovel": {},
-    "fact": {},
-    "refresh": {"optimizer.weight_decay": 1e-4},
-    # A hundredth of the authors' inner rates, at which it stays at chance on batches of 10.
-    "vr_mcl": {"method.inner_rate": 0.001, "method.inner_rate_step": 0.0025},
-}
 _OTHER_NAMES = {"icarl": "online_icarl", "der++": "der"}
-_BY_DATA: dict[str, dict[str, Any]] = {
-    # The width divided by the number of tasks, as in the GEM paper.
-    "independent,digits": {"model.width": 3},
-    "independent,cifar10": {"model.width": 6},
-    "independent,cifar100": {"model.width": 1},
-    "independent,tiny_imagenet": {"model.width": 1},
-    # The values of each method's own paper.
-    "der,tiny_imagenet": {"method.logit_weight": 0.1},
-    "dvc,cifar10": {"method.distance_weight": 2.0},
-    "autonovel,cifar10": {"method.consistency_weight": 5.0, "method.ramp": 0.25},
-    # 10 * 0.5 - log(100 / 5): among a task's 5 outputs it eases as the authors' 0.5 does among 100.
-    "orca,task_il": {"method.largest_margin": 0.2},
-    "dvc,digits": {"method.crop_area": 0.7},
-}
-# Where validation images chose another rate than the method's own; docs/results.md has the trials.
-_RATES = {
-    f"{method},cifar100,{setting}": {"method.learning_rate": rate}
-    for setting, rate, methods in [
-        ("task_il", 0.015, ["single", "gem", "icarl", "der", "er_ace", "dvc", "fact"]),
-        ("task_il", 0.15, ["orca"]),
-        ("class_il", 0.015, ["single", "icarl", "der"]),
-        ("class_il", 0.15, ["er", "orca"]),
-    ]
-    for method in methods
-}
 
 
 def get_config(words: str = "") -> ConfigDict:
     """The config for these comma-separated words."""
-    word = choose(words, list(_METHODS))
-    variants = _METHODS | _BY_DATA | _RATES
-    return online_config(_OTHER_NAMES.get(word, word), f"{words},{word}", variants)
+    word = choose(words, list(BASELINES))
+    known: dict[str, dict] = {name: {} for name in BASELINES}
+    return online_config(_OTHER_NAMES.get(word, word), words, known, tuned_as=word)

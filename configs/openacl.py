@@ -37,7 +37,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 }
 _TABLE_4 = ("supervised", "unknown_only")
 _PLUS: dict[str, dict[str, Any]] = {
-    "openacl_plus": {"optimizer.name": "muon"},
+    "openacl_plus": {},
     # Half of a digit's 8 pixels would leave too little.
     "digits": {"method.view_shrink": 1, "method.view_crop_area": 0.7},
     **{word: _VARIANTS[word] for word in _TABLE_4},

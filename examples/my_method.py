@@ -32,4 +32,4 @@ class AnchoredER(ER):
 
 
 def get_config(words=""):
-    return online_config("anchored_er", words)
+    return online_config("anchored_er", words, tuned_as="er")  # ER's tuned rates.

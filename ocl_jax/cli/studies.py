@@ -90,7 +90,7 @@ def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace,
     whole = recipes.find(given.recipe) if given.recipe else study.grid(given.config, fields)
     chosen = whole.only(given.only)
     chosen = recipes.on_digits(chosen) if given.digits else chosen
-    chosen = study.varied(chosen, fields) if given.recipe else chosen
+    chosen = (study.varied(chosen, fields) if given.recipe else chosen).with_splits()
     trial_seeds = seeds(given.tune_seeds, "--tune_seeds")
     return given, Request(
         chosen, Tuning(chosen, tuned, trial_seeds, given.tune_tasks) if tuned else None

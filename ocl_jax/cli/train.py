@@ -1,14 +1,17 @@
 """The `train` verb."""
 
+import shlex
 from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
 from ocl_jax.cli import debugging, hosts
+from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.presets import flags
-from ocl_jax.training import registry, run
-from ocl_jax.training.config import flatten, method_class
+from ocl_jax.presets.words import split
+from ocl_jax.training import run
+from ocl_jax.training.config import Config, complete, flatten, method_class
 from ocl_jax.training.summary import closing_table
 
 _USAGE = """\
@@ -47,16 +50,18 @@ def main(arguments: Sequence[str]) -> None:
     if process_id:
         return
     print(f"\n{closing_table(results)}")
-    if results["config"]["preset"] == "digits" and not registry.used_by(config):
+    if results["config"]["preset"] == "digits" and (spec := _full_run(options, config)):
         print("\nFor the full benchmark, run:")
-        print(f"  python -m ocl_jax.main --config=configs/{_full_run(config['method']['name'])}")
+        print(f"  python -m ocl_jax.main {shlex.quote(f'--config={spec}')}")
 
 
-def _full_run(method: str) -> str:
-    if method == "openacl_plus":
-        return "openacl.py:openacl_plus,cifar100"
-    offline = issubclass(method_class(method), OfflineMethod)
-    file, data = ("offline", "cifar10") if offline else ("online", "cifar100")
-    method = method.removeprefix("online_")
-    has_own_file = method in ("openacl", "cil_qud", "rcil_qud")
-    return f"{method}.py:{data}" if has_own_file else f"{file}.py:{method},{data}"
+def _full_run(arguments: Sequence[str], config: Config) -> str:
+    """The config as typed, with the paper's data for the digits; empty if its file has no such."""
+    file, _, words = flags.take_config(arguments)[0].partition(":")
+    offline = issubclass(method_class(config["method"]["name"]), OfflineMethod)
+    data = "cifar10" if offline else "cifar100"
+    spec = f"{file}:{','.join([*(word for word in split(words) if word != 'digits'), data])}"
+    try:
+        return spec if complete(flags.load(spec).to_dict())["data"]["name"] == data else ""
+    except UserError:
+        return ""

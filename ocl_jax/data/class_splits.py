@@ -81,6 +81,13 @@ def task_counts(
     return num_tasks, classes_per_task or max(fewest, known // num_tasks)
 
 
+def split_in_words(num_tasks: int, classes_per_task: int) -> str:
+    """The tasks, and the classes in each, for a heading."""
+    tasks = "task" if num_tasks == 1 else "tasks"
+    classes = "class" if classes_per_task == 1 else "classes"
+    return f"{num_tasks} {tasks} \N{MULTIPLICATION SIGN} {classes_per_task} {classes}"
+
+
 def class_order(rng: np.random.Generator, dataset: Dataset, choice: str) -> np.ndarray | None:
     """The labels in the order that `data.class_order` asks for; None for the data set's own."""
     total = len(dataset.class_names)

@@ -36,6 +36,7 @@ class Run:
         one_batch: Each task's accuracy after its first step.
         budget: `minutes`, and if known `core_minutes`, `peak_gb` and `stored_mb`.
         hardware: Where it ran, in words.
+        beyond_protocol: What its method disclosed; None in a result without that list.
     """
 
     path: Path
@@ -45,6 +46,7 @@ class Run:
     one_batch: np.ndarray
     budget: dict[str, float]
     hardware: str
+    beyond_protocol: tuple[str, ...] | None
 
     def figure(self, metric: str, readout: str = "") -> float | None:
         """A metric. Of a readout other than the main one, only the accuracies are known."""
@@ -161,7 +163,10 @@ def _run(path: Path, results: Results) -> Run:
     count, kind = (device["cpu_cores"], "CPU core") if on_cpu else (device["count"], device["kind"])
     hardware = f"{count} {kind}{'s' * (on_cpu and count != 1)}, JAX {results['versions']['jax']}"
     one_batch = np.array(results["new_task_accuracy"]["after_one_batch"], float)
-    return Run(path, results, _finite(figures), matrices, one_batch, _finite(budget), hardware)
+    used = tuple(map(str, results["beyond_protocol"])) if "beyond_protocol" in results else None
+    return Run(
+        path, results, _finite(figures), matrices, one_batch, _finite(budget), hardware, used
+    )
 
 
 def _finite(values: dict[str, Any]) -> dict[str, float]:

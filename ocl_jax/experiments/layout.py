@@ -1,7 +1,9 @@
 """A section as rows of text, which every format but CSV shares."""
 
 import dataclasses
+from collections.abc import Sequence
 
+from ocl_jax.experiments.differences import differences
 from ocl_jax.experiments.tables import Line, Section, summary
 
 _LONGEST_LABEL = 70
@@ -27,11 +29,15 @@ _NAMES = {
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """A table of text. The first row is the header, and the first column has the rows' names."""
+    """A table of text. The first row is the header, and the first column has the rows' names.
+
+    `differences` has an entry for each row, or set of rows, that departs from most of the others.
+    """
 
     title: str
     rows: list[list[str]]
     notes: list[str]
+    differences: Sequence[str] = ()
 
 
 def lay_out(section: Section) -> Grid:
@@ -56,7 +62,11 @@ def lay_out(section: Section) -> Grid:
     for name, cells in zip(("Time", "Peak", "Stored"), map(list, budgets), strict=True):
         columns += [(name, cells)] * any(cells)
     rows = [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
-    return Grid(section.title, rows, footnotes + notes(section))
+    alike: dict[str, list[str]] = {}
+    for label, departures in zip(labels, differences(section.lines), strict=True):
+        alike.setdefault(departures, []).append(label)
+    listed = [f"{' / '.join(names)}: {text}" for text, names in alike.items() if text]
+    return Grid(section.title, rows, footnotes + notes(section), listed)
 
 
 def notes(section: Section) -> list[str]:

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ocl_jax._text import shown
 from ocl_jax.experiments.collect import Run
+from ocl_jax.experiments.settings import without_split
 from ocl_jax.experiments.tables import Line, Section, summary
 from ocl_jax.training.picture import draw_matrix
 
@@ -69,7 +70,7 @@ def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
 
 def save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:
     """Saves both files under a name made from the title, and returns the PNG's path."""
-    stem = "-".join(re.findall(r"[a-z0-9]+", title.lower()))[-150:]
+    stem = "-".join(re.findall(r"[a-z0-9]+", without_split(title).lower()))[-150:]
     names = (folder / f"{stem}{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))
     path = next(name for name in names if name not in taken)
     folder.mkdir(parents=True, exist_ok=True)

@@ -2,17 +2,20 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
 from ocl_jax._text import inert, shown
+from ocl_jax.experiments.differences import differences
 from ocl_jax.experiments.layout import Grid, notes
 from ocl_jax.experiments.tables import Section, summary
 
 SUFFIXES = {".txt": "terminal", ".md": "markdown", ".tex": "latex", ".csv": "csv"}
 
 _BUDGETS = ("minutes", "core_minutes", "peak_gb", "stored_mb")
+_DIFFERENCES = "Unlike the other rows:"
 _LATEX = {
     **{c: f"\\{c}" for c in "&%$#_{}"},
     **{c: f"{{{c}}}" for c in "[]*"},  # A line break would take them as its own.
@@ -23,6 +26,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u0327", "`'^~\"c", strict=True))
 _LATEX_START = r"""\documentclass{article}
@@ -42,7 +46,10 @@ def terminal(grids: Sequence[Grid]) -> str:
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
             for row in rows
         ]
-        blocks.append("\n".join([shown(grid.title), *lines, *map(shown, grid.notes)]))
+        lines += map(shown, grid.notes)
+        if grid.differences:
+            lines += [_DIFFERENCES, *(f"- {shown(text)}" for text in grid.differences)]
+        blocks.append("\n".join([shown(grid.title), *lines]))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -57,6 +64,8 @@ def markdown(grids: Sequence[Grid]) -> str:
             "\n".join(lines),
             _markdown(" ".join(grid.notes)),
         ]
+        if grid.differences:
+            blocks += [_DIFFERENCES, "\n".join(f"- {_markdown(t)}" for t in grid.differences)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -72,8 +81,12 @@ def latex(grids: Sequence[Grid]) -> str:
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{l{'r' * (len(grid.rows[0]) - 1)}}}",
                 *(r"\toprule", header, r"\midrule", *body[start : start + _LATEX_ROWS]),
-                *(r"\bottomrule", r"\end{tabular}}", r"\end{table}", r"\clearpage"),
+                *(r"\bottomrule", r"\end{tabular}}", r"\end{table}"),
             ]
+            if grid.differences and start + _LATEX_ROWS >= len(body):
+                items = (rf"\item {_latex(text)}" for text in grid.differences)
+                lines += [_DIFFERENCES, r"\begin{itemize}", *items, r"\end{itemize}"]
+            lines.append(r"\clearpage")
     return "\n".join([*lines, "", r"\end{document}", ""])
 
 
@@ -95,8 +108,10 @@ def as_csv(sections: Sequence[Section]) -> str:
     )
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for section in sections:
-        other, remarks = section.against, " ".join(notes(section))
-        for line, metric in ((line, m) for line in section.lines for m in section.metrics):
+        other, shared = section.against, notes(section)
+        described = zip(section.lines, differences(section.lines), strict=True)
+        for (line, departures), metric in itertools.product(described, section.metrics):
+            remarks = " ".join([*shared, f"{_DIFFERENCES} {departures}."] if departures else shared)
             values, paper = line.values(metric), line.paper.get(metric)
             mean, deviation = summary(list(values.values()))
             gaps = line.differences(other, metric) if other else []

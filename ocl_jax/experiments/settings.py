@@ -1,11 +1,12 @@
 """A config without its seed, as flat fields: what decides which results belong together."""
 
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from ocl_jax.data.catalog import CATALOG
-from ocl_jax.data.class_splits import task_counts
+from ocl_jax.data.class_splits import split_in_words, task_counts
 from ocl_jax.errors import UserError
 from ocl_jax.training import config as configs
 from ocl_jax.training.experiment import fill_counts
@@ -90,6 +91,20 @@ def section_title(settings: Settings) -> str:
         "validation images" * (settings["data.evaluate_on"] == "validation"),
     ]
     return ", ".join(filter(None, parts))
+
+
+def with_split(title: str, settings: Mapping[str, Any]) -> str:
+    """A section's title, ending in its tasks and their classes if those are known."""
+    tasks, classes = settings.get("data.num_tasks"), settings.get("data.classes_per_task")
+    if not (tasks and classes):
+        return title
+    rest = without_split(title).removesuffix(f", {tasks} tasks")
+    return f"{rest}, {split_in_words(tasks, classes)}"
+
+
+def without_split(title: str) -> str:
+    """A section's title less what `with_split` adds."""
+    return re.sub(r", \d+ tasks? \N{MULTIPLICATION SIGN} \d+ class(es)?", "", title)
 
 
 def label(name: str, fields: Mapping[str, Any]) -> str:

@@ -106,6 +106,14 @@ class Study:
             raise UserError("no row fits every --only; join alternatives as --only='A|B'")
         return dataclasses.replace(self, cells=tuple(self.cells[index] for index in sorted(kept)))
 
+    def with_splits(self) -> "Study":
+        """Adds the tasks and their classes to each section's name, which parts unlike splits."""
+        cells = (
+            dataclasses.replace(c, section=settings.with_split(c.section, c.setup.settings))
+            for c in self.cells
+        )
+        return dataclasses.replace(self, cells=tuple(cells))
+
     def _fitting(self, text: str) -> list[int]:
         """The cells of the row with this name, else those with it in their name or config."""
         names = [f"{cell.section}: {cell.row}" for cell in self.cells]

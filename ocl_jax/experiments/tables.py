@@ -4,6 +4,7 @@ import dataclasses
 import re
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ocl_jax._options import suggestion
 from ocl_jax.errors import UserError
@@ -26,12 +27,14 @@ class Line:
         runs: By seed, in order; none for a missing cell.
         paper: The paper's figure for each metric, where the protocol is the paper's.
         readout: What it is scored by, if not the main readout.
+        settings: Those of its runs; none for a missing cell.
     """
 
     label: str
     runs: Mapping[int, Run]
     paper: Mapping[str, Figure]
     readout: str = ""
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def values(self, metric: str) -> dict[int, float]:
         """By seed, for the runs that have this metric."""
@@ -93,14 +96,15 @@ def of_study(study: Study, groups: Sequence[Group]) -> list[Section]:
             lines.append(_line(label, group, paper, cell.readout))
         if not found:
             lines.append(Line(cell.row, {}, paper))
-    return [*map(_with_further_readouts, sections.values())]
+    return [_with_further_readouts(_with_split(section)) for section in sections.values()]
 
 
 def of_groups(groups: Sequence[Group]) -> list[Section]:
     """A section for each data set and setting, and in it a line for each config."""
     titled: dict[str, list[Group]] = {}
     for group in groups:
-        titled.setdefault(settings.section_title(group.settings), []).append(group)
+        title = settings.with_split(settings.section_title(group.settings), group.settings)
+        titled.setdefault(title, []).append(group)
     sections = []
     for title, members in sorted(titled.items()):
         lines = [
@@ -143,6 +147,12 @@ def _named(lines: Sequence[Line], label: str) -> Line | None:
     return exact[0] if exact else short[0] if len(short) == 1 else None
 
 
+def _with_split(section: Section) -> Section:
+    """The split of the user's own data is known only from its results."""
+    titles = {settings.with_split(section.title, one.settings) for one in section.lines if one.runs}
+    return dataclasses.replace(section, title=titles.pop()) if len(titles) == 1 else section
+
+
 def _with_further_readouts(section: Section) -> Section:
     """Adds a column for each readout that a run's options asked for beside its main one."""
     asked = [
@@ -155,7 +165,7 @@ def _with_further_readouts(section: Section) -> Section:
 
 
 def _line(label: str, group: Group, paper: Mapping[str, Figure], readout: str = "") -> Line:
-    return Line(label, dict(sorted(group.runs.items())), paper, readout)
+    return Line(label, dict(sorted(group.runs.items())), paper, readout, group.settings)
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:

@@ -28,6 +28,7 @@ Batches = Mapping[str, Batch]
 Scalars = dict[str, jax.Array]
 Network = dict[str, Any]
 
+ANNEALING_DISCLOSURE = "each task's length, to anneal its rate"
 _SLOWEST_AVERAGE = 1e-5  # Float32 would lose slower changes.
 
 
@@ -159,8 +160,8 @@ class Method:
 
     def disclosures(self) -> list[str]:
         """`beyond_protocol`, and what its fields add to that."""
-        annealing = ["each task's length, to anneal its rate"] * bool(self.annealing)
-        averaging = ["a moving average of its network"] * bool(self.averaging)
+        annealing = [ANNEALING_DISCLOSURE] if self.annealing else []
+        averaging = ["a moving average of its network"] if self.averaging else []
         return [*self.beyond_protocol, *annealing, *averaging]
 
     # The model.

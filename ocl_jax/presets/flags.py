@@ -24,7 +24,7 @@ _SET_BY_WORDS = {
 
 def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
     """Parses a command line into `values`, and returns its config with the overrides made."""
-    spec, rest = _take_config(arguments)
+    spec, rest = take_config(arguments)
     config = ConfigDict(complete(load(spec).to_dict()))
     fields = {f"config.{field}": value for field, value in flatten(config.to_dict()).items()}
     known, rest = [*fields, *values], [_without_fraction(argument, fields) for argument in rest]
@@ -72,7 +72,7 @@ def _check_name(name: str, known: list[str]) -> None:
         raise UserError(f"there is no option --{name}; {hint}")
 
 
-def _take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
+def take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """Separates the value of `--config` from the other arguments."""
     specs, rest, remaining = [], [], iter(arguments)
     for argument in remaining:

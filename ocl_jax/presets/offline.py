@@ -6,9 +6,11 @@ from ml_collections import ConfigDict
 
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
+from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.lwf_mc import LwFMC
 from ocl_jax.presets.words import Fields, assemble, choose, choose_data, split
 from ocl_jax.training.config import method_class
+from ocl_jax.training.options import optimizer_group
 
 # The paper's 5.1 and S2. A method takes the fields that it has.
 _PROTOCOL: Fields = {
@@ -17,8 +19,6 @@ _PROTOCOL: Fields = {
     "data.validation_fraction": 0.1,
     "data.unlabeled": "whole_external",
     "model.width": 64,
-    "optimizer.momentum": 0.9,
-    "optimizer.weight_decay": 5e-4,
 }
 _OWN_IMAGES: Fields = {
     "data.external_name": "custom",
@@ -118,6 +118,9 @@ def offline_config(
     choose(words, ["small", "resnet32"])
     cls = method_class(method)
     protocol = {**_PROTOCOL, **_DATA.get(data, _OWN_IMAGES)}
+    # A method that brings no optimiser takes the protocol's.
+    optimizer = optimizer_group(cls) or optimizer_group(OfflineMethod)
+    protocol |= {f"optimizer.{key}": value for key, value in optimizer.items() if key != "name"}
     if data == "cifar100" and not issubclass(cls, LwFMC):  # It keeps iCaRL's longer schedule.
         protocol |= _CIFAR100_SCHEDULE
     for word in split(words):

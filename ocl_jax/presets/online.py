@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
+from ocl_jax.presets.baselines import tuned_fields
 from ocl_jax.presets.words import Fields, assemble, choose, choose_data
 
 # The protocol of OpenACL's B.1 and C.3. A method takes the fields that it has.
@@ -41,7 +42,7 @@ _ADD_ONS: dict[str, Fields] = {name: {"add_on.name": name} for name in ("fixmatc
 
 
 def online_config(
-    method: str, words: str, variants: Mapping[str, Fields] | None = None
+    method: str, words: str, variants: Mapping[str, Fields] | None = None, *, tuned_as: str = ""
 ) -> ConfigDict:
     """Makes a config: the method's defaults, then the data set's, the setting's and the variants'.
 
@@ -52,9 +53,14 @@ def online_config(
         variants: For each word, the fields that it sets, under their dotted names. They apply in
             this mapping's order. A data set or a setting may have an entry too, and a key with
             commas applies when all of its words do. The key "" always applies.
+        tuned_as: A baseline's word in `configs/online.py`, such as `er`. Its tuned settings for
+            the data set and the setting apply before the variants, so that a method which builds
+            on that baseline is compared with it on equal terms.
     """
     variants = {**_ADD_ONS, **(variants or {})}
     choose(words, [*_ADD_ONS])
     data, setting = choose_data(words, _DATA, [*_SETTINGS, *variants]), choose(words, [*_SETTINGS])
     protocol = {**_DATA.get(data, {}), **_SETTINGS[setting]}
+    if tuned_as:
+        protocol |= tuned_fields(tuned_as, data, setting)
     return assemble(method, data, setting, protocol, words, variants)

@@ -47,6 +47,12 @@ def choose_data(words: str, data_sets: Iterable[str], others: Iterable[str]) -> 
     return choose(words, data_sets)
 
 
+def applying(variants: Mapping[str, Fields], words: set[str]) -> dict[str, Any]:
+    """The fields of the variants whose words are all among `words`. Later variants win."""
+    fitting = (fields for key, fields in variants.items() if words.issuperset(split(key)))
+    return {name: value for fields in fitting for name, value in fields.items()}
+
+
 def assemble(
     method: str,
     data: str,
@@ -56,10 +62,7 @@ def assemble(
     variants: Mapping[str, Fields],
 ) -> ConfigDict:
     """The method's defaults, then the protocol's fields that it has, then the variants'."""
-    chosen: dict[str, Any] = {}
-    for word, variant in variants.items():
-        if {data, setting, *split(words)}.issuperset(split(word)):
-            chosen.update(variant)
+    chosen = applying(variants, {data, setting, *split(words)})
     names = {"data": data, "method": method}
     names |= {g: chosen[f"{g}.name"] for g in ("model", "optimizer") if f"{g}.name" in chosen}
     defaults = complete({"setting": setting} | {g: {"name": n} for g, n in names.items()})

@@ -12,7 +12,13 @@ from ocl_jax.data.benchmark import DataOptions
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, AddOn, Method, ReplayMethod
 from ocl_jax.training import registry
-from ocl_jax.training.options import ModelOptions, OptimizerOptions, RunOptions
+from ocl_jax.training.options import (
+    ModelOptions,
+    OptimizerOptions,
+    RunOptions,
+    optimizer_group,
+    own_optimizer,
+)
 from ocl_jax.training.threat import AttackOptions
 
 Config = dict[str, Any]
@@ -33,8 +39,11 @@ def complete(config: Mapping[str, Any]) -> Config:
     """A config as plain dictionaries, with every field present and of the right type."""
     top = {name: config[name] for name in config if name not in (*_GROUPS, "method")}
     result = _options.read(RunOptions, "", top)
+    method = method_class(config.get("method", {}).get("name", "openacl"))
     for group, cls in _GROUPS.items():
         fields = dict(config.get(group, {}))
+        if group == "optimizer":
+            fields = _with_methods_optimizer(fields, method)
         if own := _own_class(group, fields):
             name = fields.pop("name")
             result[group] = {"name": name, **_options.read(own, f"{group}.", fields)}
@@ -42,9 +51,9 @@ def complete(config: Mapping[str, Any]) -> Config:
             result[group] = _options.read(cls, f"{group}.", fields)
     fields = dict(config.get("method", {}))
     name = fields.pop("name", "openacl")
-    if issubclass(method_class(name), ReplayMethod):
+    if issubclass(method, ReplayMethod):
         fields.setdefault("memory_size", 0)  # The paper's budget, which depends on the split.
-    fields = _options.read(method_class(name), "method.", fields)
+    fields = _options.read(method, "method.", fields)
     del fields["class_il"]  # `setting` decides it.
     result["method"] = {"name": name, **fields}
     return result
@@ -57,7 +66,17 @@ def build_group(config: Mapping[str, Any], group: str) -> Any:
             made = own(**{k: v for k, v in config[group].items() if k != "name"})
             _options.check(made)
             return made
+        if group == "optimizer" and config[group]["name"] == "own":
+            own_default = own_optimizer(method_class(config["method"]["name"]))
+            return OptimizerOptions(**config[group], own=own_default)
         return _GROUPS[group](**config[group])
+
+
+def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dict[str, Any]:
+    """Fields that choose no optimiser change the method's own. A momentum chooses SGD."""
+    own = optimizer_group(method)
+    chosen = "name" in fields or (fields.get("momentum") and "name" in own)
+    return fields if chosen else own | fields
 
 
 def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
@@ -111,9 +130,12 @@ def digest(config: Mapping[str, Any], fingerprints: Mapping[str, str]) -> str:
     """A short hash of what decides a run's result.
 
     Fields at their defaults are left out, so a field that a later release adds changes no hash.
+    The optimiser is always compared with plain SGD, whichever is the method's own.
     """
     flat = flatten(portable(config))
-    unset = flatten(portable({"method": {"name": flat["method.name"]}}))
+    unset = flatten(
+        portable({"method": {"name": flat["method.name"]}, "optimizer": {"name": "sgd"}})
+    )
     changed = {name: value for name, value in flat.items() if value != unset.get(name)}
     text = json.dumps([flat["method.name"], changed, fingerprints], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:8]

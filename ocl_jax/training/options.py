@@ -1,7 +1,9 @@
 """The top fields of a config, and its `model` and `optimizer` groups, with their checks."""
 
 import dataclasses
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import optax
@@ -9,11 +11,27 @@ import optax
 from ocl_jax import _options
 from ocl_jax._options import option
 from ocl_jax.errors import UserError
+from ocl_jax.methods import Method, OpenACLPlus
+from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.methods.offline.il2m import IL2M
+from ocl_jax.methods.offline.lwf_mc import LwFMC
+from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.models import ResNet
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 
-OPTIMIZERS = ("sgd", "adam", "muon")
+OPTIMIZERS = ("sgd", "adam", "muon", "own")
+
+# The `optimizer` group of each class of ours that has another optimiser than its bases'.
+_OPTIMIZER_GROUPS: dict[type, dict[str, Any]] = {
+    Method: {},
+    OpenACLPlus: {"name": "muon"},
+    Refresh: {"weight_decay": 1e-4},
+    OfflineMethod: {"momentum": 0.9, "weight_decay": 5e-4},
+    IL2M: {"momentum": 0.9, "weight_decay": 1e-4},
+    # iCaRL's 2e-5, for a loss that is summed over the outputs where theirs is a mean over 100.
+    LwFMC: {"momentum": 0.9, "weight_decay": 2e-3},
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,11 +92,16 @@ class ModelOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
-    """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it."""
+    """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it.
+
+    Attributes:
+        own: What the name `own` stands for: the `optimizer` of the method's class.
+    """
 
     name: str = option("sgd", choices=OPTIMIZERS)
     momentum: float = option(0.0, low=0, high=1)
     weight_decay: float = option(0.0, low=0)
+    own: Callable[[Any], optax.GradientTransformation] | None = None
 
     def __post_init__(self) -> None:
         _options.check(self)
@@ -88,8 +111,30 @@ class OptimizerOptions:
     def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
         """The optimiser at a learning rate, which may be traced."""
         decay = optax.add_decayed_weights(self.weight_decay)
+        if self.name == "own":
+            assert self.own is not None
+            own = self.own(learning_rate)
+            return optax.chain(decay, own) if self.weight_decay else own
         if self.name == "muon":
             return optax.chain(decay, muon(learning_rate))
         if self.name == "adam":
             return optax.chain(decay, optax.adam(learning_rate))
         return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))
+
+
+def optimizer_group(method: type[Method]) -> dict[str, Any]:
+    """The fields of the `optimizer` group that give a method its own optimiser; none for SGD."""
+    nearest = next(c for c in method.__mro__ if c in _OPTIMIZER_GROUPS or _sets_optimizer(c))
+    return dict(_OPTIMIZER_GROUPS.get(nearest, {"name": "own"}))
+
+
+def own_optimizer(method: type[Method]) -> Callable[[Any], optax.GradientTransformation]:
+    """The `optimizer` that a method's class sets, with an annotation or without."""
+    nearest = next(filter(_sets_optimizer, method.__mro__))
+    if "optimizer" in vars(nearest):
+        return nearest.optimizer  # type: ignore[attr-defined]
+    return nearest.__dataclass_fields__["optimizer"].default_factory()  # type: ignore[attr-defined]
+
+
+def _sets_optimizer(cls: type) -> bool:
+    return "optimizer" in vars(cls) or "optimizer" in inspect.get_annotations(cls)

@@ -12,6 +12,7 @@ import numpy as np
 import ocl_jax
 from ocl_jax import metrics
 from ocl_jax.methods import State
+from ocl_jax.methods.base import ANNEALING_DISCLOSURE
 from ocl_jax.methods.inference import usable_cores
 from ocl_jax.training import devices
 from ocl_jax.training.experiment import Experiment
@@ -40,7 +41,7 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
         "format_version": FORMAT_VERSION,
         "config": experiment.config,
         "caveat": _CAVEATS.get(experiment.options.preset),
-        "beyond_protocol": _disclosures(experiment),
+        "beyond_protocol": _disclosures(experiment, state),
         "data": {
             "fingerprints": experiment.fingerprints,
             "pool": _pool_name(experiment),
@@ -114,9 +115,21 @@ def _size(tree: Any) -> int:
     return sum(x.nbytes for x in jax.tree.leaves(tree))
 
 
-def _disclosures(experiment: Experiment) -> list[str]:
-    pretrained = "backbone" in experiment.fingerprints
-    return experiment.method.disclosures() + ["a pretrained backbone"] * pretrained
+def _disclosures(experiment: Experiment, state: State) -> list[str]:
+    used = experiment.method.disclosures()
+    if ANNEALING_DISCLOSURE in used and not _changes_its_rate(experiment, state):
+        used = [one for one in used if one != ANNEALING_DISCLOSURE]
+    return [*used, "a pretrained backbone"] if "backbone" in experiment.fingerprints else used
+
+
+def _changes_its_rate(experiment: Experiment, state: State) -> bool:
+    """A method may have no phases, or phases that pay no heed to `annealing`."""
+    method = experiment.method
+    return any(
+        np.ptp(phase.learning_rates(np.linspace(0, phase.epochs, 100, endpoint=False))) > 0
+        for data in experiment.benchmark.stages(method.merges_tasks)
+        for phase in method.phases(state, data)
+    )
 
 
 def _pool_name(experiment: Experiment) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ocl_jax import metrics
+from ocl_jax.data.class_splits import split_in_words
 from ocl_jax.training.record import Accuracies
 from ocl_jax.training.results import Results
 
@@ -113,8 +114,9 @@ def title(results: Results) -> str:
     method += "" if readout in ("primary", method) else f" ({readout_name(readout)})"
     if (add_on := config.get("add_on", {}).get("name", "none")) != "none":
         method += f" with {add_on}"
+    split = split_in_words(data["num_tasks"], data["classes_per_task"])
     line = (
-        f"{method} on {data['name']}, {setting}, "
+        f"{method} on {data['name']}, {split}, {setting}, "
         f"{100 * data['label_fraction']:g}% labels, {source}seed {config['seed']}, "
         f"{data['evaluate_on']} images"
     )

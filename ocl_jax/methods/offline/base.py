@@ -20,7 +20,15 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Method, Phase, Scalars, State, network
+from ocl_jax.methods.base import (
+    ANNEALING_DISCLOSURE,
+    Batches,
+    Method,
+    Phase,
+    Scalars,
+    State,
+    network,
+)
 from ocl_jax.methods.inference import map_images
 
 # On fewer held-out images an early epoch is soon perfect, and no later one can replace it.
@@ -62,7 +70,7 @@ class OfflineMethod(Method):
 
     def disclosures(self) -> list[str]:
         """Task boundaries and lengths are part of this protocol."""
-        return list(self.beyond_protocol)
+        return [used for used in super().disclosures() if used != ANNEALING_DISCLOSURE]
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds a place for the best epoch's network."""
