@@ -21,10 +21,18 @@ _Order = tuple[_Names, _Names]
 
 @dataclasses.dataclass(frozen=True)
 class Download:
-    """An official file."""
+    """An official file.
+
+    Attributes:
+        url: Where it is served.
+        sha256: Its digest.
+        other_copy: A Hugging Face data set to suggest if the download fails. It is never taken
+            unasked, since its images are not known to be in the official order.
+    """
 
     url: str
     sha256: str
+    other_copy: str = ""
 
 
 def _as_stored(names: _Names) -> _Order:
@@ -90,6 +98,7 @@ CATALOG = {
             Download(
                 _CIFAR + "cifar-10-binary.tar.gz",
                 "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+                other_copy="uoft-cs/cifar10",
             ),
         ),
     ),
@@ -100,6 +109,7 @@ CATALOG = {
             Download(
                 _CIFAR + "cifar-100-binary.tar.gz",
                 "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+                other_copy="uoft-cs/cifar100",
             ),
         ),
     ),

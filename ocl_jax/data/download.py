@@ -1,8 +1,7 @@
-"""Fetches data sets into the cache. No other module uses the network."""
+"""Fetches data sets into the cache."""
 
-import contextlib
+import hashlib
 import importlib.util
-import threading
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from ocl_jax.data import cache
 from ocl_jax.data.catalog import TFDS_PREFIX, Download
 from ocl_jax.data.readers import tfds as tfds_reader
-from ocl_jax.data.readers.source import DISK_FULL
+from ocl_jax.data.readers.source import DISK_FULL, reading
 from ocl_jax.errors import UserError, describe
 
 CONNECT_SECONDS = 8.0
@@ -25,13 +24,17 @@ def fetch(name: str, downloads: Sequence[Download]) -> Path:
     if not downloads:
         raise UserError(f"{name} has no open download; {_REMEDY}.")
     folder = cache.cache_dir() / "downloads" / name
-    if not all(_is_intact(folder, download) for download in downloads):
+    files = {folder / _file_name(download): download for download in downloads}
+    with reading(str(folder)):
+        wanted = [file for file, download in files.items() if not _is_intact(file, download)]
+    if wanted:
         with cache.writing(folder):
-            for leftover in folder.glob("tmp*"):  # Pooch's, from a killed process.
+            folder.mkdir(exist_ok=True)
+            for leftover in folder.glob("tmp*"):  # From a killed download of release 0.1.0.
                 leftover.unlink()
-            for download in downloads:
-                if not _is_intact(folder, download):
-                    _retrieve(name, folder, download)
+            for file in wanted:
+                if not _is_intact(file, files[file]):  # Another process may have held the lock.
+                    _retrieve(name, file, files[file])
     return folder
 
 
@@ -66,59 +69,62 @@ def _file_name(download: Download) -> str:
     return download.url.rpartition("/")[2]
 
 
-def _is_intact(folder: Path, download: Download) -> bool:
-    import pooch
-
+def _is_intact(file: Path, download: Download) -> bool:
     try:
-        return pooch.file_hash(str(folder / _file_name(download))) == download.sha256
-    except OSError:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest() == download.sha256
+    except (FileNotFoundError, NotADirectoryError):
         return False
 
 
-def _retrieve(name: str, folder: Path, download: Download) -> None:
-    import pooch
+def _retrieve(name: str, file: Path, download: Download) -> None:
+    """Downloads into a hidden file, which a later call continues, and names it once it is right."""
     import requests
 
-    _require_reachable(name, download.url)
-    timeout = (CONNECT_SECONDS, SILENCE_SECONDS)
-    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=timeout)
-    try:
-        pooch.retrieve(
-            download.url,
-            f"sha256:{download.sha256}",
-            fname=_file_name(download),
-            path=folder,
-            downloader=downloader,
-        )
-    except requests.HTTPError as error:
-        cause = describe(error).partition(" for url")[0]
-    except requests.RequestException:
-        cause = "the connection broke or went silent"
-    except ValueError:
+    from ocl_jax.data import transfer
+
+    partial = file.with_name(f".{file.name}.partial")
+    _require_reachable(name, download.url, download.other_copy)
+    # What an earlier call left may be damaged, so a wrong checksum then gets a fresh start.
+    for _ in range(2 if partial.exists() else 1):
+        try:
+            transfer.complete(partial, download.url, (CONNECT_SECONDS, SILENCE_SECONDS))
+        except requests.HTTPError as error:
+            cause = describe(error).partition(" for url")[0]
+            break
+        except transfer.BROKEN:
+            cause = "the connection broke or went silent"
+            break
+        if _is_intact(partial, download):
+            partial.replace(file)
+            return
+        partial.unlink()
         cause = "the file does not have the official checksum"
-    else:
-        return
-    raise UserError(f"Cannot download {download.url}: {cause}; try again, or {_REMEDY}.")
+    kept = partial.stat().st_size if partial.exists() else 0
+    again = f"the same command goes on from {kept / 1e6:.1f} MB" if kept else "try again"
+    raise UserError(
+        f"Cannot download {download.url}: {cause}; {again}, or {_remedy(download.other_copy)}."
+    )
 
 
-def _require_reachable(name: str, url: str) -> None:
+def _require_reachable(name: str, url: str, other_copy: str = "") -> None:
     """Fails within `CONNECT_SECONDS` unless the server gives some answer."""
-    import requests
+    from ocl_jax.data import transfer
 
-    answered = threading.Event()
-
-    def ask() -> None:
-        with contextlib.suppress(requests.RequestException):
-            requests.head(url, timeout=CONNECT_SECONDS).close()
-            answered.set()
-
-    # A thread, because no time-out covers the look-up of the host's name.
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(CONNECT_SECONDS)
-    if not answered.is_set():
+    if not transfer.answers(url, CONNECT_SECONDS):
         host = urllib.parse.urlsplit(url).hostname
-        raise UserError(f"Cannot reach {host} to download {name}; fetch {url} and {_REMEDY}.")
+        raise UserError(
+            f"Cannot reach {host} to download {name}; fetch {url} and {_remedy(other_copy)}."
+        )
+
+
+def _remedy(other_copy: str) -> str:
+    if not other_copy:
+        return _REMEDY
+    return (
+        f"{_REMEDY}. `hf download {other_copy} --repo-type dataset --local-dir DIR` makes such a "
+        "copy, whose order of images, and so a seed's result, may differ"
+    )
 
 
 def _prepare(name: str, tfds: Any, builder: Any) -> None:
