@@ -8,7 +8,7 @@ from ocl_jax.learner import Learner
 
 _DESCRIPTION = """\
 Writes a folder that gives the model's predictions with only jax, flatbuffers and pillow. It holds
-no image. JAX promises to load it in releases of the next six months.
+no image. It needs this version of JAX, or one of the next six months.
 """
 
 

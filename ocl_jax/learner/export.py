@@ -1,6 +1,7 @@
 """Writes a model as a `jax.export` program, with all that serving it needs."""
 
 import datetime
+import hashlib
 import importlib.resources
 from pathlib import Path
 
@@ -33,9 +34,8 @@ def save(model: Model, out: Path) -> None:
         program = jax.export.export(jax.jit(classify), platforms=_PLATFORMS)(images)
         (scratch / "model.jax").write_bytes(program.serialize())
         for name, source in _SOURCES.items():
-            (scratch / name).write_bytes(
-                (importlib.resources.files("ocl_jax") / source).read_bytes()
-            )
+            text = (importlib.resources.files("ocl_jax") / source).read_bytes()
+            (scratch / name).write_bytes(text.replace(b"JAX_VERSION", jax.__version__.encode()))
         description = {
             "format_version": FORMAT_VERSION,
             "classes": list(model.classes),
@@ -45,5 +45,10 @@ def save(model: Model, out: Path) -> None:
             "threshold": model.threshold,
             "jax": jax.__version__,
             "date": datetime.date.today().isoformat(),
+            # Not serve.py, which is there to be adapted.
+            "sha256": {
+                name: hashlib.sha256((scratch / name).read_bytes()).hexdigest()
+                for name in ("model.jax", "preprocess.py")
+            },
         }
         formats.write_json(scratch / "export.json", description)
