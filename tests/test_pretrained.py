@@ -4,10 +4,9 @@ import hashlib
 import http.server
 import json
 import os
-import subprocess
-import sys
 import threading
 
+import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest
@@ -16,8 +15,9 @@ import scipy.special
 
 from ocl_jax.errors import UserError
 from ocl_jax.models import load_pretrained
-from ocl_jax.models.pretrained import dinov2
-from tests.tiny_backbones import MEAN, STD, write_dinov2, write_resnet
+from ocl_jax.models.pretrained import dinov2, files, weights
+from ocl_jax.models.pretrained.backbone import checked_backbone
+from tests.tiny_backbones import MEAN, STD, write_dinov2, write_preprocessor, write_resnet
 
 MASK = np.ones(3, bool)
 
@@ -72,8 +72,8 @@ def numpy_dinov2(t, images):
             )
             for part in ("query", "key", "value")
         )
-        weights = scipy.special.softmax(np.einsum("nihd,njhd->nhij", q, k) / 8**0.5, -1)
-        y = np.einsum("nhij,njhd->nihd", weights, v).reshape(x.shape)
+        shares = scipy.special.softmax(np.einsum("nihd,njhd->nhij", q, k) / 8**0.5, -1)
+        y = np.einsum("nhij,njhd->nihd", shares, v).reshape(x.shape)
         x = x + linear(y, f"{name}.attention.output.dense") * t[f"{name}.layer_scale1.lambda1"]
         y = linear(norm(x, f"{name}.norm2"), f"{name}.mlp.fc1")
         y = linear(y * scipy.special.ndtr(y), f"{name}.mlp.fc2")
@@ -155,45 +155,151 @@ def test_a_missing_folder_is_not_taken_for_a_hub_name(tmp_path):
         load_pretrained(str(tmp_path / "absent"))
 
 
-def test_a_hub_name_is_downloaded_once(tmp_path):
-    folder, fetched = write_dinov2(tmp_path / "served"), []
+@pytest.mark.parametrize(
+    ("processor", "prepare"),
+    [
+        (
+            {"image_mean": [0.5, 0.3, 0.1], "image_std": 0.25},
+            lambda x: (x - [0.5, 0.3, 0.1]) / 0.25,
+        ),
+        ({"do_normalize": False, "image_mean": MEAN, "image_std": STD}, lambda x: x),
+        ({"do_rescale": False, "image_mean": 120, "image_std": 60}, lambda x: (255 * x - 120) / 60),
+        ({"rescale_factor": 2 / 255, "image_mean": 1, "image_std": 1}, lambda x: 2 * x - 1),
+    ],
+)
+def test_a_backbones_own_preprocessing_is_applied(tmp_path, processor, prepare):
+    backbone, images = own_backbone(write_dinov2(tmp_path), processor), pixels(8)
+    tensors = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    expected = numpy_dinov2(tensors, prepare(images))
+    np.testing.assert_allclose(features(backbone, images), expected, atol=1e-4, rtol=1e-4)
 
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            file = folder / self.path.rpartition("/")[2]
-            found = self.path.startswith("/tiny/dino/resolve/") and file.is_file()
-            content = file.read_bytes() if found else b""
-            self.send_response(200 if found else 404)
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header("ETag", hashlib.sha256(content).hexdigest())
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            if found and self.command == "GET":
-                fetched.append(file.name)
-                self.wfile.write(content)
 
-        do_GET = do_HEAD
+def own_backbone(folder, processor):
+    write_preprocessor(folder, **processor)
+    return checked_backbone("", weights.read(str(folder)), frozen=True, image_size=0)
 
-    script = """
-from ocl_jax.models.pretrained.weights import UserError, read
-print(read("tiny/dino").digest, read("tiny/dino").digest)
-try:
-    read("tiny/absent")
-except UserError as error:
-    print(error)
-"""
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+@pytest.mark.parametrize(
+    ("processor", "side"),
+    [
+        ({"size": {"shortest_edge": 20}, "crop_size": {"height": 16, "width": 16}}, 16),
+        ({"size": {"height": 20, "width": 20}, "crop_size": 16, "do_center_crop": False}, 20),
+        ({"size": 14}, 12),
+        ({"size": 20, "do_resize": False}, 8),
+    ],
+)
+def test_a_backbones_own_image_size_is_the_default(tmp_path, processor, side):
+    assert own_backbone(write_dinov2(tmp_path), processor).image_size == side
+
+
+def test_the_usual_preprocessing_spelled_out_keeps_the_digest(tmp_path):
+    digest = load_pretrained(str(write_dinov2(tmp_path))).digest
+    usual = {"image_mean": MEAN, "image_std": STD, "rescale_factor": 0.00392156862, "crop_size": 8}
+    assert own_backbone(tmp_path, usual).digest == digest
+    other = own_backbone(tmp_path, usual | {"image_std": 0.5})
+    assert other.digest != digest == other.weights.with_usual_preprocessing().digest
+
+
+@pytest.mark.parametrize(
+    "processor", [{"image_std": 0}, {"image_mean": [1, 2]}, {"size": "x"}, {"rescale_factor": None}]
+)
+def test_an_unusable_preprocessor_is_refused(tmp_path, processor):
+    with pytest.raises(UserError, match=r"is damaged: preprocessor_config\.json"):
+        own_backbone(write_dinov2(tmp_path), processor)
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Answers with the headers that huggingface_hub's `file_download.py` reads."""
+
+    def do_HEAD(self):
+        _, _, model, _, _, name = self.path.split("/")
+        self.server.requests.append((self.command, name))
+        if self.server.silent:
+            self.server.finished.wait(60)
+            return
+        file = self.server.folder / model / name
+        content = file.read_bytes() if file.is_file() else b""
+        self.send_response(200 if file.is_file() else 404)
+        if not file.is_file():
+            lacking = "Entry" if file.parent.is_dir() else "Repo"
+            self.send_header("X-Error-Code", f"{lacking}NotFound")
+        self.send_header("X-Repo-Commit", "0" * 40)
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content)
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves each folder `tmp_path/MODEL` as `tiny/MODEL`, to a client with an empty cache."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder, server.requests = tmp_path, []
+        server.silent, server.finished = False, threading.Event()
+        address, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         settings = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "NO_PROXY": "127.0.0.1",
+            "ENDPOINT": address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": template,
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
-        output = subprocess.check_output([sys.executable, "-c", script], env=inherited | settings)
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert huggingface_hub.hf_hub_url("tiny/dino", "config.json").startswith(address)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.finished.set()
         server.shutdown()
-    digests, refusal = output.decode().splitlines()
-    assert digests.split() == [load_pretrained(str(folder)).digest] * 2
-    assert sorted(fetched) == ["config.json", "model.safetensors"]
-    assert "tiny/absent is not a folder, and Hugging Face did not give" in refusal
+
+
+def downloaded(hub):
+    return [name for command, name in hub.requests if command == "GET"]
+
+
+@pytest.mark.parametrize("own", [[], ["preprocessor_config.json"]])
+def test_a_hub_name_is_downloaded_once_and_then_needs_no_hub(hub, tmp_path, own):
+    folder = write_dinov2(tmp_path / "dino")
+    if own:
+        write_preprocessor(folder, image_std=0.5)
+    assert weights.read("tiny/dino") == weights.read(str(folder))
+    assert downloaded(hub) == ["config.json", *own, "model.safetensors"]
+    hub.requests.clear()
+    assert weights.read("tiny/dino") == weights.read(str(folder))
+    assert hub.requests == []
+    with pytest.raises(UserError, match="tiny/absent is not a folder, and Hugging Face did not"):
+        weights.read("tiny/absent")
+
+
+def test_a_cache_without_the_preprocessor_asks_briefly(hub, tmp_path, monkeypatch, caplog):
+    write_preprocessor(write_dinov2(tmp_path / "dino"), image_std=0.5)
+    for name in ("config.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download("tiny/dino", name)
+    hub.silent, hub.requests = True, []
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "PATIENCE_SECONDS", 0.3)
+        assert weights.read("tiny/dino").architecture["pixel_std"] == STD
+    assert len(hub.requests) <= 1
+    assert "Hugging Face does not answer, so the usual values are taken" in caplog.text
+    hub.silent = False
+    assert weights.read("tiny/dino").architecture["pixel_std"] == [0.5] * 3
+    assert downloaded(hub) == ["preprocessor_config.json"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"model_type": "bert"}, {"use_swiglu_ffn": True}, {"num_channels": 1}]
+)
+def test_an_unsupported_model_is_refused_before_its_weights_come(hub, tmp_path, change):
+    edit_config(**change)(write_dinov2(tmp_path / "other"))
+    with pytest.raises(UserError, match="the kinds that can be read are"):
+        load_pretrained("tiny/other")
+    assert {name for _, name in hub.requests} == {"config.json"}

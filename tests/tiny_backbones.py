@@ -67,6 +67,13 @@ def write_dinov2(folder, width=16, depth=2, patch=4, image_size=8, gain=0.5):
     return _write(folder, config, tensors)
 
 
+def write_preprocessor(folder, **fields):
+    """Gives a DINOv2 an image processor of its own. Returns the folder."""
+    config = {"image_processor_type": "BitImageProcessor", **fields}
+    (folder / "preprocessor_config.json").write_text(json.dumps(config))
+    return folder
+
+
 def _write(folder, config, tensors):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))

@@ -19,6 +19,7 @@ import tqdm
 from ocl_jax.data.decode import WORTH_A_THREAD
 from ocl_jax.data.images import decode_image
 from ocl_jax.errors import describe
+from ocl_jax.learner import batch_sizes
 from ocl_jax.learner.feature_cache import FeatureCache
 from ocl_jax.models.pretrained import Pretrained
 
@@ -64,7 +65,8 @@ class Embedder:
 
     def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """The features of one or more uint8 images of the backbone's size, `[N, d]`."""
-        size, outputs = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE, []
+        most = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE
+        size, outputs = batch_sizes.for_features(self.backbone, most), []
         for start in range(0, len(images), size):
             batch = np.stack(list(images[start : start + size]))
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])

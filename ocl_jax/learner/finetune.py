@@ -12,6 +12,7 @@ import tqdm
 from ocl_jax import augment, losses
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
+from ocl_jax.learner import batch_sizes
 from ocl_jax.learner.clusters import unit
 from ocl_jax.learner.examples import Examples
 from ocl_jax.learner.features import Embedder, read
@@ -25,13 +26,21 @@ from ocl_jax.training.record import Record
 
 CHECKPOINT_SECONDS = 60.0
 
+_BATCH_SIZE = 16
 _RATES = {"resnet": 1e-4, "dinov2": 5e-6}
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProxyTuning(Method):
-    """OpenACL's proxy loss (Eq. 2) on shifted views. A mirror could change a user's class."""
+    """OpenACL's proxy loss (Eq. 2) on shifted views. A mirror could change a user's class.
+
+    Attributes:
+        images_at_once: How many of a batch's images go through the backbone together. The
+            gradient is the whole batch's in any case.
+    """
+
+    images_at_once: int = _BATCH_SIZE
 
     def init_head(self, key: jax.Array, features: int) -> np.ndarray:
         """Room for the proxies, which start at the class means."""
@@ -48,8 +57,14 @@ class ProxyTuning(Method):
         batch = batches["labeled"]
         padding = batch.images.shape[1] // 8
         views = augment.crop_and_flip(key, batch.pixels, padding=padding, flip=False)
-        logits = self.logits(state, self.embed(state, views))
+        logits = self.logits(state, self._embed_in_parts(state, views))
         return self.cross_entropy(logits, batch, task), (state, {})
+
+    def _embed_in_parts(self, state: State, views: jax.Array) -> jax.Array:
+        if self.images_at_once >= len(views):
+            return self.embed(state, views)
+        one = jax.checkpoint(lambda view: self.embed(state, view[None])[0])
+        return jax.lax.map(one, views, batch_size=self.images_at_once)
 
 
 def finetuned(
@@ -99,7 +114,8 @@ def _train(
         backbone=backbone.clone(frozen=False),
         optimizer=OptimizerOptions(name="adam"),
         learning_rate=_RATES[backbone.weights.architecture["kind"]],
-        batch_size=16,
+        batch_size=_BATCH_SIZE,
+        images_at_once=batch_sizes.for_gradients(backbone, _BATCH_SIZE),
         epochs=epochs,
     )
     none = ImageSet.of(pixels[:0])

@@ -17,7 +17,9 @@ from ocl_jax.learner.finetune import finetuned
 from ocl_jax.learner.folder import Entry, Folder
 from ocl_jax.learner.model import Model
 from ocl_jax.learner.report import ClassReport, UpdateReport, for_history
-from ocl_jax.models.pretrained import Pretrained, load_pretrained
+from ocl_jax.models.pretrained import Pretrained
+from ocl_jax.models.pretrained.backbone import checked_backbone
+from ocl_jax.models.pretrained.weights import read
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_FALSE_ALARM_RATE = 0.05
@@ -106,7 +108,9 @@ def update(folder: Folder, request: Request) -> UpdateReport:
 def _backbone(request: Request, history: list[Entry], old: Model | None) -> tuple[str, Embedder]:
     if not old:
         name = request.backbone or DEFAULT_BACKBONE
-        return name, Embedder(load_pretrained(name, image_size=request.image_size))
+        return name, Embedder(
+            checked_backbone(name, read(name), frozen=True, image_size=request.image_size)
+        )
     name, size = history[-1]["backbone_name"], old.backbone.image_size
     if request.backbone not in ("", name) or request.image_size not in (0, size):
         raise UserError(

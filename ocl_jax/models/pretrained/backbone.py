@@ -8,10 +8,9 @@ import jax.numpy as jnp
 
 from ocl_jax.errors import UserError
 from ocl_jax.models.pretrained import dinov2
+from ocl_jax.models.pretrained.preprocessing import LARGEST_SIZE
 from ocl_jax.models.pretrained.weights import Weights, read
 from ocl_jax.models.resnet import ResNet
-
-_LARGEST_SIZE = 1024
 
 
 class Pretrained(nn.Module):
@@ -100,15 +99,20 @@ def load_pretrained(name: str, *, frozen: bool = True, image_size: int = 0) -> P
     Raises:
         UserError: It cannot be found or read, or the size does not suit it.
     """
-    weights = read(name)
+    weights = read(name).with_usual_preprocessing()
+    return checked_backbone(name, weights, frozen=frozen, image_size=image_size)
+
+
+def checked_backbone(name: str, weights: Weights, *, frozen: bool, image_size: int) -> Pretrained:
+    """The backbone of weights that were read from `name`. See `load_pretrained`."""
     size, smallest = (
         image_size or weights.architecture["image_size"],
         weights.architecture["smallest_size"],
     )
-    if not smallest <= size <= _LARGEST_SIZE or size % smallest:
+    if not smallest <= size <= LARGEST_SIZE or size % smallest:
         multiple = f" and a multiple of {smallest}" if smallest > 1 else ""
         raise UserError(
-            f"the image size for {name} must be from {smallest} to {_LARGEST_SIZE}{multiple}, "
+            f"the image size for {name} must be from {smallest} to {LARGEST_SIZE}{multiple}, "
             f"not {size}"
         )
     backbone = Pretrained(weights, frozen, size)

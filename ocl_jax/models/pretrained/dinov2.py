@@ -19,6 +19,8 @@ _LINEAR = {
     "narrow": "mlp.fc2",
 }
 _CUBIC = -0.75  # PyTorch's bicubic kernel. `jax.image.resize` has -0.5.
+# With more, a gradient computes each block again, since its attention would not fit on a card.
+_MOST_TOKENS_KEPT = 1024
 
 
 def convert(tensors: Mapping[str, np.ndarray], depth: int) -> dict[str, Any]:
@@ -77,7 +79,9 @@ def embed(params: Mapping[str, Any], images: jax.Array, heads: int, epsilon: flo
         return jax.tree.map(lambda stacked: jnp.asarray(stacked)[index], params["blocks"])
 
     last = len(params["blocks"]["gain1"]) - 1
-    x = jax.lax.fori_loop(0, last, lambda i, x: block(x, weights_of(i)), _tokens(params, images))
+    x = _tokens(params, images)
+    layer = jax.checkpoint(block) if x.shape[1] > _MOST_TOKENS_KEPT else block
+    x = jax.lax.fori_loop(0, last, lambda i, x: layer(x, weights_of(i)), x)
     # Nothing reads the last block's other tokens.
     return normalise(block(x, weights_of(last), kept=1)[:, 0], params["norm"])
 
