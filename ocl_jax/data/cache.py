@@ -5,6 +5,7 @@ pixels, their labels, a JSON description, its length, and a CRC-32 of everything
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import logging
@@ -23,15 +24,16 @@ import platformdirs
 from ocl_jax._files import written_whole
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.decode import Block
+from ocl_jax.data.origin import Origin
 from ocl_jax.data.readers.source import DISK_FULL
 from ocl_jax.errors import UserError, describe
 
 # Raise this whenever the same files would decode to other pixels or labels.
-VERSION = 1
+VERSION = 2
 
 _TRAILER = struct.Struct("<QI")
 
-Decoded = tuple[tuple[str, ...], Iterable[Block]]
+Decoded = tuple[tuple[str, ...], Origin, Iterable[Block]]
 
 
 def cache_dir() -> Path:
@@ -70,24 +72,26 @@ def writing(target: Path) -> Iterator[None]:
         ) from error
 
 
-def load_or_build(entry: Path, name: str, stamp: str, build: Callable[[], Decoded]) -> Dataset:
+def load_or_build(
+    entry: Path, name: str, stamp: str, build: Callable[[], Decoded]
+) -> tuple[Dataset, Origin]:
     """Maps an entry into memory, first writing it if it is absent, stale or damaged.
 
     Args:
         entry: The entry's file.
         name: The data set's name.
         stamp: The state of the source files. An entry with another stamp is stale.
-        build: Returns the class names and the images, the training ones first.
+        build: Returns the class names, the origin and the images, the training ones first.
     """
-    if dataset := _read(entry, name, stamp):
-        return dataset
+    if found := _read(entry, name, stamp):
+        return found
     with writing(entry):
-        if dataset := _read(entry, name, stamp):  # Another process held the lock and wrote it.
-            return dataset
+        if found := _read(entry, name, stamp):  # Another process held the lock and wrote it.
+            return found
         with written_whole(entry) as stream:
             _write(stream, stamp, *build())
-        if dataset := _read(entry, name, stamp):
-            return dataset
+        if found := _read(entry, name, stamp):
+            return found
         raise OSError("what was written does not read back")
 
 
@@ -103,7 +107,9 @@ def fingerprint(pixels: bytes, shape: Iterable[int], labels: Iterable[np.ndarray
     return hashlib.sha256(pixels + json.dumps(content).encode()).hexdigest()[:32]
 
 
-def _write(stream: IO[bytes], stamp: str, names: tuple[str, ...], blocks: Iterable[Block]) -> None:
+def _write(
+    stream: IO[bytes], stamp: str, names: tuple[str, ...], origin: Origin, blocks: Iterable[Block]
+) -> None:
     crc = 0
 
     def append(content: Any) -> None:
@@ -122,6 +128,7 @@ def _write(stream: IO[bytes], stamp: str, names: tuple[str, ...], blocks: Iterab
     description = {
         "stamp": stamp,
         "class_names": names,
+        "origin": dataclasses.asdict(origin),
         "shape": shape,
         "counts": [len(part) for part in arrays],
         "fingerprint": fingerprint(pixels.digest(), shape, arrays),
@@ -131,7 +138,7 @@ def _write(stream: IO[bytes], stamp: str, names: tuple[str, ...], blocks: Iterab
     stream.write(_TRAILER.pack(len(text), crc))
 
 
-def _read(entry: Path, name: str, stamp: str) -> Dataset | None:
+def _read(entry: Path, name: str, stamp: str) -> tuple[Dataset, Origin] | None:
     try:
         with entry.open("rb") as stream:
             description = _checked_description(stream, stamp)
@@ -145,13 +152,14 @@ def _read(entry: Path, name: str, stamp: str) -> Dataset | None:
     pixel_bytes = (train + test) * math.prod(shape)
     images = content[:pixel_bytes].reshape(train + test, *shape)
     labels = np.frombuffer(content, "<i4", train + test, pixel_bytes).astype(np.int32)
-    return Dataset(
+    dataset = Dataset(
         name=name,
         class_names=tuple(description["class_names"]),
         train=Split(images[:train], labels[:train]),
         test=Split(images[train:], labels[train:]),
         fingerprint=description["fingerprint"],
     )
+    return dataset, Origin(**description["origin"])
 
 
 def _checked_description(stream: IO[bytes], stamp: str) -> dict[str, Any] | None:

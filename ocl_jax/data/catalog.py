@@ -184,4 +184,4 @@ def conform(name: str, source: Source) -> Source:
             else:
                 yield dataclasses.replace(record, labels=numbers[record.labels])
 
-    return Source(official, renumber(source.train), renumber(source.test))
+    return Source(official, renumber(source.train), renumber(source.test), source.origin)

@@ -1,22 +1,24 @@
 """Decodes one image file into the RGB picture that a viewer shows."""
 
 import functools
+import importlib.util
 import io
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 MAX_PIXELS = 150_000_000
 
 # Pillow knows more, but some of the others run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
-# HEIC needs a Pillow plugin. It is listed so that such files are refused, not passed over.
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
 )
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's numbers.
+_OVERSHOOT = 0.05  # Resampling leaves floating-point values a little outside their range.
+_NO_DATA = 1e30  # Larger values mark missing pixels.
 
 
 def is_image_name(name: str) -> bool:
@@ -40,6 +42,10 @@ def decode_image(content: bytes, size: int = 0) -> tuple[np.ndarray, tuple[int, 
     if not content:
         raise ValueError("empty file")
     too_large = ValueError(f"more than {MAX_PIXELS:,} pixels")
+    # Editors write megabytes of history into one chunk. Pillow's limit on all chunks still holds.
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+    if content[4:8] == b"ftyp":  # The container of HEIC.
+        _register_heic()
     try:
         image = Image.open(io.BytesIO(content), formats=_formats())
     except Image.UnidentifiedImageError:
@@ -68,6 +74,14 @@ def over_white(rgba: np.ndarray) -> np.ndarray:
     """Lays uint8 `[..., 4]` over a white background, giving uint8 `[..., 3]`."""
     darkness = (255 - rgba[..., :3]).astype(np.uint16) * rgba[..., 3:]
     return (255 - (darkness + 127) // 255).astype(np.uint8)
+
+
+@functools.cache
+def _register_heic() -> None:
+    if importlib.util.find_spec("pillow_heif"):  # An export may be served without it.
+        import pillow_heif
+
+        pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def _formats() -> list[str]:
@@ -102,19 +116,47 @@ def _to_rgb(image: Image.Image, tags: dict[int, Any]) -> np.ndarray:
 
 def _to_eight_bits(image: Image.Image, tags: dict[int, Any]) -> Image.Image:
     """Scales deep grey to 8 bits. Pillow's own conversion clips it instead."""
-    values = np.nan_to_num(np.asarray(image).astype(np.float32))
+    values = np.asarray(image).astype(np.float32)
+    black = 0.0
     if image.mode == "F":
-        white = 1 if values.max() <= 1 else 255
+        black, white = _float_range(values)
     elif image.mode == "I":
-        white = 2**16 - 1 if values.max() < 2**16 else 2**31 - 1
+        black, white = _integer_range(values) if tags else (0, 2**16 - 1)
     else:
         white = 2 ** tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1
-    grey = np.rint(values.clip(0, white) * (255 / white)).astype(np.uint8)
+    clipped = np.nan_to_num(values, nan=black).clip(black, white)
+    grey = np.rint((clipped - black) * (255 / (white - black))).astype(np.uint8)
     if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
         grey = 255 - grey
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)
+
+
+def _float_range(values: np.ndarray) -> tuple[float, float]:
+    """Returns black and white: 0 and 1, 0 and 255, or else the image's own extremes."""
+    low, high = _extremes(values)
+    for white in (1, 255):
+        if -_OVERSHOOT * high <= low and high <= white * (1 + _OVERSHOOT):
+            return 0, white
+    return (low, high) if high - low > 1 / _NO_DATA else (0, 255)
+
+
+def _integer_range(values: np.ndarray) -> tuple[float, float]:
+    """Returns black and white for a signed or 32-bit TIFF, whose type says little of its range."""
+    low, high = _extremes(values)
+    white = 2**16 - 1 if high < 2**16 else 2**31 - 1
+    is_visible = -_OVERSHOOT * high <= low and high > white / 255
+    return (0, white) if is_visible or low == high else (low, high)
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """Returns the least and the greatest value, apart from marks of missing pixels."""
+    real = values[np.abs(values) < _NO_DATA]
+    negative = real[real < 0]
+    if negative.size and negative.min() == negative.max():  # Such as -9999.
+        real = real[real >= 0]
+    return (float(real.min()), float(real.max())) if real.size else (0, 0)
 
 
 @functools.lru_cache(maxsize=16)

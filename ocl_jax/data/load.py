@@ -4,27 +4,36 @@ import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ocl_jax.data import cache, catalog, download
+from ocl_jax.data import cache, catalog, download, label_tables
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.decode import MAX_SIDE, TEST, TRAIN, decode
-from ocl_jax.data.readers import digits, layouts
-from ocl_jax.data.readers.files import list_files
+from ocl_jax.data.origin import Origin
+from ocl_jax.data.readers import digits, folders, layouts
+from ocl_jax.data.readers.files import File, is_archive_name, list_files, stamp_of
+from ocl_jax.data.readers.naming import lookalike_warnings
 from ocl_jax.data.readers.source import NO_LABEL, reading
+from ocl_jax.data.table_files import is_table_name
 from ocl_jax.errors import UserError
 
 __all__ = ["load_dataset"]
 
-_LABEL_ADVICE = "put each image in a folder named after its class, or store a label for it"
+_LABEL_ADVICE = (
+    "put each image in a folder named after its class, or add a table with the columns path and "
+    "label"
+)
 
 
 def load_dataset(
     name: str, path: str = "", *, image_size: int = 0, need_labels: bool = True
 ) -> Dataset:
     """Returns a data set, decoding it into the cache the first time.
+
+    Each call logs one line with the layout, the parts, the classes and the counts that it found.
 
     Args:
         name: `digits`, `cifar10`, `cifar100`, `tiny_imagenet`, `svhn`, `stanford_cars`,
@@ -45,12 +54,13 @@ def load_dataset(
     entry = catalog.look_up(name)
     if not 0 <= image_size <= MAX_SIDE:
         raise UserError(f"--config.data.image_size must be 0 to {MAX_SIDE}, not {image_size}.")
-    if name == "digits" and not path:
-        return _load_digits(image_size)
     size = image_size or entry.default_size
     # Asking for the size that the images have anyway must not make a second copy.
     size = 0 if size == entry.native_size else size
-    dataset = _load_files(name, _locate(name, path), size, need_labels)
+    if name == "digits" and not path:
+        dataset, origin = _load_digits(size)
+    else:
+        dataset, origin = _load_files(name, _locate(name, path), size, need_labels)
     if need_labels:
         for part, split in (("training", dataset.train), ("test", dataset.test)):
             if count := np.count_nonzero(split.labels == NO_LABEL):
@@ -58,6 +68,10 @@ def load_dataset(
                     f"{count} of the {len(split.labels)} {part} images in {path or name} have no "
                     f"label; {_LABEL_ADVICE}."
                 )
+    if name == "custom":
+        origin = origin.with_warnings(*lookalike_warnings(dataset.class_names))
+    counts = len(dataset.train.labels), len(dataset.test.labels)
+    origin.announce(os.fspath(path) or name, dataset.class_names, *counts)
     return dataset
 
 
@@ -80,23 +94,40 @@ def _locate(name: str, path: str) -> Path:
         )
 
 
-def _load_files(name: str, location: Path, size: int, need_labels: bool) -> Dataset:
+def _load_files(name: str, location: Path, size: int, need_labels: bool) -> tuple[Dataset, Origin]:
+    entry, listed = cache.entry_path(name, location, size), None
     files, stamp = list_files(location, exclude=cache.cache_dir())
-    entry = cache.entry_path(name, location, size)
+    # Excel's "Unicode text" and Label Studio's JSON-MIN are too common as names to be looked for.
+    is_text = name == "custom" and location.suffix.lower() in (".txt", ".json")
+    if location.is_file() and (is_table_name(location.name) or is_text):
+        listed = label_tables.read_alone(location, exclude=cache.cache_dir())
+        stamp += stamp_of(file for file, _ in (*listed.train, *listed.test))
+    elif not need_labels and _may_have_label_table(name, files):
+        entry = entry.with_stem(f"{entry.stem}-pool")  # It has the unlisted images too.
     with contextlib.ExitStack() as stack:
 
         def build() -> cache.Decoded:
-            source = catalog.conform(name, layouts.read(name, location, files, stack, entry.parent))
+            if listed:
+                source = listed.source()
+            else:
+                source = layouts.read(name, location, files, stack, entry.parent, need_labels)
+            source = catalog.conform(name, source)
             if need_labels and not source.class_names:
                 raise UserError(f"The images in {location} have no labels; {_LABEL_ADVICE}.")
             native = catalog.look_up(name).native_size
             blocks = decode(source, name, size, native, entry.with_suffix(".damaged.txt"))
-            return source.class_names, stack.enter_context(contextlib.closing(blocks))
+            blocks = stack.enter_context(contextlib.closing(blocks))
+            return source.class_names, source.origin, blocks
 
         return cache.load_or_build(entry, name, stamp, build)
 
 
-def _load_digits(size: int) -> Dataset:
+def _may_have_label_table(name: str, files: Sequence[File]) -> bool:
+    is_packed = name == "custom" and any(is_archive_name(file.name) for file in files)
+    return is_packed or bool(folders.label_tables_among(files))
+
+
+def _load_digits(size: int) -> tuple[Dataset, Origin]:
     """Builds the digits in memory, so that the first run needs no writable cache."""
     source = digits.read()
     blocks = list(decode(source, "digits", size, native=0, report=Path(os.devnull)))
@@ -109,4 +140,4 @@ def _load_digits(size: int) -> Dataset:
     )
     pixels = hashlib.sha256(train.images.tobytes() + test.images.tobytes()).digest()
     fingerprint = cache.fingerprint(pixels, train.images.shape[1:], (train.labels, test.labels))
-    return Dataset("digits", source.class_names, train, test, fingerprint)
+    return Dataset("digits", source.class_names, train, test, fingerprint), source.origin

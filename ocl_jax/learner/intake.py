@@ -10,7 +10,7 @@ from pathlib import Path
 import tqdm
 
 from ocl_jax._text import shown
-from ocl_jax.data.readers.naming import sort_names
+from ocl_jax.data.readers.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.learner import examples, labels, listing
 from ocl_jax.learner.features import Embedded, Embedder, key_of
 
@@ -35,10 +35,16 @@ class Offer:
 
 
 def survey(
-    labeled: Sequence[Path], unlabeled: Sequence[Path], model: Path, known: Container[bytes]
+    labeled: Sequence[Path],
+    unlabeled: Sequence[Path],
+    model: Path,
+    known: Container[bytes],
+    old_classes: Sequence[str] = (),
 ) -> Offer:
     """Lists and digests the files. Those whose keys are `known` are never passed over."""
-    rows = [row for source in labeled for row in labels.read(source, model)]
+    rows = [row for source in labeled for row in labels.read(source, model, old_classes)]
+    same = unify_spellings((name for _, name in rows), old_classes)
+    rows = [(path, same[name]) for path, name in rows]
     count, total = 0, 0
 
     def digested(files: Iterable[tuple[str, str]]) -> Iterator[tuple[bytes, str, str]]:
@@ -57,7 +63,7 @@ def survey(
         fresh = (row for row in members if row[0] not in known)
         chosen += [row for row in members if row[0] in known]
         chosen += _lowest(fresh, examples.MOST_PER_CLASS)
-    pile = digested((path, "") for path in listing.images(unlabeled, model))
+    pile = digested((path, "") for path in listing.to_train_on(unlabeled, model))
     paths = [path for _, path, _ in _lowest(pile, examples.MOST_UNLABELED)]
     return Offer(chosen, paths, count - len(chosen) - len(paths), f"{total % 2**256:064x}")
 
@@ -117,11 +123,7 @@ def skip(path: str, reason: str, skipped: dict[str, str]) -> None:
 
 def extend_classes(old: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
     """The old names in their places, then the new ones."""
-    classes = (*old, *sort_names(set(names) - set(old)))
-    spellings: dict[str, str] = {}
-    for number, name in enumerate(classes):
-        # A spreadsheet turns 007 into 7.
-        first = spellings.setdefault(name.casefold().lstrip("0"), name)
-        if first != name and number >= len(old):
-            _log.warning("%r is a new class, apart from %r; if by mistake, roll back", name, first)
-    return classes
+    new = sort_names(set(names) - set(old))
+    for warning in lookalike_warnings(new, old):
+        _log.warning("Warning: %s; if by mistake, roll back.", warning)
+    return (*old, *new)

@@ -1,156 +1,140 @@
-"""Labeled images: a folder for each class, a CSV of images, or the CSV of a review's groups."""
+"""An update's labeled images: from a folder, a label table, or the table of a review's groups."""
 
-import logging
+import dataclasses
 import os
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ocl_jax._text import shown
+from ocl_jax.data import label_tables, table_files
+from ocl_jax.data.image_finder import DiskImageFinder
 from ocl_jax.data.images import is_image_name
-from ocl_jax.data.readers.naming import part_of
+from ocl_jax.data.label_columns import ID, LABEL, PATH
+from ocl_jax.data.labeling import Labeling
+from ocl_jax.data.origin import Origin
+from ocl_jax.data.readers import folders
+from ocl_jax.data.readers.files import File, is_archive_name, list_files
+from ocl_jax.data.readers.naming import sort_names, unify_spellings
+from ocl_jax.data.table_files import Grid
+from ocl_jax.data.text import is_undecodable
 from ocl_jax.errors import UserError
-from ocl_jax.learner import listing, tables
+from ocl_jax.learner import listing
 
 TABLE_FILE, MEMBERS_FILE = "to_label.csv", "members.csv"
 
-_PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
-_LABEL = ("label", "class", "classname", "category")
 _GROUP = ("group",)
-_IGNORE = "ignore"
 _LONGEST_NAME = 255
-# A spreadsheet saves a truth value in its own language.
-_TRUE = "TRUE 1 YES VRAI WAHR VERDADERO VERDADEIRO VERO WAAR SANT SAND SANN TOSI PRAWDA ИСТИНА"
-_FALSE = "FALSE 0 NO FAUX FALSCH FALSO ONWAAR FALSKT FALSK USANN EPÄTOSI FAŁSZ ЛОЖЬ"
-_log = logging.getLogger(__name__)
+
+_Rows = list[tuple[int, dict[str, str]]]
 
 
-def read(source: Path, model: Path) -> list[tuple[str, str]]:
-    """The path and the class name of each image."""
+def read(source: Path, model: Path, known: Sequence[str] = ()) -> list[tuple[str, str]]:
+    """The path and the class name of each training image. Logs a line on what it found.
+
+    Args:
+        source: A folder or a table.
+        model: The model's folder, whose own images are left out.
+        known: The model's classes.
+    """
     if (source / MEMBERS_FILE).is_file() and (source / TABLE_FILE).is_file():
         source = source / TABLE_FILE
-    if source.is_dir():
-        return _from_folders(source, model)
-    if source.name == MEMBERS_FILE and source.with_name(TABLE_FILE).is_file():
-        raise UserError(f"the groups' names are in {source.with_name(TABLE_FILE)}; give that file")
-    if is_image_name(source.name) or not source.is_file():
-        raise UserError(f"{source} is neither a CSV file nor a folder with a folder for each class")
-    plain = {"path": _PATH, "label": _LABEL}
-    predictions = plain | {"score": ("score",), "unknown": ("unknown",)}
-    rows = tables.read(source, predictions, plain, {"group": _GROUP, "label": _LABEL})
-    if flagged := {line for line, row in rows if _is_flagged(row, line, source)}:
-        _log.warning(
-            "Rows flagged unknown, left out: %d, such as line %d. To use one, clear its flag.",
-            *(len(flagged), min(flagged)),
-        )
-        rows = [(line, row) for line, row in rows if line not in flagged]
-    labeled = list((_from_groups if rows and "group" in rows[0][1] else _from_rows)(source, rows))
-    if not labeled:
-        raise UserError(f"{source} labels no image; fill in its label column")
-    return labeled
+    found = _from_folder(source, model, known) if source.is_dir() else _from_table(source, model)
+    names = sort_names(unify_spellings((name for _, name in found.train), known).values())
+    for name in names:
+        _check_class_name(name, source)
+    # The model holds out a share of the training images instead of taking a test part.
+    unused = sorted(filter(None, (found.origin.test, *found.origin.unused)))
+    origin = dataclasses.replace(found.origin, unused=unused)
+    origin.announce(str(source), names, len(found.train), 0)
+    return [(_path(file, source), name) for file, name in found.train]
 
 
-def _is_flagged(row: dict[str, str], line: int, source: Path) -> bool:
-    flag = row.get("unknown", "")
-    if flag.upper() not in ("", *_TRUE.split(), *_FALSE.split()):
+def _from_folder(folder: Path, model: Path, known: Sequence[str]) -> Labeling:
+    files, _ = list_files(folder, exclude=model)
+    if not folders.matches(files):
+        raise listing.no_images(folder, _path(files[0], folder) if files else "")
+    found = folders.labeling_of(files, known)
+    if loose := [file for file, name in found.train if not name]:
         raise UserError(
-            f"line {line} of {source} has {flag!r} in the column unknown; write true or false"
+            f"{folder} needs a folder for each class or a table with the columns path and label, "
+            f"but has images outside any: {len(loose)}, such as {shown(_path(loose[0], folder))}"
         )
-    return flag.upper() in _TRUE.split()
+    used = {file.name.partition("/")[0] for file in files if is_image_name(file.name)}
+    empty = [
+        f"{child.name} has no images, so it is no class"
+        for child in sorted(folder.iterdir())
+        if child.is_dir() and child.name not in used and child.name[0] not in "._@"
+    ]
+    return found.with_warnings(*empty)
 
 
-def _from_folders(folder: Path, model: Path) -> list[tuple[str, str]]:
-    found = [(name.split("/"), path) for name, path in listing.below(folder, model)]
-    if loose := [path for parts, path in found if len(parts) == 1]:
-        raise UserError(
-            f"{folder} needs a folder for each class, but has images outside any: {len(loose)}, "
-            f"such as {shown(loose[0])}"
-        )
-    names = {parts[0] for parts, _ in found}
-    # "train" alone may well be a class.
-    if len(names) > 1 and all(map(part_of, names)) and all(len(parts) > 2 for parts, _ in found):
-        raise UserError(
-            f"{folder} holds the parts {' and '.join(sorted(names))}, not classes; name the one "
-            "to learn from"
-        )
-    for child in sorted(folder.iterdir()):
-        if child.is_dir() and child.name not in names and child.name[0] not in "._@":
-            _log.warning("No images in %s, so it is no class", shown(str(child)))
-    if bad := sorted(filter(_is_undecodable, names)):
-        raise UserError(
-            f"the name of the folder {shown(str(folder / bad[0]))} is not in UTF-8; rename it"
-        )
-    return [(path, _class_name(parts[0], f"a folder in {folder}")) for parts, path in found]
+def _from_table(table: Path, model: Path) -> Labeling:
+    if table.name == MEMBERS_FILE and table.with_name(TABLE_FILE).is_file():
+        raise UserError(f"the groups' names are in {table.with_name(TABLE_FILE)}; give that file")
+    if is_archive_name(table.name):
+        raise UserError(f"{table} is an archive; unpack it, and give its folder")
+    if is_image_name(table.name) or not table.is_file():
+        raise UserError(f"{table} is neither a table nor a folder with a folder for each class")
+    grids = table_files.grids(File.at(table))
+    is_review = table.with_name(MEMBERS_FILE).is_file()
+    has_images = table_files.header_with(grids, PATH if is_review else (*PATH, *ID), LABEL)
+    groups = None if has_images else table_files.columns(grids, group=_GROUP, label=LABEL)
+    if groups is None:
+        return label_tables.read_alone(table, model, grids)
+    return _from_groups(table, model, grids[0], groups)
 
 
-def _from_rows(source: Path, rows: list[tables.Row]) -> Iterator[tuple[str, str]]:
-    blank = [line for line, row in rows if not row["label"]]
-    if 0 < len(blank) < len(rows):
-        _log.warning("Rows without a label, left out: %d, such as line %d", len(blank), blank[0])
-    for line, row in rows:
-        if row["label"]:
-            where = f"line {line} of {source}"
-            yield _locate(row["path"], source.parent, where), _class_name(row["label"], where)
-
-
-def _from_groups(source: Path, rows: list[tables.Row]) -> Iterator[tuple[str, str]]:
-    listed = source.with_name(MEMBERS_FILE)
+def _from_groups(table: Path, model: Path, grid: Grid, groups: _Rows) -> Labeling:
+    listed = table.with_name(MEMBERS_FILE)
     if not listed.is_file():
-        raise UserError(f"{source} names groups, but their {MEMBERS_FILE} is not beside it")
-    members: dict[str, list[tables.Row]] = {}
-    columns = {"group": _GROUP, "path": _PATH}
-    for line, row in tables.read(listed, columns | {"relative": ("relativepath",)}, columns):
-        if row.get("relative") and not os.path.lexists(row["path"]):  # The project has moved.
-            row["path"] = row["relative"]
-        members.setdefault(row["group"], []).append((line, row))
-    for line, row in rows:
-        if row["label"].casefold() not in ("", _IGNORE):
-            name = _class_name(row["label"], f"line {line} of {source}")
-            if row["group"] not in members:
+        raise UserError(f"{table} names groups, but their {MEMBERS_FILE} is not beside it")
+    grids = table_files.grids(File.at(listed))
+    members: dict[str, list[File]] = {}
+    for group, file in _members(listed, model, grids):
+        members.setdefault(group, []).append(file)
+    same = unify_spellings((row["group"] for _, row in groups), list(members))
+    examples = []
+    for line, row in groups:
+        if name := label_tables.label_of(row["label"], f"line {line} of {table}"):
+            if same[row["group"]] not in members:
                 raise UserError(
-                    f"line {line} of {source} names the group {row['group']!r}, which has no "
+                    f"line {line} of {table} names the group {row['group']!r}, which has no "
                     f"images in {MEMBERS_FILE}"
                 )
-            for place, member in members[row["group"]]:
-                yield _locate(member["path"], source.parent, f"line {place} of {listed}"), name
+            examples += [(file, name) for file in members[same[row["group"]]]]
+    if not examples:
+        raise UserError(f"{table} labels no image; fill in its label column")
+    warnings = [*label_tables.encoding_warnings(grid), *label_tables.encoding_warnings(grids[0])]
+    return Labeling(examples, [], Origin("the groups of a review", warnings=warnings))
 
 
-def _locate(cell: str, folder: Path, where: str) -> str:
-    """The file that a cell means: beside the CSV or else in the working folder."""
-    if not cell:
-        raise UserError(f"{where} has no path")
-    slashed = cell.replace("\\", "/")
-    for base in (folder, Path()):
-        for path in (base / cell, _as_stored(base, slashed)):
-            if os.path.lexists(path):
-                return str(path)
-    _require_utf8(cell, where)
-    return str(folder / slashed)  # It will be named with the other files that cannot be read.
+def _members(listed: Path, model: Path, grids: Sequence[Grid]) -> Iterator[tuple[str, File]]:
+    """The group and the file of each row of `members.csv`."""
+    rows = table_files.columns(grids, group=_GROUP, path=PATH, relative=("relativepath",))
+    rows = table_files.columns(grids, group=_GROUP, path=PATH) if rows is None else rows
+    if rows is None:
+        raise UserError(f"{listed} needs a header row with the columns group and path")
+    finder = DiskImageFinder(listed, model)
+    for line, row in rows:
+        has_moved = row.get("relative") and not os.path.lexists(row["path"])
+        cell = row["relative" if has_moved else "path"]
+        if not cell:
+            raise UserError(f"line {line} of {listed} has no path")
+        yield row["group"], finder.exactly(cell, "") or finder.missing(cell, "")
 
 
-def _as_stored(base: Path, path: str) -> Path:
-    """With each part's accents composed or not, as the disk has them."""
-    for part in Path(path).parts:
-        spellings = (base / unicodedata.normalize(form, part) for form in ("NFC", "NFD"))
-        base = next(filter(os.path.lexists, spellings), base / part)
-    return base
+def _path(file: File, source: Path) -> str:
+    """Where a file is, or would be if a table did not list it in vain."""
+    return file.location if isinstance(file.location, str) else str(source / file.name)
 
 
-def _class_name(text: str, where: str) -> str:
-    _require_utf8(text, where)
-    # macOS stores accents decomposed, so one class could otherwise have two spellings.
-    name = unicodedata.normalize("NFC", text).strip()
-    if "\n" in name or "\r" in name:
-        raise UserError(f"the class name from {where} has a line break; is a quote left open?")
-    if not 0 < len(name) <= _LONGEST_NAME:
-        raise UserError(f"the class name from {where} must have 1 to {_LONGEST_NAME} characters")
-    return name
-
-
-def _require_utf8(text: str, where: str) -> None:
-    if _is_undecodable(text):
-        raise UserError(f'{where} is not in UTF-8; save the table as "CSV UTF-8"')
-
-
-def _is_undecodable(text: str) -> bool:
-    return any("\udc80" <= character <= "\udcff" for character in text)
+def _check_class_name(name: str, source: Path) -> None:
+    if is_undecodable(name):
+        raise UserError(
+            f"the name of the folder {shown(name)} in {source} is not in UTF-8; rename it"
+        )
+    if len(name) > _LONGEST_NAME or "\n" in name or "\r" in name:
+        raise UserError(
+            f"the class name {name[:40]!r} in {source} must be one line of at most {_LONGEST_NAME} "
+            "characters"
+        )

@@ -1,19 +1,19 @@
 """Finds the image files among what the user names, without holding a list of them."""
 
-import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ocl_jax._text import shown
 from ocl_jax.data.images import is_image_name
-from ocl_jax.data.readers.files import walk
+from ocl_jax.data.origin import Origin, counted
+from ocl_jax.data.readers import folder_tree
+from ocl_jax.data.readers.files import File, walk
+from ocl_jax.data.readers.parts import HELD_OUT, TRAIN, role_of
 from ocl_jax.errors import UserError
 
 Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
-
-_log = logging.getLogger(__name__)
 
 
 def existing(places: Places) -> list[Path]:
@@ -29,23 +29,46 @@ def existing(places: Places) -> list[Path]:
 def images(places: Iterable[Path], model: Path) -> Iterator[str]:
     """Each named file, whatever its name, and the images below each named folder."""
     for place in places:
-        if place.is_dir():
-            yield from (location for _, location in below(place, model))
-        else:
-            yield str(place)
+        yield from _below(place, model) if place.is_dir() else [str(place)]
 
 
-def below(folder: Path, model: Path) -> Iterator[tuple[str, str]]:
-    """The name below `folder` and the path of each image. The model's own images are left out."""
+def to_train_on(places: Iterable[Path], model: Path) -> Iterator[str]:
+    """As `images`, but without the held-out parts of a folder that has a training part."""
+    for place in places:
+        yield from _below(place, model, _held_out(place, model)) if place.is_dir() else [str(place)]
+
+
+def _held_out(folder: Path, model: Path) -> dict[str, str]:
+    """The part of each folder below this one that must not be trained on."""
+    folders = {File(name, "").folder for name, _, _ in walk(folder, model) if is_image_name(name)}
+    try:
+        found = {f: place.part or "" for f, place in folder_tree.places(folders).items()}
+    except folder_tree.AmbiguousFolders:  # A pile needs no classes.
+        return {}
+    if TRAIN not in map(role_of, found.values()):
+        return {}
+    return {name: part for name, part in found.items() if role_of(part) in HELD_OUT}
+
+
+def _below(folder: Path, model: Path, unused: Mapping[str, str] = {}) -> Iterator[str]:
+    """The path of each image outside the model's own folder, and then a line on what was found."""
     found, others, example = 0, 0, ""
     for name, location, _ in walk(folder, model):
-        if is_image_name(name):
-            found += 1
-            yield name, location
-        else:
+        if not is_image_name(name):
             others, example = others + 1, example or location
+        elif File(name, location).folder not in unused:
+            found += 1
+            yield location
     if not found:
-        only = f", only other files such as {shown(example)}" if others else ""
-        raise UserError(f"there are no images in {folder}{only}")
-    if others:
-        _log.warning("Files not named as images, left out: %d, such as %s", others, shown(example))
+        raise no_images(folder, example)
+    warnings = [f"files not named as images, left out: {others:,}, such as {example}"]
+    origin = Origin(
+        "a folder", unused=sorted(set(unused.values())), warnings=warnings if others else ()
+    )
+    origin.log(str(folder), counted(found, "image"))
+
+
+def no_images(folder: Path, other_file: str) -> UserError:
+    """The error for a folder without images, which may hold another file."""
+    only = f", only other files such as {shown(other_file)}" if other_file else ""
+    return UserError(f"there are no images in {folder}{only}")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ocl_jax.data import table_files
+from ocl_jax.data.readers.files import File
 from ocl_jax.errors import UserError
 from ocl_jax.learner import outputs, sheets, tables
 from ocl_jax.learner.discover import Discovery, Group
@@ -21,14 +23,19 @@ def check_place(out: Path) -> None:
     """Refuses a folder with other files, or with an earlier review that has been filled in."""
     outputs.replaceable(out, TABLE_FILE, _OTHER_FILES)
     if (out / TABLE_FILE).exists():
-        groups = [row for _, row in tables.read(out / TABLE_FILE, {c: (c,) for c in _COLUMNS[:3]})]
+        groups = _cells(out / TABLE_FILE, "group", "label", "images")
         if any(row["label"] for row in groups):
             raise UserError(f"{out / TABLE_FILE} holds your labels; choose a new --out")
-        members = [
-            row["group"] for _, row in tables.read(out / MEMBERS_FILE, {"group": ("group",)})
-        ]
+        members = [row["group"] for row in _cells(out / MEMBERS_FILE, "group")]
         if any(str(members.count(row["group"])) != row["images"] for row in groups):
             raise UserError(f"{out / MEMBERS_FILE} holds your changes; choose a new --out")
+
+
+def _cells(path: Path, *columns: str) -> list[dict[str, str]]:
+    rows = table_files.columns(table_files.grids(File.at(path)), **{c: (c,) for c in columns})
+    if rows is None:
+        raise UserError(f"{path} holds your changes; choose a new --out")
+    return [row for _, row in rows]
 
 
 def save(discovery: Discovery, model: Model, folder: Folder, out: Path) -> None:

@@ -55,7 +55,9 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         name, embedder = _backbone(request, history, old)
         before = old.examples if old else Examples.of([], [], embedder.width)
         known = set(before[before.labeled].key_list())
-        offer = intake.survey(request.labeled, request.unlabeled, folder.path, known)
+        offer = intake.survey(
+            request.labeled, request.unlabeled, folder.path, known, old.classes if old else ()
+        )
         rate = request.false_alarm_rate
         if rate is None:
             rate = history[-1]["false_alarm_rate"] if history else DEFAULT_FALSE_ALARM_RATE

@@ -1,16 +1,21 @@
 """Small data sets in the real layouts, and the checks that the tests share."""
 
 import io
+import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.io
 from PIL import Image
 
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import UserError
+from ocl_jax.learner import labels as update_labels
 
 
 def noise(count, side=4, seed=0):
@@ -104,3 +109,42 @@ def class_folders(root, names=("a", "b"), side=4, seed=0):
     for name, image in zip(names, images, strict=True):
         put(root / name / "0.png", image)
     return images
+
+
+def training_labels(path):
+    """Each training image's class, in the order of the paths, on which both readers must agree."""
+    dataset = load(path)
+    names = [dataset.class_names[label] for label in dataset.train.labels]
+    rows = sorted(update_labels.read(Path(path), Path("model")))
+    assert [name for _, name in rows] == names
+    for (file, _), image in zip(rows, dataset.train.images, strict=True):
+        np.testing.assert_array_equal(Image.open(file), image)
+    return names
+
+
+def common_refusal(path):
+    """The line with which both a research run and an update refuse a folder or a table."""
+    with pytest.raises(UserError) as caught:
+        update_labels.read(Path(path), Path("model"))
+    assert refusal(path) == str(caught.value)
+    return str(caught.value)
+
+
+def write_images(root, names):
+    """Writes a different image under each of the names, which spaces or a list separate."""
+    names = names.split() if isinstance(names, str) else names
+    for name, image in zip(names, noise(len(names)), strict=True):
+        put(root / name, image)
+
+
+def shard(path, images, names=None, **columns):
+    cells = [{"bytes": encode(image), "path": None} for image in images]
+    table = pa.table({"img": cells} | columns)
+    if names:
+        features = {column: {"_type": "ClassLabel", "names": names} for column in columns}
+        table = table.replace_schema_metadata(
+            {"huggingface": json.dumps({"info": {"features": features}})}
+        )
+    path.parent.mkdir(exist_ok=True, parents=True)
+    pq.write_table(table, path, row_group_size=1)
+    return path

@@ -159,3 +159,19 @@ def test_a_cut_archive_is_refused(data, kind):
     end = content.index(b"data/c/") if kind == "tar" else len(content) - 30
     archive.write_bytes(content[:end])
     assert f"{archive.name} is damaged" in refusal(archive)
+
+
+@pytest.mark.parametrize(("encoding", "kind"), [("cp437", "zip"), ("cp1252", "tar")])
+def test_names_in_an_older_encoding_are_kept(data, encoding, kind, caplog):
+    class_folders(data, ["h_ron", "ni_o"])
+    if kind == "zip":
+        archive = mini.pack(data, kind)
+        content = archive.read_bytes().replace(b"h_ron", b"h\x82ron").replace(b"ni_o", b"ni\xa4o")
+        archive.write_bytes(content)
+    else:
+        archive = data.with_suffix(".tar")
+        with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT, encoding=encoding) as tar:
+            tar.add(data / "h_ron", "héron")
+            tar.add(data / "ni_o", "niño")
+    assert load(archive).class_names == ("héron", "niño")
+    assert f"the names in an archive were read as {encoding}" in caplog.text

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
 from ocl_jax.data.images import decode_image
 from tests.data.miniatures import encode, noise
@@ -95,3 +95,29 @@ def test_resizing_averages_fine_detail():
     pixels, stored = decode_image(encode(stripes), 8)
     assert (pixels.shape, stored) == ((8, 8, 3), (64, 64))
     np.testing.assert_allclose(pixels, 127, atol=10)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (np.float32([300, 2150, 4000, np.nan]), [0, 128, 255, 0]),
+        (np.float32([-2, -1, 0, 2]), [0, 64, 128, 255]),
+        (np.float32([-1000, -800, 0, -3e38]), [0, 51, 255, 0]),
+        (np.float32([-0.01, 0.2, 1.02, np.inf]), [0, 51, 255, 255]),
+        (np.float32([-9999, 0.2, 0.4, 0.6]), [0, 51, 102, 153]),
+        (np.float32([10, 20, 30, 200]), [10, 20, 30, 200]),
+        (np.int32([0, 20, 40, 100]), [0, 51, 102, 255]),
+        (np.int32([-1000, -600, 0, 1000]), [0, 51, 128, 255]),
+        (np.int32([100_000, 120_000, 140_000, 200_000]), [0, 51, 102, 255]),
+    ],
+)
+def test_a_tiff_of_measurements_keeps_its_contrast(values, expected):
+    pixels, _ = decode_image(encode(values[None], "TIFF"))
+    np.testing.assert_allclose(pixels[0, :, 0], expected, atol=1)
+
+
+def test_a_png_with_much_metadata():
+    info = PngImagePlugin.PngInfo()
+    info.add_text("XML:com.adobe.xmp", "x" * 1_500_000, zip=True)
+    content = encode(flat("RGB", (1, 2, 3)), pnginfo=info, icc_profile=bytes(1_500_000))
+    assert decode_image(content)[0][0, 0].tolist() == [1, 2, 3]

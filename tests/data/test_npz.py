@@ -118,3 +118,22 @@ def test_a_damaged_file(data):
     content[content.index(IMAGES.tobytes()) + 9] ^= 1
     assert "set.npz is damaged" in refusal(put(data / "set.npz", content))
     assert "set.npz is damaged" in refusal(put(data / "set.npz", content[:200]))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "train_images.npz train_labels.npz test_images.npz test_labels.npz",
+        "kanji-train-imgs.npz kanji-train-labels.npz kanji-dev-imgs.npz kanji-dev-labels.npz",
+        "X_train.npy y_train.npy X_test.npy y_test.npy",
+        "images.npz labels.npz image_val.npz label_val.npz",
+        "train/x.npz train/y.npz eval/x.npz eval/y.npz",
+    ],
+)
+def test_a_file_for_each_array(data, names):
+    arrays = (IMAGES[:3], LABELS[:3], IMAGES[3:], LABELS[3:])
+    for name, array in zip(names.split(), arrays, strict=True):
+        (np.savez if name.endswith("z") else np.save)(put(data / name, b""), array)
+    dataset = load(data)
+    assert_split(dataset.train, *arrays[:2])
+    assert_split(dataset.test, *arrays[2:])

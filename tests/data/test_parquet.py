@@ -1,24 +1,9 @@
-import json
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.data.miniatures import assert_split, encode, load, noise, put, refusal
+from tests.data.miniatures import assert_split, encode, load, noise, put, refusal, shard
 
 IMAGES = noise(4)
-
-
-def shard(path, images, names=None, **columns):
-    cells = [{"bytes": encode(image), "path": None} for image in images]
-    table = pa.table({"img": cells} | columns)
-    if names:
-        features = {column: {"_type": "ClassLabel", "names": names} for column in columns}
-        table = table.replace_schema_metadata(
-            {"huggingface": json.dumps({"info": {"features": features}})}
-        )
-    path.parent.mkdir(exist_ok=True, parents=True)
-    pq.write_table(table, path, row_group_size=1)
-    return path
 
 
 def test_shards_with_class_names(data):

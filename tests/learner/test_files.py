@@ -10,7 +10,7 @@ from PIL import Image
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
-from ocl_jax.learner import examples, features, labels
+from ocl_jax.learner import examples, features, labels, tables
 from tests.learner.pictures import picture, save, write_classes, write_pile
 
 CLEAN = "path,label\nimages/a.png,007\nimages/é b.png,NA\n"
@@ -38,6 +38,9 @@ def table(path):
         CLEAN.replace("path,label", "File Name,CLASS").replace(",", " ,  "),
         CLEAN.replace("/", "\\"),
         unicodedata.normalize("NFD", CLEAN),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.removeprefix("path,label\n"),
         'sep=,\nnote,label,path\n"x, y",007,images/a.png\n,"NA","images/é b.png"\n,,images/c.png',
     ],
 )
@@ -48,9 +51,8 @@ def test_a_table_reads_like_a_clean_one(content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
-        (CLEAN.encode("cp1252"), "line 3 .* not in UTF-8"),
-        ("images/a.png,cat\n", "needs a header row with the columns path and label"),
+        (bytes(range(256)), "neither text nor named as a workbook"),
+        ("images/a.png\n", "needs a header row with the columns path and label"),
         ("path,label\nimages/a.png,cat, black\n", "line 2 .* more cells"),
         ('path,label\nimages/a.png,"cat\nimages/b.png,dog\n', "quote left open"),
         ('path,label,note\nimages/a.png,cat,"big\nimages/b.png,dog,\n', "line 2 never ends"),
@@ -115,6 +117,26 @@ def test_predictions_teach_nothing_of_unknown_images(no, yes, caplog):
     rows = f"images/a.png,cat,0.9,{no},\nimages/é b.png,cat,0.1,{yes},\n"
     assert read_labels("path,label,score,unknown,error\n" + rows) == [("data/images/a.png", "cat")]
     assert "flagged unknown, left out: 1" in caplog.text
+
+
+def test_predictions_without_their_flags_are_warned_about(caplog):
+    assert len(read_labels("path,label,score,error\nimages/a.png,cat,0.1,\n")) == 1
+    assert "has lost its column unknown" in caplog.text
+
+
+def test_predictions_read_back_with_a_file_name_that_is_not_utf8():
+    path = os.fsdecode(b"latin\xe9.png")
+    save(picture(0, 0), path)
+    with tables.writing(Path("p.csv"), ("path", "label")) as write:
+        write([path, "héron"])
+    assert labels.read(Path("p.csv"), Path("model")) == [(path, "héron")]
+
+
+def test_a_respelled_label_is_its_old_class_or_a_warning(learner, caplog):
+    learner.update(write_classes("may", {"0": 3, "grey heron": 4}, count=1))
+    learner.update(write_classes("june", {"0.0": 3, "Grey_Héron": 5}, count=1, seed=1))
+    assert learner.classes[3:] == ("0", "grey heron", "Grey_Héron")
+    assert "Warning: 'Grey_Héron' and 'grey heron' are two classes" in caplog.text
 
 
 def test_corrected_predictions_are_kept_and_untouched_ones_replaced(learner):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ocl_jax.data.origin import Origin
 from ocl_jax.data.readers.naming import numerals
 from ocl_jax.data.readers.source import Pixels, Source
 
@@ -17,4 +18,4 @@ def read() -> Source:
     for label in range(10):
         is_test[np.flatnonzero(labels == label)[4::5]] = True
     train, test = ([Pixels("digits", images[rows], labels[rows])] for rows in (~is_test, is_test))
-    return Source(numerals(10), train, test)
+    return Source(numerals(10), train, test, Origin("scikit-learn's copy"))

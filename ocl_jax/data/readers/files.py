@@ -14,15 +14,17 @@ import stat
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from ocl_jax.data import text
 from ocl_jax.data.readers.source import Encoded, reading
 from ocl_jax.errors import UserError
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$", re.IGNORECASE)
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+_ZIP_UTF8_FLAG = 1 << 11
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -32,10 +34,17 @@ class File:
     Attributes:
         name: Its path below the data set's root, with `/` between the parts.
         location: Its path on disk, or the function that opens it in its archive.
+        name_encoding: The encoding in which its archive stores the name.
     """
 
     name: str
     location: str | Callable[[], Any]
+    name_encoding: str = text.UTF8
+
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        """Returns a file on disk, under the name that the user gave."""
+        return cls(str(path), str(path))
 
     @property
     def folder(self) -> str:
@@ -58,8 +67,8 @@ class File:
 
     def lines(self) -> list[str]:
         """Returns the lines of a text file that are not blank, stripped."""
-        text = self.read().decode("utf-8-sig", errors="replace")
-        return [line.strip() for line in text.splitlines() if line.strip()]
+        lines = self.read().decode("utf-8-sig", errors="replace").splitlines()
+        return [line.strip() for line in lines if line.strip()]
 
     def as_image(self, label: int) -> Encoded:
         """Returns its bytes as an image to decode."""
@@ -89,16 +98,33 @@ def list_files(path: Path, exclude: Path) -> tuple[list[File], str]:
     files, stamp = [], hashlib.sha256()
     for name, location, status in walk(path, exclude):
         files.append(File(name, location))
-        # The change time catches a replacement that kept the size and the modification time.
-        state = (name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        stamp.update(ascii(state).encode())
+        stamp.update(_state(name, status))
     return sorted(files, key=lambda file: file.name), stamp.hexdigest()
 
 
-def walk(path: Path, exclude: Path) -> Iterator[tuple[str, str, os.stat_result]]:
-    """Yields the name, location and status of each file of `list_files`, without holding all."""
+def stamp_of(files: Iterable[File]) -> str:
+    """Returns a stamp that changes when any of these files on disk does, or appears."""
+    stamp = hashlib.sha256()
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):
+            stamp.update(_state(str(file.location), Path(str(file.location)).stat()))
+    return stamp.hexdigest()
+
+
+def is_archive_name(name: str) -> bool:
+    """Returns whether a file's name ends as that of a zip or tar archive does."""
+    return bool(_ARCHIVE.search(name))
+
+
+def walk(
+    path: Path, exclude: Path, skip_closed: bool = False
+) -> Iterator[tuple[str, str, os.stat_result]]:
+    """Yields the name, location and status of each file of `list_files`, without holding all.
+
+    With `skip_closed`, a folder that may not be read is passed over instead of refused.
+    """
     skipped = frozenset([_identity(exclude.stat())] if os.access(exclude, os.F_OK) else [])
-    return _walk(str(path), "" if path.is_dir() else path.name, skipped)
+    return _walk(str(path), "" if path.is_dir() else path.name, skipped, skip_closed)
 
 
 def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: Path) -> list[File]:
@@ -112,23 +138,35 @@ def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: P
     Returns:
         The files, sorted by name. One that is there both packed and unpacked is listed once.
     """
-    archives = [file for file in files if not file.folder and _ARCHIVE.search(file.name)]
+    archives = [file for file in files if not file.folder and is_archive_name(file.name)]
     found: dict[str, File] = {}
     for archive in archives:
         with reading(archive.name):
-            members = dict(_members(archive, stack, scratch))
+            members = {file.name: file for file in _members(archive, stack, scratch)}
         # Without a folder of its own, `train.zip` would mix with `test.zip`.
         has_folder = len({name.partition("/")[0] for name in members}) == 1 and all(
             "/" in name for name in members
         )
         prefix = "" if has_folder else _ARCHIVE.sub("/", archive.name)
-        found |= {prefix + name: File(prefix + name, opener) for name, opener in members.items()}
+        for name, member in members.items():
+            found[prefix + name] = dataclasses.replace(member, name=prefix + name)
     found |= {file.name: file for file in files if file not in archives}
     return [found[name] for name in sorted(found)]
 
 
 def _is_hidden(part: str) -> bool:
-    return part.startswith(".") or part in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+    # Excel keeps `~$labels.xlsx` beside a workbook that is open.
+    is_lock = part.startswith("~$") and part.endswith(".xlsx")
+    return (
+        is_lock
+        or part.startswith(".")
+        or part in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+    )
+
+
+def _state(name: str, status: os.stat_result) -> bytes:
+    # The change time catches a replacement that kept the size and the modification time.
+    return ascii((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
@@ -136,7 +174,7 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 
 def _walk(
-    location: str, name: str, skipped: frozenset[tuple[int, int]]
+    location: str, name: str, skipped: frozenset[tuple[int, int]], skip_closed: bool
 ) -> Iterator[tuple[str, str, os.stat_result]]:
     # Strings, because `Path` objects triple the time that a million files take.
     with reading(location):
@@ -148,38 +186,47 @@ def _walk(
         if stat.S_ISREG(status.st_mode):
             yield name, location, status
         elif stat.S_ISDIR(status.st_mode) and _identity(status) not in skipped:
+            if skip_closed and not os.access(location, os.R_OK | os.X_OK):
+                return
             skipped |= {_identity(status)}  # A link may lead back to a folder above.
             for child in sorted(os.listdir(location)):  # noqa: PTH208
                 if not _is_hidden(child):
                     below = f"{name}/{child}" if name else child
-                    yield from _walk(location + os.sep + child, below, skipped)
+                    yield from _walk(location + os.sep + child, below, skipped, skip_closed)
 
 
-def _members(
-    archive: File, stack: contextlib.ExitStack, scratch: Path
-) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _members(archive: File, stack: contextlib.ExitStack, scratch: Path) -> Iterator[File]:
     stream = stack.enter_context(archive.open())
-    members: list[tuple[str, Callable[[], Any]]]
+    members: list[tuple[str | bytes, Callable[[], Any]]]
     if archive.name.lower().endswith(".zip"):
-        zipped = stack.enter_context(zipfile.ZipFile(stream))
+        zipped, encodings = stack.enter_context(zipfile.ZipFile(stream)), text.OF_ZIP_NAMES
         members = [
-            (info.filename, functools.partial(zipped.open, info))
+            (_zip_name(info), functools.partial(zipped.open, info))
             for info in zipped.infolist()
             if not info.is_dir()
         ]
     else:
-        tar = _open_tar(stream, stack, scratch)
+        tar, encodings = _open_tar(stream, stack, scratch), text.OF_FILES
         members = [
-            (info.name, functools.partial(tar.extractfile, info))
+            (os.fsencode(info.name), functools.partial(tar.extractfile, info))
             for info in tar
             if info.isfile() or info.islnk() or info.issym()
         ]
-    for name, opener in members:
+    undeclared = b"\n".join(name for name, _ in members if isinstance(name, bytes))
+    encoding = text.encoding_of(undeclared, encodings)
+    for stored, opener in members:
+        name = stored if isinstance(stored, str) else stored.decode(encoding, "surrogateescape")
         parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
         if ".." in parts:
             raise UserError(f"{archive.name} holds a path that leaves the archive: {name!r}.")
         if parts and not any(map(_is_hidden, parts)):
-            yield "/".join(parts), opener
+            yield File("/".join(parts), opener, encoding)
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str | bytes:
+    """Returns a member's name, as bytes if the archive does not declare their encoding."""
+    is_declared = info.flag_bits & _ZIP_UTF8_FLAG or info.filename != info.orig_filename
+    return info.filename if is_declared else info.filename.encode("cp437")
 
 
 def _open_tar(stream: IO[bytes], stack: contextlib.ExitStack, scratch: Path) -> tarfile.TarFile:

@@ -1,18 +1,26 @@
-"""Image files in a folder for each class, with or without `train` and `test` folders above."""
+"""Image files, labeled by the folders that they are in or by tables among them."""
 
 import collections
-import logging
-import unicodedata
-from collections.abc import Iterator, Sequence
+import dataclasses
+import re
+from collections.abc import Sequence
 
+from ocl_jax.data import label_tables, table_files
+from ocl_jax.data.image_finder import ImageFinder
 from ocl_jax.data.images import is_image_name
+from ocl_jax.data.label_tables import Table
+from ocl_jax.data.labeling import Labeling
+from ocl_jax.data.origin import counted
+from ocl_jax.data.readers import folder_tree, naming, parts
 from ocl_jax.data.readers.files import File
-from ocl_jax.data.readers.naming import TEST_PARTS, part_of, sort_names
-from ocl_jax.data.readers.source import NO_LABEL, Encoded, Source
+from ocl_jax.data.readers.source import Source
+from ocl_jax.data.table_files import TableError
 from ocl_jax.errors import UserError
 
-# An image, and the folders that lead to it and have not been given a meaning yet.
-_Image = tuple[File, tuple[str, ...]]
+# Hugging Face's and Roboflow's tables, which are the labels whatever the folders are called.
+_DECLARED = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
+_NAMED_AS_LABELS = re.compile("label|annotation|metadata|truth|^project-", re.IGNORECASE)
+_OURS = re.compile(r"prediction|^(to_label|members)\.csv$", re.IGNORECASE)
 
 
 def matches(files: Sequence[File]) -> bool:
@@ -21,73 +29,155 @@ def matches(files: Sequence[File]) -> bool:
 
 
 def read(files: Sequence[File]) -> Source:
-    """Reads the images. Those outside every class folder have no label."""
-    # macOS stores accents decomposed, so one class could otherwise have two spellings.
-    images = [
-        (file, tuple(unicodedata.normalize("NFC", file.name).split("/")[:-1]))
+    """Reads the images that have labels, or all of them if none has."""
+    return labeling_of(files).source()
+
+
+def read_pool(files: Sequence[File]) -> Source:
+    """Reads all training images, with such labels as can be understood."""
+    plain = _by_folders(files, None)
+    if not label_tables_among(files):
+        return plain.source()
+    try:
+        found = labeling_of(files)
+        listed = {file for file, _ in (*found.train, *found.test)}
+        present = set(files)
+        train = [example for example in found.train if example[0] in present]
+        train += [(file, "") for file, _ in plain.train if file not in listed]
+        test = [example for example in found.test if example[0] in present]
+        return dataclasses.replace(found, train=train, test=test).source()
+    except UserError as error:
+        return plain.with_warnings(f"no table was read: {error}").source()
+
+
+def label_tables_among(files: Sequence[File]) -> list[File]:
+    """Returns the files that may be label tables."""
+    return [
+        file
         for file in files
-        if is_image_name(file.name)
+        if (file.base.lower() in _DECLARED or table_files.is_table_name(file.name))
+        and not (_OURS.search(file.base) or label_tables.is_submission(file.base))
     ]
-    train, test = _train_and_test(_unwrap(images))
-    _warn_of_other_files(files, images)
-    names = sort_names(folders[0] for _, folders in train if folders)
-    index = {name: number for number, name in enumerate(names)}
-    if unknown := sort_names(f[0] for _, f in test if f and f[0] not in index):
-        raise UserError(
-            f"{len(unknown)} test classes have no training folder, such as {unknown[0]!r}."
-        )
-
-    def part(members: list[_Image]) -> Iterator[Encoded]:
-        return (file.as_image(index[f[0]] if f else NO_LABEL) for file, f in members)
-
-    return Source(names, part(train), part(test))
 
 
-def _unwrap(images: list[_Image]) -> list[_Image]:
-    """Drops the leading folders that all images share, such as an archive's own."""
-    while all(folders and folders[0] == images[0][1][0] for _, folders in images):
-        images = [(file, folders[1:]) for file, folders in images]
-    return images
+def labeling_of(files: Sequence[File], known: Sequence[str] | None = None) -> Labeling:
+    """Returns each image's class and part.
+
+    Args:
+        files: All files below a folder.
+        known: For a delivery to a model, the model's classes.
+    """
+    candidates = label_tables_among(files)
+    declared = [file for file in candidates if file.base.lower() in _DECLARED]
+    if tables := [table for table in _read_tables(declared, files) if not table.is_guess]:
+        return _by_tables(tables, files)
+    plain = _by_folders(files, known)
+    if len({name for _, name in plain.train} - {""}) < 2:  # As in `images/` beside `train.csv`.
+        tables = _read_tables(candidates, files)
+        tables = [table for table in tables if not table.is_guess] or tables
+        return _by_tables(tables, files) if tables else plain
+    candidates = [f for f in candidates if parts.role_of(f.base) or _NAMED_AS_LABELS.search(f.base)]
+    try:
+        tables = [table for table in _read_tables(candidates, files) if not table.is_guess]
+    except UserError as error:
+        return plain.with_warnings(f"no table was read: {error}")
+    if not tables:
+        unread = [f"{file.name} gives no labels, so the folders do" for file in candidates[:1]]
+        return plain.with_warnings(*unread)
+    found = _by_tables(tables, files)
+    return plain if _agree(found, plain) else found
 
 
-def _train_and_test(images: list[_Image]) -> tuple[list[_Image], list[_Image]]:
-    groups = collections.defaultdict(list)
-    for file, folders in images:
-        if folders:
-            groups[folders[0]].append((file, folders[1:]))
-    parts = {name: part_of(name) for name in groups}
-
-    def nested(part: str) -> list[str]:
-        return [name for name in groups if parts[name] == part and any(f for _, f in groups[name])]
-
-    # "train" is also a class, of CIFAR-100 for one, so the word alone does not make a part.
-    only_parts = "train" in parts.values() and all(parts.values())
-    if not (only_parts or (nested("train") and any(map(nested, TEST_PARTS)))):
-        return images, []
-    train = nested("train") or [name for name in groups if parts[name] == "train"]
-    test = next(filter(None, map(nested, TEST_PARTS)), [])
-    for names in (train, test):
-        if len(names) > 1:
-            raise UserError(f"The folders {names[0]} and {names[1]} claim the same part; keep one.")
-    if unused := len(images) - sum(len(groups[name]) for name in train + test):
-        logging.getLogger(__name__).warning(
-            "Left out %d images that are not in %s.", unused, " or ".join(train + test)
-        )
-    return _unwrap_part(groups, train), _unwrap_part(groups, test)
-
-
-def _unwrap_part(groups: dict[str, list[_Image]], names: list[str]) -> list[_Image]:
-    """Returns the images of the named folder, if any. Unpacking often doubles it: `test/test`."""
-    members = groups[names[0]] if names else []
-    if all(folders[:1] == (names[0],) for _, folders in members):
-        return [(file, folders[1:]) for file, folders in members]
-    return members
+def _by_folders(files: Sequence[File], known: Sequence[str] | None) -> Labeling:
+    images = [file for file in files if is_image_name(file.name)]
+    places = folder_tree.places({file.folder for file in images}, known)
+    names = {folder: naming.class_name(place.name) for folder, place in places.items()}
+    rows, left_out = [], collections.defaultdict(list)
+    for file in files:
+        place = places.get(file.folder)
+        if place is None:
+            continue
+        if not is_image_name(file.name):
+            left_out["files not named as images"].append(file)
+        elif place.part is None:
+            left_out["images outside every part"].append(file)
+        elif place.name.strip() and not names[file.folder]:
+            left_out[f"images in a folder called {naming.IGNORE}"].append(file)
+        else:
+            rows.append((place.part, file, names[file.folder]))
+    if not rows:
+        raise UserError(f"Every image is in a folder called {naming.IGNORE}.")
+    warnings = [_left_out(what, found) for what, found in left_out.items()]
+    warnings += _doubts(places)
+    layout = "class folders" if any(name for _, _, name in rows) else "images without labels"
+    return Labeling.of(_with_parts_from_names(rows), layout, warnings)
 
 
-def _warn_of_other_files(files: Sequence[File], images: list[_Image]) -> None:
-    folders = {file.folder for file, _ in images}
-    others = [f.name for f in files if f.folder in folders and not is_image_name(f.name)]
-    if others:
-        logging.getLogger(__name__).warning(
-            "Left out %d files that are not named as images, such as %s.", len(others), others[0]
-        )
+def _with_parts_from_names(rows: list[tuple[str, File, str]]) -> list[tuple[str, File, str]]:
+    """Divides images that no folder divides, if all are named as `train_7.jpg` or `test_7.jpg`."""
+    if not all(not part and parts.role_of(file.base) for part, file, _ in rows):
+        return rows
+    divided = [(parts.role_of(file.base) or "", file, name) for _, file, name in rows]
+    classes = {name for part, _, name in divided if part == parts.TRAIN}
+    return divided if classes == {name for _, _, name in rows} else rows
+
+
+def _doubts(places: dict[str, folder_tree.Place]) -> list[str]:
+    """Returns a warning for each class's folder that may have been meant as something else."""
+    names = sorted({place.name for place in places.values() if place.name})
+    if len(names) == 1 and len(places) > 1 and not any(f.endswith(f"{names[0]}/") for f in places):
+        return [f"{names[0]} is one class; if the folders in it are the classes, give its path"]
+    as_parts = (name for name in names if parts.ROLE_OF_WORD.get(name.lower(), "train") != "train")
+    return [f"the folder {name} is a class, not a part" for name in as_parts]
+
+
+def _read_tables(candidates: Sequence[File], files: Sequence[File]) -> list[Table]:
+    """Reads the tables that label some of these images."""
+    if not candidates:
+        return []
+    root = parts.shared_folder([file.name for file in files])
+    finder, target = ImageFinder(lambda: files), label_tables.target_of(files)
+    return [
+        table
+        for file in candidates
+        for table in label_tables.read(table_files.grids(file), finder, target, file.folder, root)
+        if table.missing < len(table.rows)
+    ]
+
+
+def _by_tables(tables: Sequence[Table], files: Sequence[File]) -> Labeling:
+    labelers: dict[tuple[str, File], str] = {}
+    for table in tables:
+        for part, file, _ in table.rows:
+            if (other := labelers.setdefault((part, file), table.name)) != table.name:
+                raise TableError(
+                    f"Both {other} and {table.name} label {file.name}; give the path of one."
+                )
+    names = list(dict.fromkeys(table.name for table in tables))
+    more = f" and {counted(len(names) - 1, 'other table')}" if len(names) > 1 else ""
+    found = label_tables.combine(tables, f"labels from {names[0]}{more},")
+    listed = {file for _, file in labelers}
+    unlisted = [file for file in files if is_image_name(file.name) and file not in listed]
+    root = parts.shared_folder([file.name for file in files])
+    roles = {file: parts.role_of(file.folder.removeprefix(root)) for file in unlisted}
+    if unexpected := [file for file in unlisted if roles[file] not in parts.HELD_OUT]:
+        return found.with_warnings(_left_out("images that no table labels", unexpected))
+    if unlisted:
+        held_out = f"{counted(len(unlisted), 'held-out image')} without labels"
+        origin = dataclasses.replace(found.origin, unused=(*found.origin.unused, held_out))
+        return dataclasses.replace(found, origin=origin)
+    return found
+
+
+def _agree(tables: Labeling, folders: Labeling) -> bool:
+    """Returns whether tables only repeat the folders, by their names or by a number for each."""
+    train = dict(folders.train)
+    if any(file in train for file, _ in tables.test):
+        return False
+    pairs = {(name, train[file]) for file, name in tables.train if file in train}
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs})
+    return is_one_to_one and all(name == folder or name.isdecimal() for name, folder in pairs)
+
+
+def _left_out(what: str, files: Sequence[File]) -> str:
+    return f"{what}, left out: {len(files):,}, such as {files[0].name}"

@@ -1,6 +1,5 @@
 """Downsampled ImageNet (Chrabaszcz et al., 2017), as pickles or as `.npz` batches."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +9,7 @@ from ocl_jax.data.readers.files import File, find_one
 from ocl_jax.data.readers.naming import numerals
 from ocl_jax.data.readers.pickles import read_pickle
 from ocl_jax.data.readers.planar import from_planes
-from ocl_jax.data.readers.source import Pixels, Source, reading
+from ocl_jax.data.readers.source import OFFICIAL_FILES, Pixels, Source, reading
 from ocl_jax.errors import UserError
 
 _BATCH = re.compile(r"train_data_batch_(\d+)(\.npz)?")
@@ -28,13 +27,12 @@ def read(files: Sequence[File]) -> Source:
     batches = {int(found[1]): file for file in files if (found := _BATCH.fullmatch(file.base))}
     if not batches:
         raise UserError("ImageNet-32 is incomplete: no train_data_batch_* file found.")
+    origin = OFFICIAL_FILES
     if len(batches) < _BATCHES:
-        logging.getLogger(__name__).warning(
-            "Reading %d of ImageNet-32's %d training batches.", len(batches), _BATCHES
-        )
+        origin = origin.with_warnings(f"only {len(batches)} of the {_BATCHES} training batches")
     test = find_one(files, "val_data.npz") or find_one(files, "val_data")
     train = [batches[number] for number in sorted(batches)]
-    return Source(numerals(len(_LABELS)), _images(train), _images([test] if test else []))
+    return Source(numerals(len(_LABELS)), _images(train), _images([test] if test else []), origin)
 
 
 def _images(files: Sequence[File]) -> Iterator[Pixels]:

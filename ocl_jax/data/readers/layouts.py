@@ -1,11 +1,13 @@
 """Tells which reader a list of files needs."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from ocl_jax.data import text
 from ocl_jax.data.readers import (
     cifar,
     folders,
@@ -41,11 +43,14 @@ _GENERAL: tuple[_Reader, ...] = (tfds, parquet, npz, folders)
 
 
 def read(
-    name: str, path: Path, files: Sequence[File], stack: contextlib.ExitStack, scratch: Path
+    name: str,
+    path: Path,
+    files: Sequence[File],
+    stack: contextlib.ExitStack,
+    scratch: Path,
+    need_labels: bool,
 ) -> Source:
     """Detects the layout of `files` and reads it.
-
-    Archives are opened only when the loose files do not suffice.
 
     Args:
         name: The data set that the user asked for. It chooses among several in one folder.
@@ -53,15 +58,30 @@ def read(
         files: The files on disk.
         stack: Keeps archives open while the result is in use.
         scratch: The folder for temporary files.
+        need_labels: Whether only the images that a label table lists are wanted.
     """
-    files = tfds.narrow(files, name.removeprefix("tfds:"))
+    reader, files = _detect(
+        name, path, tfds.narrow(files, name.removeprefix("tfds:")), stack, scratch
+    )
+    is_pool = reader is folders and not need_labels
+    source = folders.read_pool(files) if is_pool else reader.read(files)
+    encodings = sorted({f.name_encoding for f in files if not text.is_utf8(f.name_encoding)})
+    warnings = (f"the names in an archive were read as {encoding}" for encoding in encodings)
+    return dataclasses.replace(source, origin=source.origin.with_warnings(*warnings))
+
+
+def _detect(
+    name: str, path: Path, files: Sequence[File], stack: contextlib.ExitStack, scratch: Path
+) -> tuple[_Reader, Sequence[File]]:
+    """Returns the reader and its files. Archives are opened only if loose files do not suffice."""
     unpacked = functools.cache(lambda: open_archives(files, stack, scratch))
     own = _OFFICIAL.get(name)
     if own and own.matches(files):
         with contextlib.suppress(UserError):  # What is missing may still be packed.
-            return own.read(files)
+            own.read(files)
+            return own, files
     if own and own.matches(unpacked()):
-        return own.read(unpacked())
+        return own, unpacked()
     for view in (lambda: files, unpacked):
         found = [other for other, reader in _OFFICIAL.items() if reader.matches(view())]
         if found and (own or len(found) > 1):
@@ -69,8 +89,8 @@ def read(
             raise UserError(f"{path} holds the files of {' and '.join(found)}{remedy}")
         for reader in (*(_OFFICIAL[other] for other in found), *_GENERAL):
             if reader.matches(view()):
-                return reader.read(view())
+                return reader, view()
     raise UserError(
-        f"{path} holds no data set: expected official files, folders of images, .npz, Parquet or "
-        "a prepared TFDS folder."
+        f"{path} holds no data set: expected official files, folders of images, a label table, "
+        ".npz, Parquet or a prepared TFDS folder."
     )

@@ -1,9 +1,7 @@
 """NumPy archives of images and labels. Arrays are read a block at a time, and never unpickled."""
 
-import collections
 import contextlib
 import dataclasses
-import itertools
 import math
 import re
 import zipfile
@@ -13,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from ocl_jax.data.images import is_image_name, over_white
-from ocl_jax.data.readers import naming
+from ocl_jax.data.readers import naming, parts
 from ocl_jax.data.readers.files import File
 from ocl_jax.data.readers.source import NO_LABEL, Pixels, Source, reading
 from ocl_jax.errors import UserError
@@ -24,57 +22,59 @@ _ROLES = {
     "labels": ("labels", "label", "y", "targets", "target", "arr1"),
     "names": ("classnames", "labelnames", "targetnames", "classes"),
 }
-_PART = re.compile("|".join(sorted(naming.PART_WORDS, key=len, reverse=True)))
+_ROLE_OF_WORD = {word: role for role, words in _ROLES.items() for word in words}
+_PART = "|".join(parts.ROLE_OF_WORD)
+_KEY = re.compile(f"({_PART})?({'|'.join(_ROLE_OF_WORD)})({_PART})?")
 _CHANNELS = (1, 3, 4)
 _BLOCK_BYTES = 1 << 24
 
 
 def matches(files: Sequence[File]) -> bool:
-    """Returns whether there are `.npz` files, other than a stray one among many images."""
-    count = len(_archives(files))
-    return count > 0 and count >= sum(is_image_name(file.name) for file in files)
+    """Returns whether there are NumPy files, other than a stray one among many images."""
+    count, images = len(_numpy_files(files)), sum(is_image_name(file.name) for file in files)
+    return count > 0 and count >= images
 
 
 def read(files: Sequence[File]) -> Source:
-    """Reads one archive, or one for each part."""
-    arrays = _find_arrays(_archives(files))
-    train = "train" if ("train", "images") in arrays else min(p for p, r in arrays if r == "images")
-    parts, labels = [train], [_labels(arrays, train)]
-    for part in naming.TEST_PARTS:
-        is_candidate = part != train and (part, "images") in arrays
-        if is_candidate and naming.has_labels(values := _labels(arrays, part)):
-            parts.append(part)
-            labels.append(values)
+    """Reads one archive, one for each part, or one for each array."""
+    arrays = _find_arrays(_numpy_files(files))
+    found = [part for part, role in arrays if role == "images"]
+    train = parts.training_part(found)
+    declared = {part: _names(array) for (part, role), array in arrays.items() if role == "names"}
+    names = declared.get(train) or next(iter(declared.values()), None)
+    labels, test = {train: _labels(arrays, train)}, None
+    for part in parts.held_out_parts(found, train):
+        if naming.has_labels(values := _labels(arrays, part)):
+            test, labels[part] = part, values
             break
-    images = [arrays[part, "images"] for part in parts]
-    declared = next((array for (_, role), array in arrays.items() if role == "names"), None)
-    names = None
-    if declared:
-        names = tuple(map(str, naming.flatten_labels(declared.load(), declared.name).tolist()))
-    names, labels = naming.number_classes(labels, names, images[0].file.name)
+    images = [arrays[part, "images"] for part in labels]
+    matched = [
+        naming.match_by_name(values, declared.get(part), names, arrays[part, "images"].file.name)
+        for part, values in labels.items()
+    ]
+    names, numbers = naming.number_classes(matched, names, images[0].file.name)
     black, white = _value_range(images)
-    return Source(
-        names, *(_pixels(*pair, black, white) for pair in zip(images, labels, strict=True))
-    )
+    pixels = (_pixels(*pair, black, white) for pair in zip(images, numbers, strict=True))
+    origin = parts.origin("NumPy arrays", found, train, test)
+    return Source(names, next(pixels), next(pixels, ()), origin)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Array:
     file: File
-    key: str
+    key: str  # Empty for an `.npy` file.
 
     @property
     def name(self) -> str:
-        return f"{self.key!r} in {self.file.name}"
+        return f"{self.key!r} in {self.file.name}" if self.key else self.file.name
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype]]:
-        with (
-            reading(self.file.name),
-            self.file.open() as outer,
-            zipfile.ZipFile(outer) as archive,
-            archive.open(self.key + ".npy") as stream,
-        ):
+        with reading(self.file.name), contextlib.ExitStack() as stack:
+            stream = stack.enter_context(self.file.open())
+            if self.key:
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                stream = stack.enter_context(archive.open(self.key + ".npy"))
             if np.lib.format.read_magic(stream) == (1, 0):
                 shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
             else:
@@ -110,37 +110,59 @@ class _Array:
 _Arrays = dict[tuple[str, str], _Array]
 
 
-def _archives(files: Sequence[File]) -> list[File]:
-    return [file for file in files if file.name.lower().endswith(".npz")]
+def _numpy_files(files: Sequence[File]) -> list[File]:
+    """Returns the `.npz` files, or else the `.npy` files where there is no image."""
+    archives = [file for file in files if file.name.lower().endswith(".npz")]
+    if archives or any(is_image_name(file.name) for file in files):
+        return archives
+    return [file for file in files if file.name.lower().endswith(".npy")]
+
+
+def _keys(file: File) -> list[str]:
+    if file.name.lower().endswith(".npy"):
+        return [""]
+    with reading(file.name), file.open() as stream, zipfile.ZipFile(stream) as archive:
+        return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
 
 
 def _find_arrays(files: Sequence[File]) -> _Arrays:
     found: _Arrays = {}
-    all_keys = []
+    keys = {file: _keys(file) for file in files}
+    root = parts.shared_folder([file.name for file in files])
     for file in files:
-        with reading(file.name), file.open() as stream, zipfile.ZipFile(stream) as archive:
-            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-        all_keys += keys
-        by_part: dict[str, dict[str, str]] = collections.defaultdict(dict)
-        for key in keys:
-            spelling = re.sub("[^a-z0-9]", "", key.lower())
-            word = _PART.search(spelling)
-            part = naming.part_of(word[0] if word else file.base) or "train"
-            by_part[part][_PART.sub("", spelling)] = key
-        for (part, spelled), (role, words) in itertools.product(by_part.items(), _ROLES.items()):
-            if match := next((spelled[word] for word in words if word in spelled), None):
-                if (part, role) in found and role != "names":
-                    raise UserError(
-                        f"Both {found[part, role].file.name} and {file.name} hold {part} {role}; "
-                        "give the path of one."
-                    )
-                found[part, role] = _Array(file, match)
+        for (part, role), key in _meanings(file.name.removeprefix(root), keys[file]).items():
+            if (part, role) in found and role != "names":
+                raise UserError(
+                    f"Both {found[part, role].file.name} and {file.name} hold {part} {role}; "
+                    "give the path of one."
+                )
+            found[part, role] = _Array(file, key)
     if not any(role == "images" for _, role in found):
         raise UserError(
-            f"{files[0].name} has the keys {all_keys[:10]}; expected images and labels, or "
+            f"{files[0].name} has the keys {keys[files[0]][:10]}; expected images and labels, or "
             "x_train, y_train, x_test and y_test."
         )
     return found
+
+
+def _meanings(name: str, keys: list[str]) -> dict[tuple[str, str], str]:
+    """Returns the key of each part and role in the file with this name."""
+    own_part = parts.role_of(name) or parts.TRAIN
+    spellings = {re.sub("[^a-z0-9]", "", key.lower()): key for key in keys}
+    if len(keys) == 1 and spellings.keys() <= {"", "arr0", "data"}:  # The file's name tells more.
+        stem = name.lower().rpartition("/")[2].rpartition(".")[0]
+        words = [re.sub("[^a-z]", "", stem), *reversed(re.findall("[a-z]+", stem))]
+        spellings = {next(filter(_KEY.fullmatch, words), "arr0"): keys[0]}
+    matches = filter(None, map(_KEY.fullmatch, spellings))
+    least_telling_first = sorted(matches, key=lambda m: -list(_ROLE_OF_WORD).index(m[2]))
+    return {
+        (parts.role_of(m[1] or m[3] or own_part) or "", _ROLE_OF_WORD[m[2]]): spellings[m[0]]
+        for m in least_telling_first
+    }
+
+
+def _names(array: _Array) -> tuple[str, ...]:
+    return tuple(map(str, naming.flatten_labels(array.load(), array.name).tolist()))
 
 
 def _labels(arrays: _Arrays, part: str) -> np.ndarray:

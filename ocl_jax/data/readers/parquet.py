@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax.data.readers import naming
+from ocl_jax.data.readers import naming, parts
 from ocl_jax.data.readers.files import File
 from ocl_jax.data.readers.source import NO_LABEL, Encoded, Source, reading
 from ocl_jax.errors import UserError
@@ -27,25 +27,26 @@ def read(files: Sequence[File]) -> Source:
     """Reads the training shards, and the test or else the validation shards that have labels."""
     import pyarrow.parquet as pq
 
-    parts = collections.defaultdict(list)
-    for file in _shards(files):
-        parts[naming.part_of(file.name) or "train"].append(file)
-    train = parts.pop("train" if "train" in parts else min(parts))
-    with reading(train[0].name), train[0].open() as stream:
+    shards = _by_part(_shards(files))
+    train = parts.training_part(shards)
+    first = shards[train][0]
+    with reading(first.name), first.open() as stream:
         schema = pq.read_schema(stream)
-        image_column = _image_column(schema, train[0])
-        label_column, names = _label_column(schema)
+        image_column = _image_column(schema, first)
+        declared = _declared_names(schema)
+    label_column = next((c for c in (*_LABEL_COLUMNS, *declared) if c in schema.names), None)
+    names = declared.get(label_column)
 
-    chosen, labels = [train], [_labels(train, label_column)]
-    for part in naming.TEST_PARTS:
-        if part in parts and naming.has_labels(values := _labels(parts[part], label_column)):
-            chosen.append(parts[part])
-            labels.append(values)
+    labels = {train: _labels(shards[train], label_column, names)}
+    test, by_name = None, bool(names) or labels[train].dtype.kind == "U"
+    for part in parts.held_out_parts(shards, train):
+        if naming.has_labels(values := _labels(shards[part], label_column, names, by_name)):
+            test, labels[part] = part, values
             break
-    names, labels = naming.number_classes(labels, names, train[0].name)
-    return Source(
-        names, *(_images(*pair, image_column) for pair in zip(chosen, labels, strict=True))
-    )
+    names, numbers = naming.number_classes(list(labels.values()), names, first.name)
+    images = (_images(shards[p], n, image_column) for p, n in zip(labels, numbers, strict=True))
+    origin = parts.origin("Parquet shards", shards, train, test)
+    return Source(names, next(images), next(images, ()), origin)
 
 
 def _shards(files: Sequence[File]) -> list[File]:
@@ -53,6 +54,18 @@ def _shards(files: Sequence[File]) -> list[File]:
     return [
         f for f in files if f.name.lower().endswith(".parquet") and f.base != "metadata.parquet"
     ]
+
+
+def _by_part(shards: Sequence[File]) -> dict[str, list[File]]:
+    """Groups shards as the Hub does: by the name before `-00000-of-00001`, or by a keyword."""
+    root = parts.shared_folder([file.name for file in shards])
+    found = collections.defaultdict(list)
+    for file in shards:
+        role = parts.role_of(file.name.removeprefix(root))
+        stem = _SHARD.split(file.base)[0]
+        is_named = stem != file.base and parts.role_of(stem) == role
+        found[stem if is_named else role or ""].append(file)
+    return found
 
 
 def _check_complete(shards: Sequence[File]) -> None:
@@ -83,19 +96,20 @@ def _image_column(schema: Any, file: File) -> str:
     return next((name for name in _IMAGE_COLUMNS if name in columns), columns[0])
 
 
-def _label_column(schema: Any) -> tuple[str | None, tuple[str, ...] | None]:
-    """Returns the column of labels and the class names that the metadata gives for it."""
+def _declared_names(schema: Any) -> dict[str | None, tuple[str, ...]]:
+    """Returns the class names that the metadata gives for each column of labels."""
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    declared = {
+    return {
         column: tuple(map(str, feature["names"]))
         for column, feature in metadata.get("info", {}).get("features", {}).items()
         if isinstance(feature, dict) and feature.get("names")
     }
-    column = next((name for name in (*_LABEL_COLUMNS, *declared) if name in schema.names), None)
-    return column, declared.get(column)
 
 
-def _labels(shards: Sequence[File], column: str | None) -> np.ndarray:
+def _labels(
+    shards: Sequence[File], column: str | None, names: tuple[str, ...] | None, by_name: bool = True
+) -> np.ndarray:
+    """Returns the labels of a part. Each shard may number the classes in its own way."""
     import pyarrow.parquet as pq
 
     _check_complete(shards)
@@ -103,12 +117,19 @@ def _labels(shards: Sequence[File], column: str | None) -> np.ndarray:
     for file in shards:
         with reading(file.name), file.open() as stream:
             shard = pq.ParquetFile(stream)
-            if column in shard.schema_arrow.names:
-                values += shard.read([column], use_threads=False)[column].to_pylist()
-            else:
+            if column not in shard.schema_arrow.names:
                 values += [None] * shard.metadata.num_rows
+                continue
+            cells = shard.read([column], use_threads=False)[column].to_pylist()
+            own = _declared_names(shard.schema_arrow).get(column) if by_name else None
+        labels = naming.match_by_name(_flattened(cells, column, file), own, names, file.name)
+        values += [None if label in (NO_LABEL, "") else label for label in labels.tolist()]
+    return _flattened(values, column, shards[0])
+
+
+def _flattened(values: list[Any], column: str | None, file: File) -> np.ndarray:
     blank = "" if any(isinstance(value, str) for value in values) else NO_LABEL
-    where = f"The column {column!r} of {shards[0].name}"
+    where = f"The column {column!r} of {file.name}"
     with reading(where):
         return naming.flatten_labels(np.array([blank if v is None else v for v in values]), where)
 

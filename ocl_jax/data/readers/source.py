@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ocl_jax.data.origin import Origin
 from ocl_jax.errors import UserError, describe
 
 NO_LABEL = -1
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+OFFICIAL_FILES = Origin("the official files")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Source:
     class_names: tuple[str, ...]
     train: Iterable[Record]
     test: Iterable[Record] = ()
+    origin: Origin = OFFICIAL_FILES
 
 
 @contextlib.contextmanager

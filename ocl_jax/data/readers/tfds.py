@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ocl_jax.data.readers import parts
 from ocl_jax.data.readers.files import File
-from ocl_jax.data.readers.naming import TEST_PARTS, part_of
 from ocl_jax.data.readers.source import NO_LABEL, Encoded, Source, reading
 from ocl_jax.errors import UserError
 
@@ -60,20 +60,19 @@ def read(files: Sequence[File]) -> Source:
         info = tfds.builder_from_directory(folder).info
         image, label = choose_features(tfds, info)
         names = tuple(info.features[label].names) if label else ()
-        splits = {part_of(name) or name: split for name, split in sorted(info.splits.items())}
-        train = splits.pop("train" if "train" in splits else min(splits))
+        splits = dict(info.splits.items())
+    train = parts.training_part(splits)
 
-    def part(split: Any) -> Iterator[Encoded]:
-        for name, length in zip(split.filenames, split.shard_lengths, strict=True):
-            yield from _examples(folder / name, length, image, label, len(names))
+    def part(name: str) -> Iterator[Encoded]:
+        for shard, length in zip(splits[name].filenames, splits[name].shard_lengths, strict=True):
+            yield from _examples(folder / shard, length, image, label, len(names))
 
-    # Sets made for a competition have a test part whose labels are all -1.
-    candidates = (part(splits[name]) for name in TEST_PARTS if name in splits)
-    for records in candidates:
-        first = next(records, None)
-        if first and first.label != NO_LABEL:
-            return Source(names, part(train), itertools.chain([first], records))
-    return Source(names, part(train))
+    def has_labels(name: str) -> bool:  # A competition's test part has -1 throughout.
+        return any(first.label != NO_LABEL for first in itertools.islice(part(name), 1))
+
+    test = next(filter(has_labels, parts.held_out_parts(splits, train)), None)
+    origin = parts.origin("a TFDS folder", splits, train, test)
+    return Source(names, part(train), part(test) if test else (), origin)
 
 
 def choose_features(tfds: Any, info: Any) -> tuple[str, str | None]:
