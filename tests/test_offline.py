@@ -14,6 +14,7 @@ from ocl_jax.methods import METHODS
 from ocl_jax.methods.base import network
 from ocl_jax.methods.offline import dmc, icarl, il2m
 from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.training import loop
 from tests.support import (
     accuracies,
     begun,
@@ -99,10 +100,42 @@ def test_exemplars_are_distinct_training_images_of_their_class_and_never_change(
     assert np.array_equal(own.labels[matches], last.labels)
 
 
-def test_a_class_too_small_for_the_memory_is_refused():
-    method = dataclasses.replace(CASES["icarl"], memory_per_class=500)
-    with pytest.raises(UserError, match=r"has 5\d labeled training images, but 500"):
-        method.check(stages(method))
+def with_few_ones(method, count):
+    """Its first two tasks, in which the class 1 has only `count` images."""
+    first, second = stages(method)[:2]
+    labels = first.labeled.labels
+    labeled = first.labeled.select((labels == 0) | (np.cumsum(labels == 1) <= count))
+    tasks = dataclasses.replace(first, labeled=labeled), second
+    return [
+        dataclasses.replace(data, class_sizes=np.where(np.arange(8) == 1, count, data.class_sizes))
+        for data in tasks
+    ]
+
+
+@pytest.mark.parametrize("name", ["icarl", "il2m", "vanilla", "cil_qud"])
+def test_a_class_below_its_quota_stores_each_of_its_images_once(name, caplog):
+    method, quota = CASES[name], CASES[name].stored_per_class
+    first, second = with_few_ones(method, 4)
+    state = loop.learn_task(method, history(method)[0], first)
+    assert "has only 4 images" in caplog.text
+    assert state.memory.filled.sum() == quota + 4
+    replayed = method.training_images(state, second).select(slice(len(second.labeled), None))
+    assert replayed.labels.tolist() == [0] * quota + [1] * 4
+    ones = first.labeled.select(first.labeled.labels == 1)
+    stored, given = replayed.take(quota + np.arange(4)), ones.take(np.arange(4))
+    assert sorted(map(bytes, stored.images)) == sorted(map(bytes, given.images))
+    foreseen = method.training_images(history(method)[0], second)
+    assert len(foreseen) == len(second.labeled) + quota + 4
+    assert loop.learn_task(method, state, second).memory.filled.sum() == 3 * quota + 4
+    if name == "icarl":
+        features = method.set_features(state, ones)
+        mean = (features / np.linalg.norm(features, axis=1, keepdims=True)).mean(0)
+        np.testing.assert_allclose(state.extras["means"][1], mean / np.linalg.norm(mean), atol=1e-5)
+
+
+def test_a_class_without_images_is_refused():
+    with pytest.raises(UserError, match="task 1 has no labeled training image"):
+        CASES["icarl"].check(with_few_ones(CASES["icarl"], 0))
 
 
 def test_picking_on_a_handful_of_images_is_warned_about(caplog):

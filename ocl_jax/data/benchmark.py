@@ -127,6 +127,7 @@ def make_benchmark(
     pool = dataclasses.replace(pool, labels=np.full(len(pool), -1, np.int32))
     sizes = np.bincount(class_tasks[train.labels[labeled | validation]])
     bounds = len(pool) * np.cumsum([0, *sizes]) // sizes.sum()
+    class_sizes = np.bincount(train.labels[labeled], minlength=len(names))
     scored = test if options.evaluate_on == "test" else train.select(validation)
 
     tasks, evaluation = [], []
@@ -145,6 +146,7 @@ def make_benchmark(
                 stream,
                 len(pool) / int(sizes.sum()),
                 train.select(validation & (train.labels <= own.max())),
+                np.where(class_tasks <= index, class_sizes, 0),
             )
         )
         evaluation.append(scored.select(np.isin(scored.labels, own)))

@@ -141,6 +141,8 @@ class TaskData:
         stream: This task's share of the pool. Over a run, each image is in one share.
         unlabeled_ratio: Unlabeled images for each labeled one, over the whole run.
         validation: Held-out labeled images of all classes seen so far, to pick a model by.
+        class_sizes: `[C]`, how many labeled training images each class seen so far has; 0 for
+            the others.
     """
 
     task: Task
@@ -149,6 +151,7 @@ class TaskData:
     stream: ImageSet
     unlabeled_ratio: float
     validation: ImageSet | None = None
+    class_sizes: np.ndarray | None = None
 
 
 def _release_pages(source: np.ndarray) -> None:

@@ -1,6 +1,10 @@
-"""A memory with equally many labeled images of each class, filled as the class is learned."""
+"""A memory with equally many labeled images of each class, filled as the class is learned.
+
+A class with fewer images than its share stores them all.
+"""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 import jax
@@ -34,43 +38,40 @@ class ExemplarMethod(OfflineMethod):
         return super().init(key, image_shape).replace(memory=empty)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
-        """Refuses a class that cannot fill its share of the memory."""
+        """Refuses a class with no image to store."""
         super().check(tasks)
         for data in tasks:
-            counts = np.bincount(data.labeled.labels, minlength=self.num_classes)
-            fewest = counts[np.asarray(data.task.current)].min()
-            if fewest < self.stored_per_class:
-                spare = self.stored_per_class - self.memory_per_class
-                other = f", or method.distilled_batch_size, which adds {spare}" if spare else ""
-                raise UserError(
-                    f"a class of task {int(data.task.index) + 1} has {fewest} labeled training "
-                    f"images, but {self.stored_per_class} of each class are to be stored; "
-                    f"lower method.memory_per_class{other}"
-                )
+            if not np.isin(np.flatnonzero(data.task.current), data.labeled.labels).all():
+                number = int(data.task.index) + 1
+                raise UserError(f"a class of task {number} has no labeled training image")
 
     def training_images(self, state: State, data: TaskData) -> ImageSet:
         """The task's images, then the stored ones of earlier classes."""
-        return ImageSet.join(
-            [data.labeled, self.stored(state, data.task.seen & ~data.task.current)]
-        )
+        earlier = self.exemplars(state, data, data.task.seen & ~data.task.current)
+        return ImageSet.join([data.labeled, earlier])
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Goes back to the best epoch, and stores images of the new classes."""
         return self.store(key, super().end_task(key, state, data), data)
 
     def stored(self, state: State, classes: jax.Array) -> ImageSet:
-        """The stored images of the classes in a `[C]` mask, class by class."""
-        assert state.memory is not None
-        labels = np.repeat(np.arange(self.num_classes), self.stored_per_class)
-        images = ImageSet.of(np.array(state.memory.items["images"]), labels)
-        return images.select(np.asarray(classes)[labels])
+        """`stored_per_class` images of each class in a `[C]` mask; a small class's repeat."""
+        return self._dealt(state, np.asarray(classes) * self.stored_per_class)
+
+    def exemplars(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
+        """Each stored image of the classes in a `[C]` mask once, class by class."""
+        # Steps are counted before anything is stored, so the counts to come stand in.
+        sizes = self.stored_per_class if data.class_sizes is None else data.class_sizes
+        held = self._held(state)
+        counts = np.where(held, held, np.minimum(sizes, self.stored_per_class))
+        return self._dealt(state, np.asarray(classes) * counts)
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
         """A score for each of the task's images. Each class stores its highest; here at random."""
         return generator(key).random(len(data.labeled))
 
     def store(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Fills the slots of the task's classes."""
+        """Fills the slots of the task's classes, as far as each has images."""
         assert state.memory is not None
         order = np.argsort(-self.priorities(key, state, data), kind="stable")
         filled = state.memory
@@ -78,7 +79,37 @@ class ExemplarMethod(OfflineMethod):
             chosen = order[data.labeled.labels[order] == label][: self.stored_per_class]
             batch = data.labeled.take(chosen)
             filled = _add(filled, {"images": batch.images, "labels": batch.labels}, label)
-        return state.replace(memory=filled)
+        state = state.replace(memory=filled)
+        if (
+            fewest := self._held(state)[np.asarray(data.task.current)].min()
+        ) < self.stored_per_class:
+            logging.getLogger(__name__).warning(
+                "Warning: a class of task %d has only %d images for its %d slots of the memory.",
+                *(int(data.task.index) + 1, fewest, self.stored_per_class),
+            )
+        return state
+
+    def _held(self, state: State) -> np.ndarray:
+        """`[C]`: how many images each class has stored."""
+        assert state.memory is not None
+        return np.minimum(np.asarray(state.memory.offered), self.stored_per_class)
+
+    def _dealt(self, state: State, counts: np.ndarray) -> ImageSet:
+        """This many of each class's stored images, which start over when they run out."""
+        assert state.memory is not None
+        held = np.maximum(self._held(state), 1)
+        labels, places = _runs(held)
+        # Indexing copies them, as it must: training reuses the state's buffers.
+        images = np.asarray(state.memory.items["images"])[labels * self.stored_per_class + places]
+        distinct, starts = ImageSet.of(images, labels), np.cumsum(held) - held
+        labels, places = _runs(counts)
+        return distinct.select(starts[labels] + places % held[labels])
+
+
+def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths one after another: each entry's run, and its place in that."""
+    runs = np.repeat(np.arange(len(counts)), counts)
+    return runs, np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]
 
 
 def generator(key: jax.Array) -> np.random.Generator:

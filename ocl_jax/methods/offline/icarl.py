@@ -62,7 +62,7 @@ class ICaRL(LwFMCMB):
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Stores exemplars, and computes every class's mean with the new network."""
         state = super().end_task(key, state, data)
-        exemplars = self.stored(state, data.task.seen)
+        exemplars = self.exemplars(state, data, data.task.seen)
 
         def directions(pixels: jax.Array) -> jax.Array:
             views = [pixels, pixels[:, :, ::-1]] if self.flip else [pixels]
