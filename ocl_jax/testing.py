@@ -1,6 +1,8 @@
 """The contract between a method and the training loop, as checks to run on your own method."""
 
+import dataclasses
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods import Method, State
+from ocl_jax.methods import Method, Phase, State
 from ocl_jax.training import loop
 from ocl_jax.training.experiment import build_experiment
 
@@ -44,7 +46,8 @@ class Trial:
 
     Attributes:
         states: Before the first task, and after each.
-        compilations: How many steps were compiled for each task.
+        compilations: How many steps were compiled for each task, beyond those that this process
+            held before.
     """
 
     def __init__(self, method: Method, tasks: Sequence[TaskData]) -> None:
@@ -57,6 +60,25 @@ class Trial:
             counts.append(loop.compiled_steps())
         self.compilations = np.diff(counts).tolist()
 
+    @functools.cached_property
+    def new_steps(self) -> list[int]:
+        """For each task, how many pairs of a step and a set of batches it is the first to run."""
+        seen, counts = set(), [0]
+        for data in self.tasks:
+            for phase in self.method.phases(self.states[0], data):
+                plan = phase.plan(np.random.default_rng(0))
+                if phase.epochs and all(len(column.indices) for column in plan.values()):
+                    seen.add((_identity(phase.step), frozenset(plan)))
+            counts.append(len(seen))
+        return np.diff(counts).tolist()
+
+    @functools.cached_property
+    def cold_compilations(self) -> list[int]:
+        """`compilations` as in a new process, for which it may have to learn the tasks again."""
+        if self.compilations == self.new_steps:
+            return self.compilations
+        return Trial(_never_compiled(self.method), self.tasks).compilations
+
     def begun(self, index: int = -1) -> tuple[State, TaskData]:
         """A copy of the state as a task's training starts, and that task."""
         data, state = self.tasks[index], jax.tree.map(jnp.copy, self.states[:-1][index])
@@ -65,12 +87,10 @@ class Trial:
 
 
 def compiles_once_for_each_set_of_batches(trial: Trial) -> None:
-    """No step is compiled twice, and none after the second task."""
-    phases = (trial.method.phases(trial.states[0], data) for data in trial.tasks)
-    sets = {(p.step, *p.plan(np.random.default_rng(0))) for p in itertools.chain(*phases)}
+    """Each step is compiled exactly once, and none after the second task."""
     _require(
-        sum(trial.compilations) <= len(sets) and not any(trial.compilations[2:]),
-        f"its step was compiled {trial.compilations} times in the tasks; "
+        trial.cold_compilations == trial.new_steps and not any(trial.new_steps[2:]),
+        f"its step was compiled {trial.cold_compilations} times in the tasks; "
         "keep shapes fixed, and what changes in the state",
     )
 
@@ -144,6 +164,28 @@ CLAUSES: tuple[Callable[[Trial], None], ...] = (
     predicts_each_image_alone,
     follows_the_seed,
 )
+
+
+def _identity(step: Callable[..., Any]) -> Any:
+    """Equal for the bound methods of equal methods, which share a compilation."""
+    return (step.__func__, step.__self__) if inspect.ismethod(step) else step
+
+
+def _never_compiled(method: Method) -> Method:
+    """The same method with each step in a new wrapper, for which JAX holds no program yet."""
+    wrappers: dict[Any, Callable[..., Any]] = {}
+
+    def phases(_: Method, state: State, data: TaskData) -> list[Phase]:
+        return [
+            dataclasses.replace(
+                phase,
+                step=wrappers.setdefault(_identity(phase.step), functools.partial(phase.step)),
+            )
+            for phase in method.phases(state, data)
+        ]
+
+    twin = type(type(method).__name__, (type(method),), {"phases": phases})
+    return twin(**{f.name: getattr(method, f.name) for f in dataclasses.fields(method) if f.init})
 
 
 def _same(a: Any, b: Any) -> bool:

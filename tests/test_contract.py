@@ -60,7 +60,22 @@ def test_the_contract(method, clause):
 def test_no_method_has_more_than_two_sets_of_batches(method):
     state, rng = history(method)[0], np.random.default_rng(0)
     sets = {tuple(p.plan(rng)) for data in stages(method) for p in method.phases(state, data)}
-    assert sum(trial(method).compilations) <= len(sets) <= 2
+    assert sum(trial(method).cold_compilations) == len(sets) <= 2
+
+
+class Widening(METHODS["single"]):
+    def phases(self, state, data):
+        wider = dataclasses.replace(CASES["single"], batch_size=10 + int(data.task.index))
+        return [dataclasses.replace(*wider.phases(state, data), step=CASES["single"].step)]
+
+
+def test_a_second_compilation_is_caught_though_the_process_holds_both_programs():
+    method, tasks = small(Widening), digits().tasks[:2]
+    testing.Trial(method, tasks)
+    again = testing.Trial(method, tasks)
+    assert (again.compilations, again.cold_compilations) == ([0, 0], [1, 1])
+    with pytest.raises(AssertionError, match=r"compiled \[1, 1\] times"):
+        testing.compiles_once_for_each_set_of_batches(again)
 
 
 def test_an_equal_method_compiles_no_step_again():

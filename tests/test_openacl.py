@@ -13,6 +13,7 @@ from ocl_jax.data import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACL
 from ocl_jax.training import learn_task
+from ocl_jax.training.evaluation import evaluate
 from tests.support import batches_of, digits, initial, key, same, small
 
 
@@ -119,6 +120,26 @@ def test_each_new_class_takes_the_free_proxy_that_most_of_its_images_are_nearest
     assert np.array_equal(after[4:6], free[winners])
     precision = np.mean(votes[[0, 1], winners] / votes[:, winners].sum(0))
     assert figures["assignment_precision"] == pytest.approx(100 * precision)
+
+
+def test_adaptation_classifies_a_task_before_training_on_it():
+    method, benchmark = small(OpenACL), digits()
+    plain = small(OpenACL, allocate=False, kmeans=False)
+    accuracies = []
+    for seed in range(3):
+        state = initial(method)
+        for last, data, images in zip(
+            benchmark.tasks, benchmark.tasks[1:], benchmark.evaluation[1:], strict=False
+        ):
+            state = learn_task(method, state, last, seed=seed)
+            begun = [m.begin_task(key(seed), state, data)[0] for m in (method, plain)]
+            scored = (evaluate(method, s, images, data.task, data.task) for s in begun)
+            untrained = evaluate(method, initial(method), images, data.task, data.task)
+            accuracies.append([one.accuracy for one in (*scored, untrained)])
+    adapted, unadapted, untrained = np.mean(accuracies, 0)
+    assert adapted > 65
+    assert adapted > unadapted + 10
+    assert adapted > untrained + 10
 
 
 def test_the_first_task_has_no_adaptation():
