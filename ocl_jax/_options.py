@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ def read(cls: type, group: str, values: Mapping[str, Any]) -> dict[str, Any]:
         if name not in options:
             raise UserError(f"there is no option {group}{name}{suggestion(name, options)}")
         kind = type(options[name])
+        if type(value) is int and abs(value) > sys.float_info.max:
+            raise UserError(f"{group}{name} is too large for any use")
         if (kind, type(value)) in ((float, int), (tuple, list)):
             value = kind(value)
         if type(value) is not kind:

@@ -1,6 +1,7 @@
 """Completes, builds and hashes whole configs. `docs/configs.md` describes their fields."""
 
 import contextlib
+import copy
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
@@ -70,6 +71,22 @@ def build_group(config: Mapping[str, Any], group: str) -> Any:
             own_default = own_optimizer(method_class(config["method"]["name"]))
             return OptimizerOptions(**config[group], own=own_default)
         return _GROUPS[group](**config[group])
+
+
+def group_class(config: Mapping[str, Any], group: str) -> type:
+    """The class whose fields are a group's options, in a complete config."""
+    if group == "method":
+        return method_class(config[group]["name"])
+    return _own_class(group, config[group]) or _GROUPS[group]
+
+
+def with_fields(config: Config, fields: Mapping[str, Any]) -> Config:
+    """A copy of a complete config with other values for some fields, such as `model.width`."""
+    changed = copy.deepcopy(config)
+    for field, value in fields.items():
+        group, _, name = field.partition(".")
+        changed[group][name] = value
+    return changed
 
 
 def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dict[str, Any]:

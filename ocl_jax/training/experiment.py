@@ -1,20 +1,26 @@
 """Builds the tasks and the method that a config describes."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ocl_jax.data import catalog
 from ocl_jax.data.benchmark import Benchmark, DataOptions, make_benchmark
 from ocl_jax.data.dataset import Dataset
+from ocl_jax.data.decode import MAX_SIDE
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training import config as configs
-from ocl_jax.training import registry
+from ocl_jax.training import devices, registry, sizing
 from ocl_jax.training.config import Config
+from ocl_jax.training.needs import Workload
 from ocl_jax.training.options import ModelOptions, RunOptions
 from ocl_jax.training.threat import AttackOptions
+
+_DIGITS_SIDE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +58,19 @@ class Experiment:
 
 
 def build_experiment(
-    given: Mapping[str, Any], *, to_train: bool = True, load: Callable[..., Dataset] = load_dataset
+    given: Mapping[str, Any], *, to_train: bool = True, load: Callable[..., Dataset] | None = None
 ) -> Experiment:
-    """Checks a config, loads its data and builds its method; without `to_train`, with no pool."""
+    """Checks a config, loads its data and builds its method.
+
+    Args:
+        given: The config.
+        to_train: Without it, no pool is loaded and nothing is checked that only training needs.
+        load: In place of `load_dataset`, for a caller that plans runs. Those may be made on other
+            machines, so they are not checked against the memory of this one.
+    """
     config = configs.complete(given)
     options = RunOptions(**{k: v for k, v in config.items() if not isinstance(v, dict)})
-    data, model, optimizer, add_on, attack = (
+    data, model, _, _, attack = (
         configs.build_group(config, group)
         for group in ("data", "model", "optimizer", "add_on", "attack")
     )
@@ -69,30 +82,77 @@ def build_experiment(
             "as in configs/openacl.py:cifar100, or with the word custom for your own images"
         )
 
-    cls = configs.method_class(config["method"]["name"])
-    benchmark, fingerprints = _load_benchmark(load, data, options.seed, cls.uses_oracle)
+    backbone = _backbone(model)
+    oracle = configs.method_class(config["method"]["name"]).uses_oracle
+    trains_here, load = to_train and load is None, load or load_dataset
+    sized_early = trains_here and _enlarges_images(data)
+    if sized_early:  # The enlarged images may themselves be too many to hold.
+        small = dataclasses.replace(data, image_size=0)
+        preview, _ = _load_benchmark(load, small, options.seed, oracle)
+        _require_fit(config, preview, backbone, (data.image_size, data.image_size, 3))
+    benchmark, fingerprints = _load_benchmark(load, data, options.seed, oracle)
     if code := registry.code_digest(config):
         fingerprints["code"] = code
-    backbone = model.backbone() if isinstance(model, ModelOptions) else model
     if isinstance(backbone, Pretrained):
         fingerprints["backbone"] = backbone.digest
-    num_classes, num_tasks = len(benchmark.class_tasks), int(benchmark.class_tasks[-1]) + 1
-    fill_counts(config, num_tasks, num_classes // num_tasks)
-    fields = {name: value for name, value in config["method"].items() if name != "name"}
+    fill_counts(config, *_split(benchmark))
+    method = _method(config, backbone)
+    if to_train:
+        method.check(benchmark.stages(method.merges_tasks))
+    if trains_here and not sized_early:
+        _require_fit(config, benchmark, backbone, benchmark.tasks[0].labeled.image_shape)
+    paths, config = configs.local_paths(config), configs.portable(config)
+    return Experiment(config, options, attack, paths, fingerprints, benchmark, method)
+
+
+def _backbone(model: Any) -> Any:
+    return model.backbone() if isinstance(model, ModelOptions) else model
+
+
+def _method(config: Config, backbone: Any) -> Method:
+    """The method of a config whose counts are filled in."""
+    fields, data = dict(config["method"]), config["data"]
+    cls = configs.method_class(fields.pop("name"))
+    optimizer, add_on = (configs.build_group(config, group) for group in ("optimizer", "add_on"))
     with configs.naming_group("method"):
-        method = cls(
-            num_classes=num_classes,
-            num_tasks=num_tasks,
-            class_il=options.setting == "class_il",
+        return cls(
+            num_classes=data["num_tasks"] * data["classes_per_task"],
+            num_tasks=data["num_tasks"],
+            class_il=config["setting"] == "class_il",
             backbone=backbone,
             optimizer=optimizer,
             add_on=add_on,
             **fields,
         )
-    if to_train:
-        method.check(benchmark.stages(method.merges_tasks))
-    paths, config = configs.local_paths(config), configs.portable(config)
-    return Experiment(config, options, attack, paths, fingerprints, benchmark, method)
+
+
+def _split(benchmark: Benchmark) -> tuple[int, int]:
+    """The tasks, and the classes in each."""
+    num_tasks = int(benchmark.class_tasks[-1]) + 1
+    return num_tasks, len(benchmark.class_tasks) // num_tasks
+
+
+def _enlarges_images(data: DataOptions) -> bool:
+    """Whether a named data set is stretched to over four times its side."""
+    native = _DIGITS_SIDE if data.name == "digits" else catalog.look_up(data.name).native_size
+    return 0 < 4 * native < data.image_size <= MAX_SIDE
+
+
+def _require_fit(
+    config: Config, benchmark: Benchmark, backbone: Any, image_shape: tuple[int, ...]
+) -> None:
+    config = copy.deepcopy(config)
+    fill_counts(config, *_split(benchmark))
+
+    def build(sizes: Mapping[str, Any]) -> Method:
+        changed = configs.with_fields(config, sizes)
+        same = changed["model"] == config["model"]
+        return _method(
+            changed, backbone if same else _backbone(configs.build_group(changed, "model"))
+        )
+
+    tasks = benchmark.stages(build({}).merges_tasks)
+    sizing.require_fit(config, build, Workload(tasks, image_shape, devices.count()))
 
 
 def _load_benchmark(
