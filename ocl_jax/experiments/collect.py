@@ -34,7 +34,8 @@ class Run:
         figures: Its metrics, `parameters`, `step_ms`, and `task_N`, that task's final accuracy.
         matrices: Each accuracy matrix with NaN for what was not measured; the main one under "".
         one_batch: Each task's accuracy after its first step.
-        budget: `minutes`, and if known `core_minutes`, `peak_gb` and `stored_mb`.
+        budget: `minutes`, and if known `core_minutes`, the parts of those that are
+            `compile_minutes` and `compile_core_minutes`, `peak_gb` and `stored_mb`.
         hardware: Where it ran, in words.
         beyond_protocol: What its method disclosed; None in a result without that list.
     """
@@ -142,10 +143,11 @@ def _run(path: Path, results: Results) -> Run:
     named = {"": results["accuracy_matrix"], **results.get("matrices", {})}
     matrices = {name: np.array(rows, float) for name, rows in named.items()}
     seconds, device = results["seconds"], results["device"]
+    training = seconds.get("training", 0) - seconds.get("compilation_in_training", 0)
     figures = {
         **results["metrics"],
         "parameters": results["parameters"],
-        "step_ms": 1000 * seconds.get("training", 0) / max(results["steps"], 1),
+        "step_ms": 1000 * training / max(results["steps"], 1),
         **{f"task_{i + 1}": value for i, value in enumerate(matrices[""][-1])},
     }
     if not (isinstance(figures["acc"], int | float) and 0 <= figures["acc"] <= 100):
@@ -156,7 +158,9 @@ def _run(path: Path, results: Results) -> Run:
     on_cpu = device["platform"] == "cpu"
     budget = {
         "minutes": seconds["total"] / 60,
-        "core_minutes": seconds["cpu"] / 60 if on_cpu and "cpu" in seconds else None,
+        "compile_minutes": seconds.get("compilation", math.nan) / 60,
+        "core_minutes": seconds.get("cpu", math.nan) / 60 if on_cpu else None,
+        "compile_core_minutes": seconds.get("compilation_cpu", math.nan) / 60 if on_cpu else None,
         "peak_gb": (peak.get("device") or peak.get("host") or math.nan) / 1e9,
         "stored_mb": sum(stored.values()) / 1e6 if stored else None,
     }

@@ -59,7 +59,9 @@ def lay_out(section: Section) -> Grid:
             cells = [_against(line, against, metric) for line in section.lines]
             columns.append((f"Less {labels[section.lines.index(against)]}", cells))
     budgets = zip(*map(_budgets, section.lines), strict=True)
-    for name, cells in zip(("Time", "Peak", "Stored"), map(list, budgets), strict=True):
+    for name, cells in zip(
+        ("Time", "Compiling", "Peak", "Stored"), map(list, budgets), strict=True
+    ):
         columns += [(name, cells)] * any(cells)
     rows = [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
     alike: dict[str, list[str]] = {}
@@ -70,9 +72,10 @@ def lay_out(section: Section) -> Grid:
 
 
 def notes(section: Section) -> list[str]:
-    """The recipe's note, each reduced preset's caveat, and the hardware."""
+    """The recipe's note, each reduced preset's caveat, the hardware, and how it was timed."""
     hardware = "; ".join(sorted({run.hardware for run in section.runs}))
-    return list(filter(None, [*section.caveats, section.note, hardware and f"Run on {hardware}."]))
+    where = hardware and f"Run on {hardware}."
+    return list(filter(None, [*section.caveats, section.note, where, _compilation_note(section)]))
 
 
 def spread(mean: float | None, deviation: float | None, digits: int = 1) -> str:
@@ -107,10 +110,24 @@ def _against(line: Line, other: Line, metric: str) -> str:
 
 
 def _budgets(line: Line) -> list[str]:
-    time = "core_minutes" if line.budget("core_minutes") else "minutes"
-    units = {time: "core-min" if time != "minutes" else "min", "peak_gb": "GB", "stored_mb": "MB"}
-    values = {unit: line.budget(kind) for kind, unit in units.items()}
+    time = _time_kind(line)
+    time_unit = "min" if time == "minutes" else "core-min"
+    units = {time: time_unit, f"compile_{time}": time_unit, "peak_gb": "GB", "stored_mb": "MB"}
+    values = [(line.budget(kind), unit) for kind, unit in units.items()]
     return [
-        "" if value is None else f"{value:.{1 + (value < 0.1)}f} {unit}"
-        for unit, value in values.items()
+        "" if value is None else f"{value:.{1 + (value < 0.1)}f} {unit}" for value, unit in values
     ]
+
+
+def _time_kind(line: Line) -> str:
+    return "minutes" if line.budget("core_minutes") is None else "core_minutes"
+
+
+def _compilation_note(section: Section) -> str:
+    """Names the rows with a result that does not say how long it compiled."""
+    measured = [line for line in section.lines if line.runs]
+    lumped = [one.label for one in measured if one.budget(f"compile_{_time_kind(one)}") is None]
+    if not lumped:
+        return ""
+    rows = "" if len(lumped) == len(measured) else f" for {' / '.join(lumped)}"
+    return f"Time includes compilation{rows}."

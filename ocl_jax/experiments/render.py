@@ -15,6 +15,7 @@ from ocl_jax.experiments.tables import Section, summary
 SUFFIXES = {".txt": "terminal", ".md": "markdown", ".tex": "latex", ".csv": "csv"}
 
 _BUDGETS = ("minutes", "core_minutes", "peak_gb", "stored_mb")
+_COMPILING = ("compile_minutes", "compile_core_minutes")
 _DIFFERENCES = "Unlike the other rows:"
 _LATEX = {
     **{c: f"\\{c}" for c in "&%$#_{}"},
@@ -104,6 +105,7 @@ def as_csv(sections: Sequence[Section]) -> str:
         [
             *("section", "row", "metric", "n", "mean", "sd", "paper", "paper_sd", "difference"),
             *("against", "against_n", "against_mean", "against_sd", *_BUDGETS, "by_seed", "notes"),
+            *_COMPILING,
         ]
     )
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -124,6 +126,7 @@ def as_csv(sections: Sequence[Section]) -> str:
                 *map(line.budget, _BUDGETS),
                 " ".join(f"{seed}:{value:g}" for seed, value in values.items()),
                 remarks if line.runs else "missing",
+                *map(line.budget, _COMPILING),
             ]
             writer.writerow(round(x, 4) if isinstance(x, float) else inert(x) for x in row)
     return text.getvalue()

@@ -49,12 +49,17 @@ class Line:
         ]
 
     def budget(self, kind: str) -> float | None:
-        """The mean of the runs' times, or the most of their memory. All must know it."""
+        """The mean of the runs' times, or the most of their memory. All must know it.
+
+        `minutes` and `core_minutes` leave out compilation, if all the runs know how long that took.
+        """
         values = [run.budget.get(kind) for run in self.runs.values()]
         known = [value for value in values if value is not None]
         if not known or len(known) < len(values):
             return None
-        return statistics.fmean(known) if kind.endswith("minutes") else max(known)
+        if not kind.endswith("minutes"):
+            return max(known)
+        return statistics.fmean(known) - (self.budget(f"compile_{kind}") or 0)
 
 
 @dataclasses.dataclass(frozen=True)

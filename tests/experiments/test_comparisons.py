@@ -1,5 +1,6 @@
 """A table says how its rows differ, and a heading how the classes were split."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -108,3 +109,20 @@ def test_the_command_after_the_digits_keeps_every_word(typed, full, capsys, monk
     monkeypatch.setattr("ocl_jax.cli.train.run", lambda *_: finished)
     assert cli.main(["train", f"--config={typed}"]) == 0
     assert capsys.readouterr().out.partition("ocl_jax.main --config=")[2].strip() == (full or "")
+
+
+def test_time_leaves_compilation_out_so_that_a_warm_cache_reorders_nothing(capsys):
+    for name, compiling, rest in (("er", 300, 60), ("gem", 6, 120)):
+        seconds = dict.fromkeys(("total", "cpu", "training"), compiling + rest)
+        seconds |= {f"compilation{part}": compiling for part in ("", "_cpu", "_in_training")}
+        path = write(name, 50)
+        edit(path, lambda r, name=name: r["config"]["method"].update(name=name))
+        edit(path, lambda r, seconds=seconds: r.update(seconds=seconds, steps=1000))
+    text = report(capsys)
+    assert "1.0 core-min  5.0 core-min" in text and "2.0 core-min  0.1 core-min" in text
+    assert "includes compilation" not in text
+    rows = csv.DictReader(report(capsys, "--format=csv", "--metrics=step_ms").splitlines())
+    figures = [[float(row[k]) for k in ("mean", "minutes", "compile_minutes")] for row in rows]
+    assert figures == [[60, 1, 5], [120, 2, 0.1]]
+    write("older", 50, seed=1)
+    assert "Time includes compilation for er." in report(capsys)
