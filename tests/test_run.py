@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from orbax.checkpoint import v1 as ocp
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
@@ -30,7 +31,8 @@ def changed(group, **fields):
 
 
 def outcome(results):
-    return {name: value for name, value in results.items() if name not in ("seconds", "peak_bytes")}
+    varying = ("seconds", "peak_bytes", "checksum")  # The checksum covers the other two.
+    return {name: value for name, value in results.items() if name not in varying}
 
 
 def newest(folder, config=TINY_RUN):
@@ -125,12 +127,12 @@ def flip_bits(checkpoint):
 
 def rewrite(checkpoint, change):
     """Makes a change that Orbax cannot notice."""
-    stored = checkpoints.ocp.load_checkpointables(checkpoint)
+    stored = ocp.load_checkpointables(checkpoint)
     content = json.loads(stored["run"]["json"])
     change(stored["state"], content)
     shutil.rmtree(checkpoint)
     stored["run"]["json"] = json.dumps(content)
-    checkpoints.ocp.save_checkpointables(checkpoint, stored)
+    ocp.save_checkpointables(checkpoint, stored)
 
 
 DAMAGES = {
@@ -239,9 +241,7 @@ def test_the_first_bad_step_of_a_chunk_is_named(losses, finite, message):
         loop._check_finite(np.array(losses), finite, last_step=20, task=0)
 
 
-@pytest.mark.parametrize(
-    "where", ["ocl_jax.training.checkpoints.ocp.save_checkpointables", "os.fsync"]
-)
+@pytest.mark.parametrize("where", ["orbax.checkpoint.PyTreeCheckpointHandler.save", "os.fsync"])
 def test_a_full_disk_gives_one_line_and_loses_nothing(where, unbroken, unfinished, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -308,3 +308,59 @@ def test_the_further_readouts_are_scored_clean_and_under_attack(tmp_path):
     for name in names:
         assert scores[name]["clean"] == pytest.approx(results["metrics"][f"{name}_acc"], abs=1e-3)
         assert scores[name]["pgd"] < scores[name]["clean"] - 20
+
+
+@pytest.fixture
+def finished(unbroken, tmp_path):
+    return shutil.copytree(unbroken[0], tmp_path / "a [2]*%20 é\udcff\n")
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def without_checksum_or(key, path):
+    content = json.loads(path.read_text())
+    del content["checksum"], content[key]
+    path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: replace_in(folder / "results.json", '"acc":', '"acb":'),
+        lambda folder: without_checksum_or("metrics", folder / "results.json"),
+        lambda folder: replace_in(folder / "run.json", '"seed": 0', '"seed": 1'),
+        lambda folder: os.truncate(folder / "run.json", 10),
+        lambda folder: flip_bits(checkpoints_in(folder)[-1]),
+    ],
+)
+def test_evaluate_changes_nothing_and_names_a_remedy_that_works(damage, unbroken, finished):
+    damage(finished)
+    before = snapshot(finished)
+    with pytest.raises(UserError, match=r"damaged.*training command") as caught:
+        rescoring.rescore(finished, {"attacks": "none"})
+    assert snapshot(finished) == before
+    if " away" in str(caught.value):
+        (finished / "results.json").unlink()
+    assert outcome(run(TINY_RUN, finished, progress=False)) == outcome(unbroken[1])
+    assert same(rescoring.open_run(finished, {})[1], newest(unbroken[0])[0])
+
+
+def test_a_damaged_run_json_does_not_let_another_run_in(unfinished):
+    os.truncate(unfinished / "run.json", 10)
+    before = snapshot(unfinished)
+    with pytest.raises(UserError, match="nothing else shows that the folder is this run's"):
+        run(changed("method", scale=5), unfinished)
+    assert snapshot(unfinished) == before
+
+
+def test_evaluate_notices_changed_code(finished, monkeypatch):
+    monkeypatch.setattr("ocl_jax.training.registry.code_digest", lambda _: "edited")
+    with pytest.raises(UserError, match="your own code has changed since"):
+        rescoring.open_run(finished, {})

@@ -1,12 +1,11 @@
 """The `evaluate` verb."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, blaming
 from ocl_jax.presets.flags import fraction, load
-from ocl_jax.training import rescoring
+from ocl_jax.training import rescoring, workdir
 
 _DESCRIPTION = """\
 Scores a finished run on its test images, clean and under attack, and gives the worst case for each
@@ -18,7 +17,7 @@ config.attack, whose defaults are given here.
 def main(arguments: Sequence[str]) -> None:
     """Scores the run that the arguments name, prints the table and stores it."""
     given = {k: v for k, v in vars(_parser().parse_args(arguments)).items() if v is not None}
-    folder, path = Path(given.pop("workdir")).expanduser(), given.pop("config.data.path", "")
+    folder, path = workdir.locate(given.pop("workdir")), given.pop("config.data.path", "")
     readouts = [name.strip() for name in given.pop("readouts", "").split(",") if name.strip()]
     seed = given.pop("seed", 0)
     if "config" in given:

@@ -92,7 +92,7 @@ class Planner:
         )
         # Loaded anew, since another cell's file may have registered the same names.
         setup = dataclasses.replace(setup)
-        check_place(str(self._workdir), setup.config)
+        check_place(self._workdir, setup.config)
         built: Experiment | None
         try:
             built, obstacle = build_experiment(setup.config, load=self._load), ""

@@ -1,11 +1,11 @@
-"""Numbered Orbax checkpoints, each verified by a digest when it is read.
+"""Numbered Orbax checkpoints, of which only one that is proven damaged is ever given up.
 
-A checkpoint holds `state`, the state's arrays under their paths in the tree, and `run`, the text of
-a JSON object with `format_version`, `record` and `digest`.
-Orbax itself can load a flipped bit silently.
+A checkpoint holds `state`, the state's arrays under their paths in the tree; `run`, the text of a
+JSON object with `format_version`, `record` and a `digest` of both; and `files.json`, with each
+file's SHA-256. Orbax can load a flipped bit silently, and its errors do not tell damage from a
+disk that fails for a moment. Release 0.1.0 wrote no `files.json`.
 """
 
-import contextlib
 import dataclasses
 import errno
 import hashlib
@@ -13,43 +13,42 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 
 from ocl_jax.data.readers.source import DISK_FULL
-from ocl_jax.errors import UserError, describe
+from ocl_jax.errors import DamagedError, UserError, describe
 from ocl_jax.methods import State
-from ocl_jax.training.formats import require_readable
+from ocl_jax.training import formats, orbax_trees
 from ocl_jax.training.record import Record
 
 FORMAT_VERSION = 1
 _KEPT = 2
 _OVERHEAD_BYTES = 2**20
-_PATH_CHECK = "orbax.checkpoint.experimental.v1._src.saving.execution._check_directory_consistency"
+_LISTING = "files.json"
+_UNFINISHED = ".orbax-checkpoint-tmp"
+# Faults of the machine. Orbax's storage library has only their text in its errors.
+_PASSING = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
 _log = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """The checkpoints in one folder, which no other process may be using."""
+    """The checkpoints in one folder, which no other process may be writing.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()  # Orbax needs it.
+    Args:
+        folder: Where they are.
+        owner: A name that new checkpoints carry, by which `owners` recognises their run.
+    """
+
+    def __init__(self, folder: Path, owner: str = "") -> None:
+        self._folder, self._owner = folder, owner
 
     def save(self, state: State, record: Record) -> None:
         """Adds a checkpoint, and only then deletes all but the one before it."""
         arrays = {name: np.asarray(x) for name, x in _named(state).items() if x.size}
-        fields = dataclasses.asdict(record)
-        run = {
-            "format_version": FORMAT_VERSION,
-            "record": fields,
-            "digest": _digest(arrays, fields),
-        }
         earlier = self._newest_first()
         self._folder.mkdir(exist_ok=True)
         self._remove_unfinished()
@@ -59,77 +58,54 @@ class Checkpoints:
         if shutil.disk_usage(self._folder).free < needed:
             raise self._cannot_write(f"{os.strerror(errno.ENOSPC)} for its {needed / 1e6:.1f} MB")
         try:
-            with _alone(), _quietly():
-                ocp.save_checkpointables(path, {"state": arrays, "run": {"json": json.dumps(run)}})
+            _write(path.with_suffix(_UNFINISHED), arrays, dataclasses.asdict(record), self._owner)
+            path.with_suffix(_UNFINISHED).rename(path)
         except Exception as error:  # Orbax and its storage library raise bare exceptions.
             self._remove_unfinished()
-            causes = [os.strerror(code) for code in DISK_FULL]
-            cause = next((c for c in causes if c in str(error)), describe(error))
-            raise self._cannot_write(cause) from error
+            raise self._cannot_write(_cause(error, *DISK_FULL) or describe(error)) from error
         for old in earlier[_KEPT - 1 :]:
-            shutil.rmtree(old)
+            shutil.rmtree(old, ignore_errors=True)  # The next save tries again.
 
     def restore(self, template: State) -> tuple[State, Record] | None:
-        """Reads the newest sound checkpoint, if any. Damaged ones are renamed, not deleted.
+        """For the writer: the newest sound checkpoint, if any. Damaged ones are renamed.
 
         Args:
             template: A state, or the shapes of one.
         """
         for path in self._newest_first():
             try:
-                arrays, record = _read(path)
-            except (UserError, MemoryError, PermissionError):
-                raise
-            except Exception:
+                return _restore(path, template)
+            except DamagedError:
                 aside = path.with_suffix(".damaged")
                 shutil.rmtree(aside, ignore_errors=True)
                 path.rename(aside)
                 _log.warning("checkpoint %s is damaged; going back to the point before it", aside)
-                continue
-            return _unflatten(arrays, template, path), Record(**record)
         return None
+
+    def newest(self, template: State) -> tuple[State, Record] | None:
+        """For a reader, which changes nothing: the newest checkpoint, or a `DamagedError`."""
+        return next((_restore(path, template) for path in self._newest_first()), None)
+
+    def owners(self) -> set[str]:
+        """The `owner` of each checkpoint that names one."""
+        listings = filter(None, map(_listing, self._newest_first()))
+        return {listing["owner"] for listing in listings}
 
     def _cannot_write(self, cause: str) -> UserError:
         return UserError(
             f"cannot write a checkpoint in {self._folder}: {cause}; "
-            "once there is room, the same command continues the run"
+            "once that is mended, the same command continues the run"
         )
 
     def _newest_first(self) -> list[Path]:
-        paths = [path for path in self._folder.glob("*") if path.name.isdecimal()]
-        return sorted(paths, key=lambda path: -int(path.name))
+        # Not `glob`, which takes a folder that it cannot list for an empty one.
+        paths = self._folder.iterdir() if self._folder.exists() else ()
+        numbered = [path for path in paths if path.name.isdecimal()]
+        return sorted(numbered, key=lambda path: -int(path.name))
 
     def _remove_unfinished(self) -> None:
-        for path in self._folder.glob("*.orbax-checkpoint-tmp*"):
+        for path in self._folder.glob(f"*{_UNFINISHED}*"):
             shutil.rmtree(path, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _alone() -> Iterator[None]:
-    """Keeps Orbax from waiting for the other hosts, which never touch the folder."""
-    if jax.process_count() == 1:
-        yield
-        return
-    context = ocp.Context()
-    context.multiprocessing.primary_host = jax.process_index()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    # Orbax 0.12 compares its path with every host's, active or not, and has no option against it.
-    with context, mock.patch(_PATH_CHECK, create=True):
-        yield
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Orbax warns at every save that it has no arrays to merge for `run`, which is only text."""
-
-    def matters(record: logging.LogRecord) -> bool:
-        return "Skipping merge of OCDBT" not in str(record.msg)
-
-    logging.getLogger("absl").addFilter(matters)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(matters)
 
 
 def _named(state: State) -> dict[str, Any]:
@@ -137,15 +113,87 @@ def _named(state: State) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator=":"): x for path, x in leaves}
 
 
+def _write(path: Path, arrays: dict[str, np.ndarray], record: dict[str, Any], owner: str) -> None:
+    run = {"format_version": FORMAT_VERSION, "record": record, "digest": _digest(arrays, record)}
+    orbax_trees.write(path / "state", arrays)
+    orbax_trees.write(path / "run", {"json": json.dumps(run)})
+    files = {file.relative_to(path).as_posix(): _file_digest(file) for file in _files_in(path)}
+    listing = {"format_version": FORMAT_VERSION, "owner": owner, "files": files}
+    formats.write_json(path / _LISTING, listing)
+
+
+def _restore(path: Path, template: State) -> tuple[State, Record]:
+    try:
+        arrays, record = _read(path)
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"cannot read the checkpoint {path}: {_cause(error, *_PASSING) or describe(error)}; "
+            "it is left as it is, so try again"
+        ) from error
+    return _unflatten(arrays, template, path), Record(**record)
+
+
 def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    with _alone():
-        stored = ocp.load_checkpointables(path)
-    arrays = {name: np.asarray(x) for name, x in stored["state"].items()}
-    run = json.loads(stored["run"]["json"])
-    require_readable(path, run["format_version"], FORMAT_VERSION)
+    """Raises `DamagedError` only if the files could be read, and are not what was written."""
+    if not (listing := _listing(path)):
+        return _read_unlisted(path)
+    if any(_file_digest(path / name) != digest for name, digest in listing["files"].items()):
+        raise DamagedError(f"{path} is damaged: a file does not match its checksum")
+    return _load(path)
+
+
+def _read_unlisted(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """With no checksums, damage is a failure that recurs while every file can be read."""
+    for _ in range(2):
+        try:
+            return _load(path)
+        except (UserError, MemoryError):
+            raise
+        except Exception as error:
+            failure = error
+        for file in _files_in(path):
+            _file_digest(file)
+    of_the_system = isinstance(failure, OSError) and not isinstance(failure, FileNotFoundError)
+    if of_the_system or _cause(failure, *_PASSING):
+        raise failure
+    raise DamagedError(f"{path} is damaged: {describe(failure)}") from failure
+
+
+def _load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    run = json.loads(orbax_trees.read(path / "run")["json"])
+    formats.require_readable(path, run["format_version"], FORMAT_VERSION)
+    arrays = {name: np.asarray(x) for name, x in orbax_trees.read(path / "state").items()}
     if _digest(arrays, run["record"]) != run["digest"]:
-        raise ValueError("the digest does not match")
+        raise DamagedError(f"{path} is damaged: it does not match its digest")
     return arrays, run["record"]
+
+
+def _listing(path: Path) -> dict[str, Any] | None:
+    """A checkpoint's `files.json`. Losing it does not make the other files damaged."""
+    try:
+        listing = formats.read_json(path / _LISTING, FORMAT_VERSION)
+    except (FileNotFoundError, DamagedError):
+        return None
+    return listing if "checksum" in listing else None
+
+
+def _files_in(path: Path) -> list[Path]:
+    return sorted(entry for entry in path.rglob("*") if entry.is_file())
+
+
+def _file_digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+
+
+def _cause(error: Exception, *codes: int) -> str:
+    """The text of the first of these system errors that an exception mentions, or nothing."""
+    return next((text for text in map(os.strerror, codes) if text in str(error)), "")
 
 
 def _unflatten(arrays: dict[str, np.ndarray], template: State, path: Path) -> State:

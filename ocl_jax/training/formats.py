@@ -14,6 +14,8 @@ from ocl_jax.errors import DamagedError, UserError
 
 _CHECKSUM = "checksum"
 _ALGORITHM = "sha256:"
+# For the files that several commands read.
+REMEDIES = {"results.json": "move it away, and the run's training command writes it again"}
 
 
 def require_readable(path: Path, version: int, newest: int) -> None:
@@ -26,18 +28,24 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
     """Reads an object whose `format_version` is at most `newest`, and verifies its `checksum`.
 
     Raises:
-        DamagedError: The file is not what `write_json` wrote. The caller adds the remedy.
+        DamagedError: The file is not what `write_json` wrote. The caller adds a remedy that
+            `REMEDIES` lacks.
         UserError: A later release wrote the file.
     """
+    remedy = f"; {REMEDIES[path.name]}" if path.name in REMEDIES else ""
     try:
         content = json.loads(path.read_bytes())
         version = content["format_version"]
         if not _is_intact(content):
-            or_newer = f", or it {_too_new(version, newest)}" if version > newest else ""
-            raise DamagedError(f"{path} is damaged: it does not match its checksum{or_newer}")
+            or_newer = f". Or else it {_too_new(version, newest)}" if version > newest else ""
+            raise DamagedError(
+                f"{path} is damaged: it does not match its checksum{remedy}{or_newer}"
+            )
         require_readable(path, version, newest)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise DamagedError(f"{path} is damaged: it is not JSON with a format_version") from error
+        raise DamagedError(
+            f"{path} is damaged: it is not JSON with a format_version{remedy}"
+        ) from error
     return content
 
 

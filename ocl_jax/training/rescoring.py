@@ -12,7 +12,7 @@ import jax
 
 from ocl_jax import metrics
 from ocl_jax._options import suggestion
-from ocl_jax.errors import UserError
+from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.methods import State
 from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training import config as configs
@@ -55,7 +55,8 @@ def rescore(
         progress: Show progress bars, in a terminal.
     """
     experiment, state = open_run(folder, attack, data_path)
-    benchmark, options, title = experiment.benchmark, experiment.attack, _title(folder)
+    benchmark, options = experiment.benchmark, experiment.attack
+    title = summary.title(workdir.read_results(folder))
     names = _choose_readouts(experiment, state, readouts)
     key, learned = key_for(seed, Purpose.ATTACK), len(benchmark.tasks)
     with devices.in_use():
@@ -94,6 +95,13 @@ def open_run(
     experiment = dataclasses.replace(build_experiment(config, to_train=False), attack=options)
     if experiment.fingerprints["data"] != stored["fingerprints"].get("data"):
         raise UserError(f"these are not the images and labels that {folder} was trained on")
+    # Scoring does not load the unlabeled pool.
+    used = {part: digest for part, digest in stored["fingerprints"].items() if part != "external"}
+    if changes := workdir.changed_inputs(used, experiment.fingerprints):
+        raise UserError(
+            f"{' and '.join(changes)} since the run in {folder} was trained; "
+            "undo the change, or train again in another --workdir"
+        )
     return experiment, _last_state(folder, experiment)
 
 
@@ -132,15 +140,10 @@ def _identity_of_finished(folder: Path) -> dict[str, Any]:
         raise UserError(f"{folder} is not a run's work folder: {reason}{hint}")
     if not (folder / "results.json").is_file():
         raise UserError(f"the run in {folder} has not finished; its training command continues it")
-    return workdir.identity(folder)
-
-
-def _title(folder: Path) -> str:
-    finished = formats.read_json(folder / "results.json", results.FORMAT_VERSION)
     try:
-        return summary.title(finished)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"{folder / 'results.json'} is damaged: it lacks the config") from error
+        return workdir.identity(folder)
+    except DamagedError as error:
+        raise DamagedError(f"{error}; the run's training command writes it again") from error
 
 
 def _last_known_path(stored: Mapping[str, Any]) -> str:
@@ -154,12 +157,16 @@ def _last_state(folder: Path, experiment: Experiment) -> State:
     method, tasks = experiment.method, experiment.benchmark.tasks
     shape = tasks[0].labeled.image_shape
     template = jax.eval_shape(lambda: method.init(key_for(0, Purpose.INIT), shape))
-    restored = Checkpoints(folder / "checkpoints").restore(template)
+    remedy = DamagedError(
+        f"the last checkpoint in {folder} is missing or damaged; move results.json away and "
+        "run the training command again"
+    )
+    try:
+        restored = Checkpoints(folder / "checkpoints").newest(template)
+    except DamagedError as error:
+        raise remedy from error
     if not restored or len(restored[1].matrix) < (1 if method.merges_tasks else len(tasks)):
-        raise UserError(
-            f"the last checkpoint in {folder} is missing or damaged; move results.json away and "
-            "run the training command again"
-        )
+        raise remedy
     return restored[0]
 
 

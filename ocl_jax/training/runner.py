@@ -34,7 +34,7 @@ from ocl_jax.training.loop import Purpose, key_for
 from ocl_jax.training.monitor import Monitor
 from ocl_jax.training.record import Record
 from ocl_jax.training.stopwatch import Stopwatch
-from ocl_jax.training.workdir import check_place, claim
+from ocl_jax.training.workdir import check_place, claim, locate, read_results
 
 _DEFAULT_PARENT = "runs"
 # With fewer updates, the running norm statistics still show their initial values.
@@ -64,9 +64,10 @@ def run(
         KeyboardInterrupt: SIGTERM or Ctrl-C stopped the run. Calling again continues it.
     """
     fields = complete(config.to_dict() if hasattr(config, "to_dict") else config)
-    check_place(str(workdir or _DEFAULT_PARENT), fields)
+    place = locate(workdir or _DEFAULT_PARENT)
+    check_place(place, fields)
     experiment = build_experiment(fields)
-    folder = Path(workdir).expanduser() if workdir else Path(_DEFAULT_PARENT, experiment.name)
+    folder = place if workdir else place / experiment.name
     with blaming(folder), devices.in_use():
         if devices.from_first_host(experiment.name) != experiment.name:
             raise UserError("this process has another config or other data than process 0")
@@ -83,10 +84,7 @@ def _lead(experiment: Experiment, folder: Path, progress: bool) -> results.Resul
             outcome = _Run(experiment, folder).finish(progress)
             picture.save(outcome, folder / "accuracy.png")
             formats.write_json(path, outcome)
-        try:
-            return devices.from_first_host(formats.read_json(path, results.FORMAT_VERSION))
-        except UserError as error:
-            raise UserError(f"{error}; move it away to have it written again") from error
+        return devices.from_first_host(read_results(folder))
 
 
 def _follow(experiment: Experiment) -> results.Results:
@@ -104,7 +102,7 @@ class _Run:
         self._method, self._benchmark = experiment.method, experiment.benchmark
         self._seed = experiment.options.seed
         self._stages = self._benchmark.stages(self._method.merges_tasks)
-        self._checkpoints = Checkpoints(folder / "checkpoints") if folder else None
+        self._checkpoints = Checkpoints(folder / "checkpoints", experiment.name) if folder else None
         self._state, self._record = self._restore_or_start()
         self._saved_at, self._stopwatch = time.monotonic(), Stopwatch(self._record.seconds)
 

@@ -1,14 +1,18 @@
 """A run's folder: one process and one experiment at a time."""
 
 import contextlib
-from collections.abc import Iterator
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ocl_jax._files import held
-from ocl_jax.errors import UserError
+from ocl_jax.errors import DamagedError, UserError, blaming
 from ocl_jax.training import config as configs
-from ocl_jax.training import formats
+from ocl_jax.training import formats, results, summary
+from ocl_jax.training.checkpoints import Checkpoints
 from ocl_jax.training.experiment import Experiment
 
 FORMAT_VERSION = 1
@@ -18,15 +22,25 @@ _CHANGES = {
     "backbone": "the pretrained weights have changed",
     "code": "the file with your own code has changed",
 }
+_log = logging.getLogger(__name__)
 
 
-def check_place(folder: str, config: configs.Config) -> None:
-    """Refuses a URL, and a folder inside the data, where a run's picture would become a class."""
-    if "://" in folder:
-        raise UserError(f"the work folder must be a local or mounted path, not {folder}")
-    place = Path(folder).expanduser().resolve()
+def locate(given: str | os.PathLike[str]) -> Path:
+    """The folder that a user names, which need not exist. Refuses a URL and a loop of links."""
+    if re.match(r"[\w+.-]+://", os.fspath(given)):
+        raise UserError(f"the work folder must be a local or mounted path, not {given}")
+    # `Path.expanduser` raises at a name such as ~old, and takes ./~ for the home.
+    folder = Path(os.path.expanduser(given))  # noqa: PTH111
+    with blaming(folder), contextlib.suppress(FileNotFoundError):
+        folder.stat()
+    return folder
+
+
+def check_place(folder: Path, config: configs.Config) -> None:
+    """Refuses a folder inside the data, where a run's picture would become a class."""
+    place = folder.resolve()
     for path in configs.local_paths(config).values():
-        if place.is_relative_to(Path(path).resolve()):
+        if place.is_relative_to(os.path.realpath(path)):
             raise UserError(f"the work folder {place} is inside the data; give --workdir elsewhere")
 
 
@@ -36,7 +50,11 @@ def claim(folder: Path, experiment: Experiment) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"the work folder {folder} is a file")
     with held(folder, f"another process is running in {folder}"):
-        _match_or_mark(folder, experiment)
+        if (folder / "run.json").exists():
+            _match_or_mend(folder, experiment)
+        else:
+            _refuse_another_programs(folder, experiment)
+            _mark(folder, experiment)
         yield
 
 
@@ -45,31 +63,71 @@ def identity(folder: Path) -> dict[str, Any]:
     path = folder / "run.json"
     stored: dict[str, Any] = {"paths": {}} | formats.read_json(path, FORMAT_VERSION)
     if not all(isinstance(stored.get(key), dict) for key in ("config", "fingerprints", "paths")):
-        raise UserError(f"{path} is damaged: it lacks the config or the fingerprints")
+        raise DamagedError(f"{path} is damaged: it lacks the config or the fingerprints")
     return stored
 
 
-def _match_or_mark(folder: Path, experiment: Experiment) -> None:
-    path = folder / "run.json"
-    if not path.exists():
-        for name in ("checkpoints", "results.json"):
-            if (folder / name).exists():
-                raise UserError(f"{folder} has {name} but no run.json; choose another --workdir")
-        known = {name: getattr(experiment, name) for name in ("config", "fingerprints", "paths")}
-        formats.write_json(path, {"format_version": FORMAT_VERSION, **known})
+def read_results(folder: Path) -> results.Results:
+    """The content of `results.json`, with all that its table needs."""
+    path = folder / "results.json"
+    content = formats.read_json(path, results.FORMAT_VERSION)
+    try:
+        summary.closing_table(content)  # A file without a checksum may have lost any key.
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        remedy = formats.REMEDIES[path.name]
+        raise DamagedError(f"{path} is damaged: a key or a value is amiss; {remedy}") from error
+    return content
+
+
+def changed_inputs(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """How two sets of fingerprints differ, in words."""
+    differing = [part for part in {*then, *now} if then.get(part) != now.get(part)]
+    return sorted({_CHANGES.get(part, _CHANGES["data"]) for part in differing})
+
+
+def _match_or_mend(folder: Path, experiment: Experiment) -> None:
+    try:
+        stored = identity(folder)
+    except DamagedError as error:
+        if not _is_known_for(folder, experiment):
+            raise DamagedError(
+                f"{error}, and nothing else shows that the folder is this run's; "
+                "restore the file from a copy, or move the folder away to start again"
+            ) from error
+        _log.warning("%s; writing it again", error)
+        _mark(folder, experiment)
         return
-    stored = identity(folder)
     # Completing the stored config gives the fields of later releases their defaults.
     then, now = (
         configs.flatten(configs.portable(c)) for c in (stored["config"], experiment.config)
     )
     changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
-    if not changes and stored["fingerprints"] != experiment.fingerprints:
-        differing = stored["fingerprints"].items() ^ experiment.fingerprints.items()
-        changes = sorted({_CHANGES.get(part, _CHANGES["data"]) for part, _ in differing})
-    if changes:
+    if changes := changes or changed_inputs(stored["fingerprints"], experiment.fingerprints):
         raise UserError(
             f"{folder} holds a different run ({'; '.join(changes)}); choose another --workdir"
         )
     if stored["paths"] != experiment.paths:
-        formats.write_json(path, stored | {"paths": experiment.paths})
+        formats.write_json(folder / "run.json", stored | {"paths": experiment.paths})
+
+
+def _refuse_another_programs(folder: Path, experiment: Experiment) -> None:
+    for name in ("checkpoints", "results.json"):
+        if (folder / name).exists() and not _is_known_for(folder, experiment):
+            raise UserError(f"{folder} has {name} but no run.json; choose another --workdir")
+
+
+def _is_known_for(folder: Path, experiment: Experiment) -> bool:
+    """Whether the checkpoints, the results or else the folder's name show it to be this run's."""
+    if owners := Checkpoints(folder / "checkpoints").owners():
+        return owners == {experiment.name}
+    try:
+        finished = read_results(folder)
+        digest = configs.digest(finished["config"], finished["data"]["fingerprints"])
+    except (FileNotFoundError, DamagedError, KeyError):
+        return folder.name == experiment.name
+    return digest == configs.digest(experiment.config, experiment.fingerprints)
+
+
+def _mark(folder: Path, experiment: Experiment) -> None:
+    known = {name: getattr(experiment, name) for name in ("config", "fingerprints", "paths")}
+    formats.write_json(folder / "run.json", {"format_version": FORMAT_VERSION, **known})
