@@ -1,4 +1,4 @@
-"""The command in real processes: signals, and an installed wheel."""
+"""The command's process: signals, its settings, and an installed wheel."""
 
 import json
 import os
@@ -7,7 +7,14 @@ import subprocess
 import sys
 import time
 import zipfile
+from pathlib import Path
 
+import jax
+import pytest
+from jax._src import hardware_utils, xla_bridge
+
+from ocl_jax import cli
+from ocl_jax.training import signals
 from ocl_jax.training.checkpoints import _read
 from tests.support import QUICK_COMPILER, ROOT, same
 
@@ -24,7 +31,7 @@ TINY = [
 
 def outcome(folder):
     results = json.loads((folder / "results.json").read_text())
-    del results["seconds"], results["peak_bytes"]
+    del results["seconds"], results["peak_bytes"], results["checksum"]
     return results, _read(folder / "checkpoints" / str(latest(folder)))[0]
 
 
@@ -81,3 +88,144 @@ def test_the_wheel_runs_the_readmes_first_command_from_an_empty_folder(tmp_path)
     )
     assert openacl > 95
     assert 100 - openacl < (100 - single) / 2  # Under half as many errors.
+
+
+# A second lock of one mutex never returns, not even for a signal, and `PyDLL` keeps the GIL.
+STUCK = """
+import contextlib, ctypes, os, runpy, sys
+from ocl_jax import _interrupts
+deferred = runpy.run_path("ocl_jax/training/signals.py")["deferred"]  # Without importing JAX.
+_interrupts.end_at_second_interrupt()
+with deferred():
+    pass
+libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
+with deferred() if sys.argv[1] == "training" else contextlib.nullcontext():
+    libc.pthread_mutex_lock(mutex)
+    print("stuck", flush=True)
+    libc.pthread_mutex_lock(mutex)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's state from /proc")
+@pytest.mark.parametrize("stage", ["loading", "training"])
+def test_a_second_ctrl_c_ends_a_process_that_is_stuck_outside_python(stage):
+    command = [sys.executable, "-c", STUCK, stage]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"stuck\n"
+            while "State:\tS" not in Path(f"/proc/{process.pid}/status").read_text():
+                time.sleep(0.01)
+            process.send_signal(signal.SIGINT)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.2)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == -signal.SIGINT
+        finally:
+            process.kill()
+
+
+def test_a_schedulers_warning_stops_a_run_unless_the_program_handles_it():
+    handled = []
+    before = signal.signal(signal.SIGUSR1, lambda number, _: handled.append(number))
+    with signals.deferred() as received:
+        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(signal.SIGUSR2)
+    signal.signal(signal.SIGUSR1, before)
+    assert (handled, received) == ([signal.SIGUSR1], [signal.SIGUSR2])
+
+
+@pytest.fixture
+def prepare(monkeypatch):
+    """Calls `process.prepare` in a given environment. Returns that, and whether it set malloc."""
+    tuned = []
+    monkeypatch.setattr(cli.process, "keep_freed_memory", lambda: tuned.append(True))
+    monkeypatch.setattr(cli.process._interrupts, "end_at_second_interrupt", lambda: None)
+    for name in ("_cache_compilations", "_show_own_messages_only"):
+        monkeypatch.setattr(cli.process, name, lambda: None)
+
+    def prepare(**variables):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", variables)
+            cli.process.prepare()
+        return variables, bool(tuned)
+
+    return prepare
+
+
+@pytest.mark.parametrize(
+    ("platforms", "has_card", "tuned"),
+    [("cpu", True, True), ("cuda", False, False), ("", True, False), ("", False, True)],
+)
+def test_the_allocator_is_set_only_for_the_cpu(
+    platforms, has_card, tuned, prepare, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(cli.process.importlib.util, "find_spec", lambda name: name == "jax_plugins")
+    driver = tmp_path if has_card else tmp_path / "absent"
+    monkeypatch.setattr(cli.process, "_ACCELERATOR_FILES", [driver])
+    assert prepare(JAX_PLATFORMS=platforms)[1] == tuned
+
+
+def test_only_a_compile_cache_in_a_bucket_may_search_for_credentials(prepare):
+    assert prepare(JAX_COMPILATION_CACHE_DIR="/cache")[0]["NO_GCE_CHECK"] == "true"
+    assert "NO_GCE_CHECK" not in prepare(JAX_COMPILATION_CACHE_DIR="gs://")[0]
+
+
+@pytest.fixture
+def main(monkeypatch, tmp_path, capsys):
+    """Runs a command that must fail, and returns its one line."""
+    monkeypatch.setattr(cli.process, "prepare", lambda: None)
+    monkeypatch.chdir(tmp_path)
+
+    def main(*arguments):
+        assert cli.main(arguments) == 1
+        return capsys.readouterr().err.splitlines()[-1]
+
+    return main
+
+
+@pytest.mark.parametrize("verb", ["train", "evaluate"])
+def test_without_a_visible_gpu_the_cause_is_named(verb, main, monkeypatch):
+    for name, value in {"_backends": {}, "_default_backend": None}.items():
+        monkeypatch.setattr(xla_bridge, name, value)
+    monkeypatch.setattr(xla_bridge, "_plugins_registered", True)
+    monkeypatch.setattr(hardware_utils, "has_visible_nvidia_gpu", lambda: False)
+    monkeypatch.setattr(jax, "local_devices", xla_bridge.backends)  # Past JAX's caches.
+    monkeypatch.setattr("ocl_jax.training.rescoring.rescore", lambda *_, **__: jax.local_devices())
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
+    jax.config.update("jax_platforms", "cuda")
+    try:
+        line = main(verb, TINY[0] if verb == "train" else "run")
+    finally:
+        jax.config.update("jax_platforms", "cpu")
+    assert "JAX_PLATFORMS is cuda, but no NVIDIA GPU is visible" in line
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["train", TINY[0], "--workdir=loop"],
+        ["sweep", TINY[0], "--workdir=loop/runs"],
+        ["evaluate", "loop"],
+        ["report", str(ROOT / "results/cifar100-er"), "--out=loop/table.csv"],
+    ],
+)
+def test_a_loop_of_links_is_named(arguments, main):
+    Path("loop").symlink_to("loop")
+    assert "loop" in main(*arguments)
+
+
+def test_a_loop_of_links_is_named_by_any_verb_that_resolves_it(main, monkeypatch):
+    Path("loop").symlink_to("loop")
+    monkeypatch.setattr("ocl_jax.cli.evaluate.main", lambda _: Path("loop").resolve().stat())
+    assert "Too many levels of symbolic links" in main("evaluate")
+
+
+def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.delattr(signal, "SIGPIPE")
+    monkeypatch.setattr(cli, "print", closed, raising=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "dup2", lambda opened, _: os.close(opened))
+        assert cli.main(["--version"]) == 141

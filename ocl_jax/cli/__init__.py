@@ -1,15 +1,17 @@
 """The `ocl-jax` command: picks a verb, and turns what goes wrong into one line."""
 
+import contextlib
+import errno
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import ocl_jax
 from ocl_jax.cli import process
 from ocl_jax.cli.parser import HelpShown
-from ocl_jax.errors import UserError
+from ocl_jax.errors import UserError, blaming
 
 __all__: list[str] = []
 
@@ -24,6 +26,7 @@ _VERBS = {
     "export": "write a classifier for serving",
 }
 _RESUMABLE = ("train", "sweep", "update")
+_BROKEN_PIPE = 141  # 128 + SIGPIPE, which Windows lacks.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif verb in _VERBS:
             process.prepare()
             # Imported only now: JAX takes seconds to load, and must see the process's settings.
-            importlib.import_module(f"ocl_jax.cli.{verb}").main(rest)
+            module = importlib.import_module(f"ocl_jax.cli.{verb}")
+            with _blaming_the_machine():
+                module.main(rest)
         elif verb in ("history", "rollback"):
             raise UserError(f"that is an option of update: ocl-jax update MODEL --{verb}")
         else:
@@ -47,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         pass
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -56,3 +61,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"{str(stop) or 'stopped'}{advice}", file=sys.stderr)
         return 128 + getattr(stop, "number", signal.SIGINT)
     return 0
+
+
+@contextlib.contextmanager
+def _blaming_the_machine() -> Iterator[None]:
+    """Turns what any verb may meet into a `UserError`: a bad path, and a missing accelerator."""
+    from ocl_jax import _backend
+
+    with blaming("a file"):
+        try:
+            yield
+        except (AssertionError, RuntimeError) as error:
+            cause = error.__context__
+            if isinstance(cause, OSError) and cause.errno == errno.ELOOP:
+                raise cause from None  # Before Python 3.13, `Path.resolve` hides it.
+            _backend.local_devices()
+            raise

@@ -1,22 +1,33 @@
 """Settings for the whole process. Only a command makes them; an import never does."""
 
 import ctypes
+import importlib.util
 import io
 import logging
 import os
 import platform
 import sys
 import warnings
+from pathlib import Path
+
+from ocl_jax import _interrupts
 
 # `mallopt` parameters, from glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
+# The drivers' device files: NVIDIA's, NVIDIA's under WSL, AMD's, and older and newer TPUs'.
+_ACCELERATOR_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "/dev/vfio/vfio")
 
 
 def prepare() -> None:
-    """Sets up the allocator, the compile cache and the log."""
-    keep_freed_memory()
-    # Orbax brings Google's credential search along, which would probe a metadata server.
-    os.environ.setdefault("NO_GCE_CHECK", "true")
+    """Sets up Ctrl-C, the allocator, the compile cache and the log."""
+    _interrupts.end_at_second_interrupt()
+    # Only the CPU's steps gain, and a large host's compiler threads would queue at the one arena.
+    if not _expects_accelerator():
+        keep_freed_memory()
+    # Orbax brings Google's credential search along, which would probe a metadata server. A compile
+    # cache in a bucket needs that search, by which a cloud machine gets its credentials.
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR", "").startswith("gs://"):
+        os.environ.setdefault("NO_GCE_CHECK", "true")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A user's names must not stop an ASCII terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
@@ -31,6 +42,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 64 * 2**20)
+
+
+def _expects_accelerator() -> bool:
+    """Told without asking JAX, whose threads would fix the number of arenas before it is set."""
+    if platforms := os.environ.get("JAX_PLATFORMS"):
+        return not platforms.startswith("cpu")
+    has_plugin = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    return has_plugin and any(Path(file).exists() for file in _ACCELERATOR_FILES)
 
 
 def _cache_compilations() -> None:
@@ -51,5 +70,3 @@ def _show_own_messages_only() -> None:
     own.propagate = False
     # Orbax logs dozens of lines for each save, and a traceback for errors that it also raises.
     logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
-    # It also leaves this warning behind after it fails to read a damaged checkpoint.
-    warnings.filterwarnings("ignore", message="coroutine 'PyTreeHandler.* was never awaited")

@@ -16,6 +16,7 @@ from ocl_jax.experiments import local, recipes, render
 from ocl_jax.experiments.jobs import Job, Planner
 from ocl_jax.experiments.layout import lay_out
 from ocl_jax.experiments.sweep import Sweep
+from ocl_jax.training.workdir import locate
 
 _DESCRIPTION = f"""\
 Runs a recipe, or a grid of configs, with each seed, and prints its table. Finished runs are
@@ -39,9 +40,7 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError(f"seed {min(shared)} is in both --seeds and --tune_seeds; use fresh ones")
     if given.jobs < 0:
         raise UserError(f"--jobs must be at least 1, not {given.jobs}")
-    if "://" in given.workdir:
-        raise UserError(f"the work folder must be a local or mounted path, not {given.workdir}")
-    workdir = Path(given.workdir).expanduser()
+    workdir = locate(given.workdir)
     planner = Planner(workdir, studies.data_paths(given.data), may_download=not given.dry_run)
     sweep = Sweep(request.study, seeds, request.tuning, planner)
     with blaming(workdir):
@@ -72,7 +71,7 @@ def _execute(
 
     logging.getLogger("submitit").setLevel(logging.ERROR)  # It repeats sacct's complaints.
     options = dict(option.lstrip("-").partition("=")[::2] for option in given.slurm if option)
-    return slurm.run(jobs, workdir / ".slurm", options, given.jobs)
+    return slurm.run(jobs, slurm.folder_for(workdir), options, given.jobs)
 
 
 def _parser() -> Parser:
@@ -83,7 +82,13 @@ def _parser() -> Parser:
     add("--seeds", default="0,1,2", metavar="LIST", help="(0,1,2)")
     add("--workdir", default="runs", metavar="DIR", help="holds each run's folder (runs)")
     add("--dry_run", "--dry-run", action="store_true", help="list the runs and the missing data")
-    add("--jobs", type=int, default=0, metavar="N", help="runs at a time (one a device; CPU: 1)")
+    add(
+        "--jobs",
+        type=int,
+        default=0,
+        metavar="N",
+        help="runs at a time (one a GPU or chip; CPU: 1)",
+    )
     add(
         "--slurm",
         action="append",

@@ -1,4 +1,4 @@
-"""Runs jobs on this machine, each in a process of its own, one on each device at a time."""
+"""Runs jobs on this machine, each in a process of its own, by default one on each device."""
 
 import collections
 import contextlib
@@ -11,6 +11,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import filelock
 
 from ocl_jax._files import is_held
 from ocl_jax._text import shown
@@ -19,7 +22,14 @@ from ocl_jax.experiments.jobs import Job
 from ocl_jax.training import signals
 
 _POLL_SECONDS = 0.1
-_PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
+_PROBE = """
+import jax
+from ocl_jax import _backend, errors
+try:
+    print(_backend.count_chips(), jax.default_backend())
+except errors.UserError as error:
+    raise SystemExit(str(error))
+"""
 _TPU_PORT = 8476
 _log = logging.getLogger(__name__)
 
@@ -35,67 +45,103 @@ class Slot:
     cores: frozenset[int] = frozenset()
 
 
+class _Running(NamedTuple):
+    job: Job
+    turn: filelock.BaseFileLock
+    process: "subprocess.Popen[bytes]"
+
+
 def find_slots(count: int = 0) -> list[Slot]:
     """Asks a process of its own for the devices, since asking takes hold of them."""
     probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True)
     if probe.returncode:
-        raise UserError(f"JAX finds no device: {probe.stderr.strip().rpartition(chr(10))[2]}")
-    platform, devices = probe.stdout.split()[-2:]
+        raise UserError(f"no run can start: {probe.stderr.strip().rpartition(chr(10))[2]}")
+    devices, platform = probe.stdout.split()[-2:]
     return slots(platform, int(devices), count)
 
 
 def slots(platform: str, devices: int, count: int = 0) -> list[Slot]:
-    """A slot for each accelerator, or for `count` of them. The CPU has one, or `count`."""
+    """`count` slots, or one for each card or chip, or one for the CPU. TPUs cannot be shared."""
     if platform == "cpu":
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         count = count or 1
         shared = not 1 < count <= len(cores)
         return [Slot(cores=frozenset(() if shared else cores[i::count])) for i in range(count)]
-    numbers = range(min(count or devices, devices))
+    count = count or devices
     if platform == "tpu":
-        return [Slot(_one_tpu_chip(number)) for number in numbers]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, numbers))).split(",")
-    return [Slot({"CUDA_VISIBLE_DEVICES": visible[number]}) for number in numbers]
+        return [Slot(_one_tpu_chip(number)) for number in range(min(count, devices))]
+    cards = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(devices)))).split(",")
+    # JAX would take three quarters of a card's memory for the first run.
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if count > devices else {}
+    return [Slot({"CUDA_VISIBLE_DEVICES": cards[i % devices], **sharing}) for i in range(count)]
 
 
-def run(jobs: Sequence[Job], room: Sequence[Slot]) -> Iterator[Outcome]:
-    """Yields each job as it ends. After SIGTERM or Ctrl-C the runs save, and then it raises."""
+def run(jobs: Sequence[Job], room: Sequence[Slot], *stop_signals: int) -> Iterator[Outcome]:
+    """Yields each job as it ends. After a signal to stop, the runs save, and then it raises.
+
+    Args:
+        jobs: What to run.
+        room: Where.
+        *stop_signals: Any beyond those of `signals.deferred`.
+    """
     waiting = collections.deque(jobs)
-    running: dict[int, tuple[Job, subprocess.Popen[bytes]]] = {}
-    with signals.deferred() as received:
+    running: dict[int, _Running] = {}
+    with signals.deferred(*stop_signals) as received:
         try:
             while (waiting or running) and not received:
                 for index, slot in enumerate(room):
                     if index not in running and waiting:
                         job = waiting.popleft()
-                        job.place.mkdir(parents=True, exist_ok=True)
                         if job.is_finished():
                             yield job, ""
-                        elif is_held(job.place):  # For another sweep, or one that was killed.
-                            waiting.append(job)
+                        elif turn := _take_turn(job):
+                            running[index] = _Running(job, turn, _start(job, slot))
                         else:
-                            running[index] = job, _start(job, slot)
+                            waiting.append(job)
                 time.sleep(_POLL_SECONDS)
-                for index, (job, process) in list(running.items()):
+                for index, (job, turn, process) in list(running.items()):
                     if process.poll() is not None and not received:
                         del running[index]
-                        if process.returncode and "another process" in job.last_words():
+                        failure = "" if job.is_finished() else _failure(job, process.returncode)
+                        # A training command, or the run of a killed sweep, may have come first.
+                        is_taken = bool(failure) and is_held(job.place)
+                        turn.release()
+                        if is_taken:
                             waiting.append(job)
                         else:
-                            yield job, _failure(job, process.returncode)
+                            yield job, failure
         finally:
             if received and running:
                 _log.info("Stopping as soon as the runs have saved.")
-            for _, process in running.values():
+            for _, _, process in running.values():
                 process.terminate()
-            for _, process in running.values():
+            for _, turn, process in running.values():
                 process.wait()
+                turn.release()
     if received:
         raise signals.Stopped(received[0])
 
 
+def _take_turn(job: Job) -> filelock.BaseFileLock | None:
+    """A lock that keeps other sweeps off a job, or None if one of them or a run has the job.
+
+    The run's own lock comes seconds too late for that, once its process has loaded its data.
+    """
+    job.place.mkdir(parents=True, exist_ok=True)
+    turn = filelock.FileLock(job.place / ".sweep.lock", timeout=0)
+    try:
+        turn.acquire()
+    except filelock.Timeout:
+        return None
+    if is_held(job.place):
+        turn.release()
+        return None
+    return turn
+
+
 def _start(job: Job, slot: Slot) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-m", "ocl_jax.main", *job.arguments, f"--workdir={job.place}"]
+    place = job.place.absolute() if str(job.place).startswith("~") else job.place  # Not a home.
+    command = [sys.executable, "-m", "ocl_jax.main", *job.arguments, f"--workdir={place}"]
     environment = {**os.environ, **slot.environment}
     verb = "Continuing" if job.log.exists() else "Starting"
     _log.info("%s", shown(f"{verb} {job.label}; its progress is in {job.log}"))

@@ -1,6 +1,12 @@
 """Runs jobs as Slurm arrays, through submitit."""
 
+import hashlib
+import math
+import os
+import re
 import shutil
+import signal
+import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +14,7 @@ from typing import Any
 
 import submitit
 
+from ocl_jax.data.cache import cache_dir
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import local
 from ocl_jax.experiments.jobs import Job
@@ -15,7 +22,7 @@ from ocl_jax.training import signals
 
 _LONGEST_ARRAY = 1000  # Slurm's default limit.
 _DEFAULT_MINUTES = 24 * 60
-_MOST_REQUEUES = 100
+_MOST_TIMEOUTS = 100
 _POLL_SECONDS = 1.0
 
 
@@ -23,8 +30,50 @@ class _Task(submitit.helpers.Checkpointable):
     """Checkpointable, so that submitit requeues it when it is pre-empted or out of time."""
 
     def __call__(self, job: Job) -> str:
-        ((_, failure),) = local.run([job], [local.Slot()])
+        warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
+        try:
+            # On its own, submitit would requeue at its warning before the run has saved.
+            ((_, failure),) = local.run([job], [local.Slot()], warning)
+        except signals.Stopped as stop:
+            environment = submitit.JobEnvironment()
+            on_slurm = environment.cluster == "slurm"
+            if _is_running(environment.job_id) if on_slurm else stop.number == warning:
+                signal.raise_signal(warning)  # Now submitit requeues the task, and exits.
+            raise
         return failure
+
+
+def _is_running(job_id: str) -> bool:
+    """True after a mere warning, such as the SIGTERM that begins a pre-emption's grace time.
+
+    In any other state Slurm has requeued the job itself, or somebody has cancelled it.
+    """
+    state = subprocess.run(["squeue", "-h", "-j", job_id, "-o", "%T"], capture_output=True)
+    return state.stdout.strip() == b"RUNNING"
+
+
+def folder_for(workdir: Path) -> Path:
+    """Where a sweep keeps its scripts and logs: in the cache, if Slurm would misread the path."""
+    path = str(workdir.absolute())
+    # Slurm and submitit expand %, and a batch script has no way to quote a line break.
+    if path.isprintable() and not set(path) & set("%\\'\"#"):
+        return workdir / ".slurm"
+    return cache_dir() / "slurm" / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def minutes(limit: str) -> int | None:
+    """A time limit in any of sbatch's notations, or None for no limit and for anything else.
+
+    >>> [minutes(t) for t in ("90", "1:30", "4:00:00", "1-2", "1-0:30", "1-0:0:1", "0", "infinite")]
+    [90, 2, 240, 1560, 1470, 1441, None, None]
+    """
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", limit):
+        return None
+    days, _, clock = limit.rpartition("-")
+    fields = clock.split(":")
+    units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
+    seconds = sum(int(field) * unit for field, unit in zip(fields, units, strict=False))
+    return int(days or 0) * 24 * 60 + math.ceil(seconds / 60) or None
 
 
 def run(
@@ -45,11 +94,15 @@ def run(
     """
     if cluster == "slurm" and not shutil.which("sbatch"):
         raise UserError("--slurm needs the program sbatch, which is not on the PATH")
-    executor = submitit.AutoExecutor(folder, cluster, slurm_max_num_timeout=_MOST_REQUEUES)
+    executor = submitit.AutoExecutor(folder, cluster, slurm_max_num_timeout=_MOST_TIMEOUTS)
+    parameters = {name.replace("-", "_"): value or True for name, value in options.items()}
+    if "no_requeue" not in parameters:
+        parameters["requeue"] = True  # A cluster's default may be otherwise.
     executor.update_parameters(
         name="ocl_jax",
-        timeout_min=_DEFAULT_MINUTES,
-        slurm_additional_parameters={k.replace("-", "_"): v or True for k, v in options.items()},
+        # By this submitit tells a timeout, which it counts, from a pre-emption.
+        timeout_min=minutes(options.get("time", "")) or _DEFAULT_MINUTES,
+        slurm_additional_parameters=parameters,
         **({"slurm_array_parallelism": at_once} if at_once else {}),
     )
     submitted: dict[Job, Any] = {}
@@ -81,5 +134,7 @@ def _failure(job: Job, handle: Any) -> str:
         return ""
     try:
         return str(handle.result())
-    except submitit.core.utils.UncompletedJobError:
+    except submitit.core.utils.UncompletedJobError as error:
+        if "timed-out too many times" in str(error):  # Only its text survives the job.
+            return f"job {handle.job_id} ran out of time too often; give a longer --slurm=time="
         return f"job {handle.job_id} ended as {handle.state}; see {handle.paths.stderr}"

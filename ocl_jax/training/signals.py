@@ -1,11 +1,14 @@
-"""Turns SIGTERM and Ctrl-C into a stop at the next point that can be saved."""
+"""Turns Ctrl-C and a scheduler's signals into a stop at the next point that can be saved."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from ocl_jax import _interrupts
+
+# Schedulers warn with these, and by default they kill. Windows has neither.
+_WARNINGS = [number for number in signal.Signals if number.name in ("SIGUSR1", "SIGUSR2")]
 
 
 class Stopped(KeyboardInterrupt):
@@ -17,8 +20,11 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[list[int]]:
-    """Yields a list that a signal's number is added to. A second Ctrl-C acts at once."""
+def deferred(*also: int) -> Iterator[list[int]]:
+    """Yields a list that a signal's number is added to. A second Ctrl-C acts at once.
+
+    SIGUSR1 and SIGUSR2 are left to a handler that the program has set, unless they are in `also`.
+    """
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():
         yield received
@@ -29,9 +35,18 @@ def deferred() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    previous = {number: signal.signal(number, note) for number in _SIGNALS}
+    in_a_command = _interrupts.is_in_force()
+    unhandled = [number for number in _WARNINGS if signal.getsignal(number) is signal.SIG_DFL]
+    numbers = {signal.SIGINT, signal.SIGTERM, *unhandled, *also}
+    previous = {number: signal.signal(number, note) for number in numbers}
+    if in_a_command:
+        _interrupts.handle_once(note)
     try:
         yield received
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        if in_a_command and signal.SIGINT in received:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        elif in_a_command and callable(handler := previous[signal.SIGINT]):
+            _interrupts.handle_once(handler)

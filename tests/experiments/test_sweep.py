@@ -7,15 +7,18 @@ import signal
 import subprocess
 import sys
 import time
+import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
+import jax
 import pytest
 
-from ocl_jax import cli
+from ocl_jax import _backend, cli
 from ocl_jax.data import load_dataset
 from ocl_jax.experiments import local, slurm, study
-from ocl_jax.experiments.jobs import Planner
+from ocl_jax.experiments.jobs import Job, Planner
 
 MINE = """
 import flax.linen as nn
@@ -171,3 +174,47 @@ def test_each_slot_has_a_device_or_cores_of_its_own(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
     assert [slot.cores for slot in local.slots("cpu", 1, 2)] == [{0, 2}, {1, 3}]
     assert local.slots("cpu", 1) == [local.Slot()]
+
+
+def test_more_runs_than_cards_share_them(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    shared = [slot.environment for slot in local.slots("gpu", 2, 4)]
+    assert [variables["CUDA_VISIBLE_DEVICES"] for variables in shared] == ["0", "1", "0", "1"]
+    assert {variables["XLA_PYTHON_CLIENT_PREALLOCATE"] for variables in shared} == {"false"}
+    assert local.slots("gpu", 2, 1) == [local.Slot({"CUDA_VISIBLE_DEVICES": "0"})]
+
+
+def test_a_tpu_v3_of_eight_devices_has_four_slots(monkeypatch):
+    cores = [
+        types.SimpleNamespace(platform="tpu", id=i, coords=[i // 2 % 2, i // 4, 0])
+        for i in range(8)
+    ]
+    monkeypatch.setattr(jax, "local_devices", lambda: cores)
+    room = local.slots("tpu", _backend.count_chips(), 8)
+    assert [slot.environment["TPU_VISIBLE_CHIPS"] for slot in room] == ["0", "1", "2", "3"]
+
+
+# A run that takes a while to lock its folder, as a real one does.
+SLOW_TO_LOCK = """
+import pathlib, sys, time
+from ocl_jax._files import held
+folder = pathlib.Path(sys.argv[1])
+time.sleep(0.2)
+with held(folder, "in use"):
+    time.sleep(0.1)
+    (folder / "results.json").write_text('{"format_version": 1}')
+"""
+
+
+def test_two_sweeps_started_together_divide_the_runs_and_both_succeed(monkeypatch):
+    jobs, begun = [Job(name, (), Path(name)) for name in "abc"], []
+
+    def start(job, _):
+        begun.append(job.label)
+        return subprocess.Popen([sys.executable, "-c", SLOW_TO_LOCK, job.place])
+
+    monkeypatch.setattr(local, "_start", start)
+    with ThreadPoolExecutor() as pool:
+        outcomes = list(pool.map(lambda _: dict(local.run(jobs, [local.Slot()])), range(2)))
+    assert outcomes == [dict.fromkeys(jobs, "")] * 2
+    assert sorted(begun) == ["a", "b", "c"]
