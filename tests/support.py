@@ -178,3 +178,10 @@ def documented_commands(page):
 
 def same(a, b):
     return jax.tree.all(jax.tree.map(np.array_equal, a, b))
+
+
+def lowered_for(platform, function, *arguments):
+    """The program that this platform would be given, in a form that the CPU can call."""
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    export = jax.export.export(jax.jit(function), platforms=[platform], disabled_checks=anywhere)
+    return export(*arguments)

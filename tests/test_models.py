@@ -4,7 +4,7 @@ import pytest
 
 from ocl_jax.methods import ER, OpenACL
 from ocl_jax.models import ResNet, cpu_convolution, layers
-from tests.support import key
+from tests.support import key, lowered_for
 
 
 def normal(*shape):
@@ -14,12 +14,6 @@ def normal(*shape):
 def assert_close(actual, expected, tolerance=1e-4):
     for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(a, e, atol=tolerance * np.abs(e).max())
-
-
-def plain_convolution(x, kernel, stride):
-    padding = [(len(kernel) // 2,) * 2] * 2
-    layout = ("HWNC", "HWIO", "HWNC")
-    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +28,7 @@ def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, s
         return y, pullback(normal(*y.shape))
 
     compare = jax.jit(with_gradients, static_argnums=0)
-    assert_close(compare(cpu_convolution.convolve), compare(plain_convolution))
+    assert_close(compare(cpu_convolution.convolve), compare(layers._convolve_with_xla))
 
 
 def test_cpu_convolution_has_second_derivatives():
@@ -44,34 +38,31 @@ def test_cpu_convolution_has_second_derivatives():
         first = jax.grad(lambda x, k: (convolve(x, k, 1) ** 2).sum())
         return jax.jit(jax.grad(lambda k: (first(x, k) ** 2).sum()))(normal(3, 3, 64, 2))
 
-    assert_close(second(cpu_convolution.convolve), second(plain_convolution))
+    assert_close(second(cpu_convolution.convolve), second(layers._convolve_with_xla))
 
 
 @pytest.mark.parametrize("large_stem", [False, True])
-def test_the_accelerator_layout_gives_the_cpus_features(large_stem, monkeypatch):
+def test_an_accelerators_program_gives_the_cpus_features(large_stem):
     model, images = ResNet(8, (1, 1), large_stem), normal(3, 17, 16, 3)
     mask = np.array([True, True, False])
     shapes = jax.eval_shape(lambda: model.init(key(), images, mask, False))
     variables = jax.tree.map(lambda x: normal(*x.shape), shapes)
 
-    def features():
-        return jax.jit(lambda v: model.apply(v, images, mask, True, mutable=["batch_stats"]))(
-            variables
-        )
+    def features(variables):
+        return model.apply(variables, images, mask, True, mutable=["batch_stats"])
 
-    on_cpu = features()
-    monkeypatch.setattr(layers, "batch_axis", lambda: 0)
-    assert_close(on_cpu, features())
+    on_cpu, on_gpu = (lowered_for(platform, features, variables) for platform in ("cpu", "cuda"))
+    assert "stablehlo.convolution" in on_gpu.mlir_module()
+    assert "stablehlo.convolution" not in on_cpu.mlir_module()
+    assert_close(on_gpu.call(variables), on_cpu.call(variables))
 
 
-@pytest.mark.parametrize("batch_axis", [0, 2])
-def test_bfloat16_narrows_the_activations_and_nothing_that_is_kept(batch_axis, monkeypatch):
-    monkeypatch.setattr(layers, "batch_axis", lambda: batch_axis)
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_bfloat16_narrows_the_activations_and_nothing_that_is_kept(platform):
     images, mask = normal(4, 8, 8, 3), np.ones(4, bool)
     shapes = jax.eval_shape(lambda: ResNet(4, (1,)).init(key(), images, mask, False))
     variables = jax.tree.map(lambda x: normal(*x.shape), shapes)
 
-    @jax.jit(static_argnums=0)
     def outputs(bfloat16):
         def loss(params):
             model, both = ResNet(4, (1,), bfloat16=bfloat16), variables | {"params": params}
@@ -81,7 +72,8 @@ def test_bfloat16_narrows_the_activations_and_nothing_that_is_kept(batch_axis, m
             block = changed["intermediates"]["stage0_block0"]["__call__"][0]
             return features.sum(), (block, (features, changed["batch_stats"]))
 
-        return jax.grad(loss, has_aux=True)(variables["params"])
+        gradient = jax.grad(loss, has_aux=True)
+        return lowered_for(platform, gradient, variables["params"]).call(variables["params"])
 
     (grads, (block, kept)), (_, (_, exact)) = outputs(True), outputs(False)
     assert block.dtype == "bfloat16"

@@ -1,8 +1,8 @@
 """Convolution, masked batch normalisation and linear layers, with PyTorch's defaults.
 
-Inside a backbone, activations are `[H, W, N, C]` on the CPU and `[N, H, W, C]` elsewhere.
-Parameters are the same in both layouts. They and the norm statistics are float32 even where the
-activations are bfloat16.
+Inside a backbone, activations are `[H, W, N, C]`. The CPU's convolution needs that order, and for
+an accelerator the compiler chooses the order in memory by itself. Parameters and norm statistics
+are float32 even where the activations are bfloat16.
 """
 
 import functools
@@ -17,15 +17,7 @@ from ocl_jax.models import cpu_convolution, sharding
 # Uniform within 1 / sqrt(fan_in).
 kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
-
-def batch_axis() -> int:
-    """The axis of the images in a backbone's activations, on this platform."""
-    return 2 if jax.default_backend() == "cpu" else 0
-
-
-def spatial_axes() -> tuple[int, int]:
-    """The axes of height and width in a backbone's activations, on this platform."""
-    return (0, 1) if batch_axis() == 2 else (1, 2)
+BATCH_AXIS, SPATIAL_AXES = 2, (0, 1)
 
 
 class Conv(nn.Module):
@@ -42,22 +34,30 @@ class Conv(nn.Module):
         kernel = self.param("kernel", kernel_init, shape)
         if x.dtype == jnp.bfloat16:
             kernel = kernel.astype(x.dtype)
-        if batch_axis() == 2:
-            return _convolve_on_cpu(x, kernel, self.stride)
-        return jax.lax.conv_general_dilated(
-            x,
-            kernel,
-            (self.stride, self.stride),
-            [(self.size // 2, self.size // 2)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
+        return _convolve(x, kernel, self.stride)
+
+
+@functools.partial(jax.jit, static_argnames="stride")
+def _convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """The platform that the program is lowered for decides, not the one that traces it."""
+    return jax.lax.platform_dependent(
+        x,
+        kernel,
+        cpu=lambda x, kernel: _convolve_on_cpu(x, kernel, stride),
+        default=lambda x, kernel: _convolve_with_xla(x, kernel, stride),
+    )
+
+
+def _convolve_with_xla(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    padding, layout = [(len(kernel) // 2, len(kernel) // 2)] * 2, ("HWNC", "HWIO", "HWNC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
 
 
 def _convolve_on_cpu(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     if x.dtype == jnp.bfloat16:  # Winograd's transforms would magnify its rounding.
         return _convolve_on_cpu(widen(x), widen(kernel), stride).astype(x.dtype)
     convolve = functools.partial(cpu_convolution.convolve, stride=stride)
-    if sharding.device_count() == 1 or x.shape[2] % sharding.device_count():
+    if sharding.device_count() == 1 or x.shape[BATCH_AXIS] % sharding.device_count():
         return convolve(x, kernel)
     # The compiler cannot follow the rows through its reshapes, and would gather them.
     rows = PartitionSpec(None, None, sharding.AXIS)
@@ -91,8 +91,8 @@ class BatchNorm(nn.Module):
         if train:
             count = mask.sum() * (x.size // (channels * len(mask)))
             weight = mask[:, None] / jnp.maximum(count, 1)
-            mean = (x.sum(spatial_axes()) * weight).sum(0)
-            var = jnp.maximum(((x * x).sum(spatial_axes()) * weight).sum(0) - mean * mean, 0)
+            mean = (x.sum(SPATIAL_AXES) * weight).sum(0)
+            var = jnp.maximum(((x * x).sum(SPATIAL_AXES) * weight).sum(0) - mean * mean, 0)
             # A variance of 0 would magnify the padding in every layer, until it overflows.
             var = jnp.where(count > 0, var, 1)
             rate = (1 - self.momentum) * (count > 0)
@@ -107,12 +107,5 @@ class BatchNorm(nn.Module):
 
 def max_pool(x: jax.Array) -> jax.Array:
     """Takes the maximum of 3x3 windows at stride 2, as ImageNet stems do."""
-    spatial = [axis in spatial_axes() for axis in range(x.ndim)]
-    return jax.lax.reduce_window(
-        x,
-        -jnp.inf,
-        jax.lax.max,
-        [3 if s else 1 for s in spatial],
-        [2 if s else 1 for s in spatial],
-        [(1, 1) if s else (0, 0) for s in spatial],
-    )
+    padding = [(1, 1), (1, 1), (0, 0), (0, 0)]
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (3, 3, 1, 1), (2, 2, 1, 1), padding)

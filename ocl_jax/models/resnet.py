@@ -77,7 +77,7 @@ class ResNet(nn.Module):
             Features, `[N, width * 2 ** (len(blocks) - 1)]`.
         """
         x = (images - jnp.array(self.pixel_mean)) / jnp.array(self.pixel_std)
-        x = jnp.moveaxis(x.astype(jnp.bfloat16) if self.bfloat16 else x, 0, layers.batch_axis())
+        x = jnp.moveaxis(x.astype(jnp.bfloat16) if self.bfloat16 else x, 0, layers.BATCH_AXIS)
         size, stride = (7, 2) if self.large_stem else (3, 1 + self.strided_stem)
         x = layers.Conv(self.width, size, stride, name="stem")(x)
         if not self.preactivation:
@@ -87,10 +87,10 @@ class ResNet(nn.Module):
         kind = _PreactivationBlock if self.preactivation else _Block
         for stage, count in enumerate(self.blocks):
             if mixing is not None and stage == len(self.blocks) // 2:
-                mixed = jnp.tensordot(mixing.astype(x.dtype), x, (1, layers.batch_axis()))
-                x = jnp.moveaxis(mixed, 0, layers.batch_axis())
+                mixed = jnp.tensordot(mixing.astype(x.dtype), x, (1, layers.BATCH_AXIS))
+                x = jnp.moveaxis(mixed, 0, layers.BATCH_AXIS)
             for block in range(count):
                 stride = 2 if stage > 0 and block == 0 else 1
                 name = f"stage{stage}_block{block}"
                 x = kind(self.width * 2**stage, stride, name=name)(x, mask, train)
-        return layers.widen(x).mean(layers.spatial_axes())
+        return layers.widen(x).mean(layers.SPATIAL_AXES)
