@@ -1,7 +1,13 @@
-"""Masked and normalised array arithmetic that stays finite, in value and in gradient."""
+"""Array arithmetic that stays finite, in value and in gradient, and right on an accelerator."""
+
+from collections.abc import Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+T = TypeVar("T")
 
 # Stands in for minus infinity, which would give NaN in `0 * log(0)`.
 MASKED = -1e9
@@ -32,4 +38,32 @@ def unit(x: jax.Array) -> jax.Array:
 
 def cosine(a: jax.Array, b: jax.Array) -> jax.Array:
     """The cosine of every row of `[N, d]` with every row of `[M, d]`, as `[N, M]`."""
-    return unit(a) @ unit(b).T
+    return exact_product(unit(a), unit(b).T)
+
+
+def exact_product(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """`a @ b` in full float32, for a product that decides a class, a cluster or a neighbour.
+
+    By default a GPU rounds the operands to 11 significant bits, and a TPU to 8.
+    """
+    return jnp.matmul(a, b, precision="highest")
+
+
+def fenced(arrays: T) -> T:
+    """Keeps the compiler from fusing what made these arrays, or their gradients, with their use.
+
+    XLA's GPU compiler can fuse a concatenation with a reduction over rows, such as a softmax, into
+    one Triton kernel. In JAX 0.10 and 0.11 some such kernels fail to compile (jax-ml/jax#39157),
+    and others give wrong values (jax-ml/jax#40588). `benchmarks/compile_check.py` looks for them.
+    """
+    return jax.lax.optimization_barrier(arrays)
+
+
+def join(parts: Sequence[jax.Array], axis: int = 0) -> jax.Array:
+    """A concatenation that is `fenced`."""
+    return fenced(jnp.concatenate(parts, axis))
+
+
+def split(joined: jax.Array, lengths: Sequence[int]) -> list[jax.Array]:
+    """Cuts rows into parts of these lengths. Its gradient is a concatenation, so it is `fenced`."""
+    return list(jax.lax.split(fenced(joined), lengths))

@@ -14,7 +14,7 @@ import numpy as np
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, Phase, State
-from ocl_jax.training import loop
+from ocl_jax.training import chunks, loop
 from ocl_jax.training.experiment import build_experiment
 
 __all__ = ["check_contract"]
@@ -54,10 +54,10 @@ class Trial:
         self.method, self.tasks = method, tasks
         init, key = jax.jit(method.init, static_argnums=1), loop.key_for(0, loop.Purpose.INIT)
         self.states: list[State] = [init(key, tasks[0].labeled.image_shape)]
-        counts = [loop.compiled_steps()]
+        counts = [chunks.compiled_steps()]
         for data in tasks:
             self.states.append(loop.learn_task(method, self.states[-1], data))
-            counts.append(loop.compiled_steps())
+            counts.append(chunks.compiled_steps())
         self.compilations = np.diff(counts).tolist()
 
     @functools.cached_property

@@ -9,7 +9,7 @@ import pytest
 from ocl_jax import testing
 from ocl_jax.methods import CILQUD, ER, METHODS, OpenACL
 from ocl_jax.methods.offline.base import OfflineMethod
-from ocl_jax.training import learn_task, loop
+from ocl_jax.training import chunks, learn_task, loop
 from tests.support import (
     accuracies,
     batches_of,
@@ -79,7 +79,7 @@ def test_a_second_compilation_is_caught_though_the_process_holds_both_programs()
 
 
 def test_an_equal_method_compiles_no_step_again():
-    method, compiled = CASES["er"], loop.compiled_steps
+    method, compiled = CASES["er"], chunks.compiled_steps
     history(method)
     before = compiled()
     loop.learn_task(dataclasses.replace(method), initial(method), stages(method)[0])

@@ -11,7 +11,7 @@ import pytest
 
 from ocl_jax.methods import CILQUD, ER, RCILQUD, OpenACL
 from ocl_jax.models import ResNet
-from ocl_jax.training import devices, loop, run
+from ocl_jax.training import chunks, devices, loop, run
 from ocl_jax.training.checkpoints import _read
 from tests.support import (
     TINY_RUN,
@@ -92,19 +92,38 @@ def test_a_run_continues_on_another_number_of_devices(tmp_path, monkeypatch):
     assert (results["device"]["count"], expected["device"]["count"]) == (2, 1)
 
 
-@pytest.mark.parametrize("name", ["openacl", "rcil_qud"])
-def test_a_chunk_needs_nothing_from_the_host_and_reuses_the_states_memory(name, monkeypatch):
-    real, programs = loop._run_chunk, []
+@pytest.mark.parametrize(("name", "kind"), [("openacl", "queued"), ("rcil_qud", "looped")])
+def test_a_chunk_needs_nothing_from_the_host_and_reuses_the_states_memory(name, kind, monkeypatch):
+    real, programs = getattr(chunks, kind), []
 
-    def guarded(step, key, state, *rest):
-        programs.append(real.lower(step, key, state, *rest).as_text() if not programs else "")
+    def guarded(step, key, state, inputs, task, count):
+        arguments = step, key, state, inputs, task
+        programs.append("" if programs else chunks.looped.lower(*arguments, 1).as_text())
         with jax.transfer_guard("disallow"):
-            outputs = real(step, key, state, *rest)
+            outputs = real(*arguments, count)
         assert all(x.is_deleted() for x in jax.tree.leaves(state.params))
         return outputs
 
+    guarded.lower = chunks.looped.lower
     state, data = second_task(CASES[name])
-    monkeypatch.setattr(loop, "_run_chunk", guarded)
+    monkeypatch.setattr(chunks, "_loops_on_device", lambda: kind == "looped")
+    monkeypatch.setattr(chunks, kind, guarded)
     *_, last = loop.train(CASES[name], state, data, 0)
     assert len(programs) < last.steps_done
     assert "callback" not in programs[0]
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_an_accelerators_queue_of_steps_gives_the_cpus_loop_from_one_program(count, monkeypatch):
+    method = small(ER, averaging=0.1, batch_size=7, replay_size=7, epochs=1)
+    state, data = second_task(method)
+
+    def train():
+        taken = list(loop.train(method, state, data, 0))
+        return jax.device_get(taken[-1].state), np.hstack([c.scalars["loss"] for c in taken])
+
+    expected, before = train(), chunks.advance._cache_size()
+    monkeypatch.setattr(chunks, "_loops_on_device", lambda: False)
+    with using(count), devices.in_use():
+        assert_close(train(), expected, 1e-4)
+    assert chunks.advance._cache_size() == before + 1

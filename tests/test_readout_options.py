@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from ocl_jax import testing
 from ocl_jax.errors import UserError
 from ocl_jax.methods import ER, METHODS, Single
-from ocl_jax.methods.averaging import averaged_step
+from ocl_jax.methods.averaging import swap_in, swap_out
 from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training import learn_task, loop, run
 from ocl_jax.training.evaluation import evaluate
@@ -45,10 +45,10 @@ def test_the_state_holds_the_average_of_an_unchanged_training():
 
 
 def test_a_change_between_steps_reaches_the_trained_network():
-    state, data = history(AVERAGED)[1], digits().tasks[1]
+    state = history(AVERAGED)[1]
     head = {**state.params["head"], "bias": state.params["head"]["bias"].at[3].set(7)}
     changed = state.replace(params={**state.params, "head": head})
-    after, _ = averaged_step(lambda _, state, *rest: (state, {}), key(), changed, data.task)
+    after = swap_out(swap_in(changed))
     assert after.average.trained["params"]["head"]["bias"][3] == 7
     assert same(kernel(after.average.trained), kernel(state.average.trained))
 

@@ -19,7 +19,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from ocl_jax import metrics
 from ocl_jax.errors import UserError
-from ocl_jax.training import checkpoints, formats, learn_task, loop, rescoring, run, workdir
+from ocl_jax.training import checkpoints, chunks, formats, learn_task, loop, rescoring, run, workdir
 from ocl_jax.training.experiment import build_experiment
 from ocl_jax.training.summary import closing_table
 from tests.support import TINY_RUN, checkpoints_in, key, same
@@ -213,14 +213,14 @@ def test_a_folder_in_use_or_of_another_program_is_refused(tmp_path):
 
 
 def test_a_non_finite_loss_names_its_step_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
-    real = loop._run_chunk
+    real = chunks.run
 
     def poison_from_step_seven(step, key, state, *rest):
         if state.step == 6:
             state = state.replace(params=jax.tree.map(lambda x: x * np.nan, state.params))
         return real(step, key, state, *rest)
 
-    monkeypatch.setattr(loop, "_run_chunk", poison_from_step_seven)
+    monkeypatch.setattr(chunks, "run", poison_from_step_seven)
     monkeypatch.setattr(loop, "_CHUNK_SECONDS", 1e-9)
     with pytest.raises(UserError, match=r"loss is not finite at step 7 \(task 2\)"):
         run(TINY_RUN | {"checkpoint_seconds": 0}, tmp_path, progress=False)

@@ -1,18 +1,17 @@
 """A moving average of any method's network, for everything but its training steps.
 
 Between steps the state's own weights are the average, so evaluation, attacks and task boundaries
-use it without knowing. A step swaps the trained weights in, and then out again.
+use it without knowing. The trained weights are swapped in for a chunk of steps, and out after it.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
 if TYPE_CHECKING:
-    from ocl_jax.methods.base import Network, Scalars, State
+    from ocl_jax.methods.base import Network, State
 
 
 class Average(struct.PyTreeNode):
@@ -29,22 +28,34 @@ class Average(struct.PyTreeNode):
     rate: jax.Array
 
 
-def averaged_step(
-    step: Callable[..., tuple["State", "Scalars"]], key: jax.Array, state: "State", *rest: Any
-) -> tuple["State", "Scalars"]:
-    """Calls a function like `Method.step`, on the trained network if the state has an average."""
+def swap_in(state: "State") -> "State":
+    """Before steps: makes the trained network the state's own."""
     if (average := state.average) is None:
-        return step(key, state, *rest)
+        return state
     mean = {name: getattr(state, name) for name in average.mean}
     # What a task boundary has changed since, such as a new proxy, holds for both networks.
     trained = jax.tree.map(
         lambda now, then, own: jnp.where(now == then, own, now), mean, average.mean, average.trained
     )
-    state, scalars = step(key, state.replace(**trained, average=average.replace(mean=mean)), *rest)
-    trained = {name: getattr(state, name) for name in mean}
+    return state.replace(**trained, average=average.replace(mean=mean))
+
+
+def averaged(state: "State") -> "State":
+    """After each step: moves the average towards the state's own network."""
+    if (average := state.average) is None:
+        return state
+    trained = {name: getattr(state, name) for name in average.mean}
     # As in Adam's correction, the untrained network has no share.
     share = average.rate / (1 - (1 - average.rate) ** jnp.maximum(state.step, 1))
     mean = jax.tree.map(
-        lambda old, new: (old + share * (new - old)).astype(old.dtype), mean, trained
+        lambda old, new: (old + share * (new - old)).astype(old.dtype), average.mean, trained
     )
-    return state.replace(**mean, average=average.replace(trained=trained, mean=mean)), scalars
+    return state.replace(average=average.replace(mean=mean))
+
+
+def swap_out(state: "State") -> "State":
+    """After steps: makes the average the state's own network again."""
+    if (average := state.average) is None:
+        return state
+    trained = {name: getattr(state, name) for name in average.mean}
+    return state.replace(**average.mean, average=average.replace(trained=trained))

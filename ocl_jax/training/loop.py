@@ -21,12 +21,9 @@ from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import readouts
-from ocl_jax.methods.averaging import averaged_step
 from ocl_jax.methods.base import Batches, Method, State
-from ocl_jax.methods.mistakes import require_same_layout
 from ocl_jax.methods.replay import ReplayMethod, stored_statistics
-from ocl_jax.models import sharding
-from ocl_jax.training import devices
+from ocl_jax.training import chunks, devices
 
 # A chunk is long enough to hide the host's work, and short enough to answer a signal soon.
 _CHUNK_SECONDS = 2.0
@@ -115,18 +112,17 @@ def train(
             # Sequences that differ only in trailing zeros seed alike, hence the closing 1.
             plan = phase.plan(np.random.default_rng([seed, index, number, epoch, 1]))
             places = np.linspace(epoch, epoch + 1, _length(plan), endpoint=False)
-            chunks = _Chunks(plan, phase.learning_rates(places))
-            inputs, taken = chunks.read(steps_done - epoch_start, count)
+            reader = _PlanReader(plan, phase.learning_rates(places))
+            inputs, taken = reader.read(steps_done - epoch_start, count)
             while taken:
                 started = time.perf_counter()
-                state, scalars, finite = devices.on_every_host(
-                    functools.partial(_run_chunk, _shared(phase.step)),
-                    *(key, state, inputs, data.task, np.int32(taken)),
+                state, log, finite = chunks.run(
+                    _shared(phase.step), key, state, inputs, data.task, taken
                 )
                 steps_done += taken
                 # The device is busy now, so this reading costs no time.
-                inputs, following = chunks.read(steps_done - epoch_start, count)
-                scalars = {name: np.asarray(values)[:taken] for name, values in scalars.items()}
+                inputs, following = reader.read(steps_done - epoch_start, count)
+                scalars = {name: np.asarray(values)[:taken] for name, values in log.items()}
                 _check_finite(scalars["loss"], bool(finite), int(state.step), index)
                 rate = taken / (time.perf_counter() - started)
                 count, taken = devices.highest(math.ceil(rate * _CHUNK_SECONDS)), following
@@ -143,15 +139,15 @@ def take_step(
     step: Callable[..., Any], state: State, plan: Plan, task: Task, batches: Batches
 ) -> State:
     """One step on batches like a plan's, by the program that `train` compiles. For checks."""
-    rows = _Chunks(plan, np.zeros(0)).capacity
+    rows = _PlanReader(plan, np.zeros(0)).capacity
     inputs = jax.tree.map(lambda x: np.stack([x] * rows), (batches, np.float32(0.05)))
-    arguments = jax.tree.map(jnp.copy, state), jax.device_put(inputs), task, np.int32(1)
-    return _run_chunk(_shared(step), key_for(0, Purpose.STEP), *devices.put(arguments))[0]
+    key, state = key_for(0, Purpose.STEP), jax.tree.map(jnp.copy, state)
+    return chunks.run(_shared(step), key, state, jax.device_put(inputs), task, 1)[0]
 
 
-def compiled_steps() -> int:
-    """How many step programs this process holds."""
-    return _run_chunk._cache_size()  # type: ignore[attr-defined]
+def blank_inputs(plan: Plan) -> chunks.Inputs:
+    """Inputs of the shapes that `train` gives each chunk of a plan. For checks."""
+    return _PlanReader(plan, np.zeros(1)).read(0, 1)[0]
 
 
 def _length(plan: Plan) -> int:
@@ -181,7 +177,7 @@ def _bind(function: Any, method: Method) -> Callable[..., Any]:
     return function.__get__(method)
 
 
-class _Chunks:
+class _PlanReader:
     """Reads a plan in pieces that all have one shape."""
 
     def __init__(self, plan: Plan, rates: np.ndarray) -> None:
@@ -205,41 +201,6 @@ class _Chunks:
         }
         rates = np.pad(self._rates[start : start + count], padding[0])
         return devices.put((batches, rates)), count
-
-
-@functools.partial(jax.jit, static_argnames="step", donate_argnames="state")
-def _run_chunk(
-    step: Callable[..., Any],
-    key: jax.Array,
-    state: State,
-    inputs: tuple[Batches, jax.Array],
-    task: Task,
-    count: jax.Array,
-) -> tuple[State, dict[str, jax.Array], jax.Array]:
-    """Takes the first `count` steps of `inputs`; also says whether the weights are finite."""
-
-    # Jitted, so that finding the names of the scalars does not trace the step a second time.
-    @jax.jit
-    def one_step(i: jax.Array, state: State) -> Any:
-        batches, learning_rate = jax.tree.map(lambda x: x[i], inputs)
-        step_key = jax.random.fold_in(key, state.step)
-        after, scalars = averaged_step(step, step_key, state, batches, task, learning_rate)
-        require_same_layout(state, after)
-        return after, scalars
-
-    def body(carry: Any) -> Any:
-        i, state, log = carry
-        state, scalars = sharding.whole(one_step(i, state))
-        return i + 1, state, {name: log[name].at[i].set(scalars[name]) for name in log}
-
-    first, capacity = jnp.int32(0), len(inputs[1])
-    # An eager run must meet the step's errors with real values.
-    try_step = one_step if jax.config.values["jax_disable_jit"] else one_step.eval_shape
-    log = {name: jnp.zeros(capacity) for name in try_step(first, state)[1]}
-    _, state, log = jax.lax.while_loop(lambda c: c[0] < count, body, (first, state, log))
-    weights = jax.tree.leaves((state.params, state.batch_stats))
-    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in weights])).all()
-    return sharding.whole((state, log, finite))
 
 
 def _check_finite(losses: np.ndarray, weights_finite: bool, last_step: int, task: int) -> None:
