@@ -232,7 +232,8 @@ class _Query(Case):
         method, pool, anchors = self._online(methods.ER), images(self.size), self._anchors()
         function = functools.partial(method.embed, _untrained(method))
         positions, quotas = np.arange(self.size), np.full(len(anchors), 5)
-        return lambda: np.asarray(search(function, pool, positions, anchors, quotas).rows)
+        arguments = function, method.backbone, pool, positions, anchors, quotas
+        return lambda: np.asarray(search(*arguments).rows)
 
     def theirs(self, backend: Backend) -> Round:
         features, pool = twin.run.embedder(TwinResNet(20), backend), images(self.size)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, full_mask, unit, zero_masked_rows
+from ocl_jax._arrays import MASKED, exact_product, full_mask, unit, zero_masked_rows
 
 __all__ = ["cosine_kmeans"]
 
@@ -41,11 +41,12 @@ def cosine_kmeans(
     points, centroids = unit(zero_masked_rows(points, mask)), unit(centroids)
 
     def assign(points: jax.Array, centroids: jax.Array) -> jax.Array:
-        return jnp.where(mask, jnp.where(allowed, points @ centroids.T, MASKED).argmax(1), -1)
+        cosines = exact_product(points, centroids.T)
+        return jnp.where(mask, jnp.where(allowed, cosines, MASKED).argmax(1), -1)
 
     def update(points: jax.Array, centroids: jax.Array) -> jax.Array:
         members = jax.nn.one_hot(assign(points, centroids), len(centroids))
-        means = unit(members.T @ points)
+        means = unit(exact_product(members.T, points))
         return jnp.where(means.any(1, keepdims=True), means, centroids)
 
     # A loop of traced length has no reverse derivative, and only the last round needs one.

@@ -19,6 +19,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ocl_jax._arrays import exact_product, join
+
 __all__ = ["Found", "offer", "start_query", "vote"]
 
 # Anchors whose scores are held at once.
@@ -70,7 +72,7 @@ def offer(
     order = jnp.argsort(rows)
     rows, features = (
         rows[order],
-        jnp.concatenate([found.features.reshape(-1, size), features])[order],
+        join([found.features.reshape(-1, size), features])[order],
     )
     offsets = 0 if inner_product else (features * features).sum(1) / 2
 
@@ -81,7 +83,7 @@ def offer(
         return free.at[picks].set(free[picks] & ~taken), jnp.where(taken, picks, -1)
 
     def take_group(free: jax.Array, group: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        return jax.lax.scan(take, free, (_products(group[0], features) - offsets, group[1]))
+        return jax.lax.scan(take, free, (exact_product(group[0], features.T) - offsets, group[1]))
 
     quotas = jnp.full(count, k) if quotas is None else quotas
     groups = (
@@ -118,9 +120,4 @@ def vote(features: jax.Array, bank: jax.Array, tags: jax.Array, k: int) -> jax.A
 
 def squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
     """From every row of `[N, d]` to every row of `[M, d]`, as `[N, M]`."""
-    return (a * a).sum(1)[:, None] - 2 * _products(a, b) + (b * b).sum(1)
-
-
-def _products(a: jax.Array, b: jax.Array) -> jax.Array:
-    # A distance is a small difference of large products, which an accelerator's default rounds.
-    return jnp.matmul(a, b.T, precision="highest")
+    return (a * a).sum(1)[:, None] - 2 * exact_product(a, b.T) + (b * b).sum(1)

@@ -1,11 +1,14 @@
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from ocl_jax.data import ImageSet, Task
 from ocl_jax.methods import Method, State, inference
+from ocl_jax.models import ResNet
+from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training.evaluation import evaluate
 
 EMPTY = State(0, {}, {}, (), None, {})
@@ -47,5 +50,13 @@ def test_a_task_without_test_images_has_no_accuracy():
 def test_batches_come_back_in_order_however_many_run_at_once(threads, monkeypatch):
     monkeypatch.setattr(inference, "_threads", lambda: threads)
     images = np.random.default_rng(0).integers(256, size=(321, 32, 32, 3), dtype=np.uint8)
-    corners = inference.map_images(lambda pixels: pixels[:, 0, 0], ImageSet.of(images))
+    corners = inference.map_images(lambda pixels: pixels[:, 0, 0], ImageSet.of(images), ResNet())
     np.testing.assert_allclose(corners, images[:, 0, 0] / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(("backend", "plain", "enlarged"), [("cpu", 50, 8), ("gpu", 500, 10)])
+def test_a_batch_is_sized_by_what_the_backbone_sees(backend, plain, enlarged, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    images = ImageSet.of(np.zeros((1, 32, 32, 3), np.uint8))
+    assert inference.batch_size(images, ResNet()) == plain
+    assert inference.batch_size(images, Pretrained(None, True, 224)) == enlarged

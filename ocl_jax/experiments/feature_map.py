@@ -49,7 +49,9 @@ def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
     benchmark = experiment.benchmark
     images = ImageSet.join([*benchmark.evaluation, benchmark.novel])
     images = images.select(np.random.default_rng(0).permutation(len(images))[:_IMAGES])
-    features = map_images(functools.partial(experiment.method.embed, state), images)
+    features = map_images(
+        functools.partial(experiment.method.embed, state), images, experiment.method.backbone
+    )
     rows = np.flatnonzero(state.extras["active"])
     points, proxies = _project(features, np.asarray(state.params["head"])[rows])
 

@@ -65,14 +65,19 @@ class Embedder:
 
     def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """The features of one or more uint8 images of the backbone's size, `[N, d]`."""
-        most = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE
-        size, outputs = batch_sizes.for_features(self.backbone, most), []
+        size, outputs = self.batch_size, []
         for start in range(0, len(images), size):
             batch = np.stack(list(images[start : start + size]))
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
             outputs.append(embed(self.backbone, self.variables, padded))
             jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
         return np.concatenate(outputs)[: len(images)]
+
+    @property
+    def batch_size(self) -> int:
+        """How many images go through the backbone at once."""
+        most = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE
+        return batch_sizes.for_features(self.backbone, most)
 
     @functools.cached_property
     def width(self) -> int:

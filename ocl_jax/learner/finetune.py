@@ -92,6 +92,26 @@ def finetuned(
     )
 
 
+def as_task(
+    backbone: Pretrained, pixels: np.ndarray, labels: np.ndarray, epochs: int
+) -> tuple[Method, TaskData]:
+    """The method that fine-tunes a backbone, and its one task."""
+    classes = int(labels.max()) + 1
+    method = ProxyTuning(
+        num_classes=classes,
+        num_tasks=1,
+        class_il=True,
+        backbone=backbone.clone(frozen=False),
+        optimizer=OptimizerOptions(name="adam"),
+        learning_rate=_RATES[backbone.weights.architecture["kind"]],
+        batch_size=_BATCH_SIZE,
+        images_at_once=batch_sizes.for_gradients(backbone, _BATCH_SIZE),
+        epochs=epochs,
+    )
+    none = ImageSet.of(pixels[:0])
+    return method, TaskData(Task.at(0, [0] * classes), ImageSet.of(pixels, labels), none, none, 0)
+
+
 def _pixels(paths: list[str], size: int) -> np.ndarray:
     pixels = np.empty((len(paths), size, size, 3), np.uint8)
     for row, path in enumerate(paths):
@@ -106,20 +126,8 @@ def _train(
     backbone: Pretrained, replay: Examples, pixels: np.ndarray, epochs: int, folder: Folder
 ) -> Pretrained:
     """Returns the tuned backbone, frozen again. The same call continues from its checkpoint."""
-    classes = int(replay.labels.max()) + 1
-    method = ProxyTuning(
-        num_classes=classes,
-        num_tasks=1,
-        class_il=True,
-        backbone=backbone.clone(frozen=False),
-        optimizer=OptimizerOptions(name="adam"),
-        learning_rate=_RATES[backbone.weights.architecture["kind"]],
-        batch_size=_BATCH_SIZE,
-        images_at_once=batch_sizes.for_gradients(backbone, _BATCH_SIZE),
-        epochs=epochs,
-    )
-    none = ImageSet.of(pixels[:0])
-    data = TaskData(Task.at(0, [0] * classes), ImageSet.of(pixels, replay.labels), none, none, 0)
+    method, data = as_task(backbone, pixels, replay.labels, epochs)
+    classes = method.num_classes
     state = method.init(loop.key_for(0, loop.Purpose.INIT), pixels.shape[1:])
     means = unit(np.eye(classes, dtype=np.float32)[replay.labels].T @ unit(replay.features))
     state = state.replace(params={**state.params, "head": means})

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from ocl_jax._arrays import MASKED, unit
+from ocl_jax._arrays import MASKED, exact_product, join, unit
 
 SCALE = 15.0
 # Stands for everything that has no proxy, so that an image far from all of them scores low.
@@ -29,18 +29,14 @@ class Head(struct.PyTreeNode):
 
     def project(self, features: jax.Array | np.ndarray) -> jax.Array:
         """Points of length 1, `[N, d]`, to compare with the proxies."""
-        return unit(
-            jnp.matmul(unit(jnp.asarray(features)) - self.centre, self.metric, precision="highest")
-        )
+        return unit(exact_product(unit(jnp.asarray(features)) - self.centre, self.metric))
 
     @jax.jit
     def classify(self, features: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
         """Each image's nearest class, and its share of a softmax over all proxies."""
         points = self.project(features)
-        known, novel = (
-            jnp.matmul(points, p.T, precision="highest") for p in (self.proxies, self.novel)
-        )
+        known, novel = (exact_product(points, p.T) for p in (self.proxies, self.novel))
         known = jnp.where(self.proxies.any(1), known, MASKED)
         background = jnp.full((features.shape[0], 1), BACKGROUND_COSINE)
-        total = jax.nn.logsumexp(SCALE * jnp.concatenate([known, novel, background], 1), axis=1)
+        total = jax.nn.logsumexp(SCALE * join([known, novel, background], 1), axis=1)
         return known.argmax(1), jnp.exp(SCALE * known.max(1) - total)

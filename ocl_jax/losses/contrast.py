@@ -6,7 +6,7 @@ OpenACL contrasts the views' proxy distributions, but any embedding will do.
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, cosine, full_mask, masked_mean, zero_masked_rows
+from ocl_jax._arrays import MASKED, cosine, full_mask, join, masked_mean, zero_masked_rows
 
 
 def unlabeled_contrast(
@@ -63,8 +63,8 @@ def labeled_contrast(
             "expected shapes [N, d], [N, d] and [N], not "
             f"{first.shape}, {second.shape} and {jnp.shape(labels)}"
         )
-    mask, labels = jnp.tile(full_mask(mask, len(first)), 2), jnp.tile(labels, 2)
-    views = zero_masked_rows(jnp.concatenate([first, second]), mask)
+    mask, labels = join([full_mask(mask, len(first))] * 2), join([labels] * 2)
+    views = zero_masked_rows(join([first, second]), mask)
     logits = cosine(views, views) / temperature
     others = mask & ~jnp.eye(len(views), dtype=bool)
     positives = others & (labels[:, None] == labels)

@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import _options, augment, losses
-from ocl_jax._arrays import MASKED, masked_mean
+from ocl_jax._arrays import MASKED, masked_mean, split
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import views
@@ -80,7 +80,7 @@ def simclr(
     twice = jnp.concatenate([batch.pixels] * 2)
     pixels = augment.random_view(key, twice, crop_area=add_on.crop_area, flip=add_on.flip)
     features, state = method.forward(state, pixels, jnp.tile(batch.mask, 2))
-    first, second = jnp.split(features, 2)
+    first, second = split(features, [len(batch.mask)] * 2)
     loss = losses.unlabeled_contrast(first, second, temperature=add_on.temperature, mask=batch.mask)
     return loss, state
 

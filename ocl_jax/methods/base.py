@@ -14,6 +14,7 @@ import optax
 from flax import struct
 
 from ocl_jax import _options, losses
+from ocl_jax._arrays import exact_product
 from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, Task, TaskData
@@ -194,7 +195,8 @@ class Method:
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """The head's outputs: a column for each class, then any that stand for novel classes."""
-        return features @ state.params["head"]["kernel"] + state.params["head"]["bias"]
+        head = state.params["head"]
+        return exact_product(features, head["kernel"]) + head["bias"]
 
     def forward(self, state: State, pixels: jax.Array, mask: jax.Array) -> tuple[jax.Array, State]:
         """Features of images in [0, 1] in training mode, and the state with new statistics."""

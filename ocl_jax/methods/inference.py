@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -14,9 +15,9 @@ from ocl_jax.models import sharding
 _MOST_THREADS = 4
 
 
-def map_images(function: Callable[[jax.Array], Any], images: ImageSet) -> Any:
+def map_images(function: Callable[[jax.Array], Any], images: ImageSet, backbone: nn.Module) -> Any:
     """Joins the rows of `function(pixels)`, an array or a tree of them, over a set with images."""
-    size = batch_size(images)
+    size = batch_size(images, backbone)
 
     def apply(start: int) -> Any:
         (batch,) = images.select(slice(start, start + size)).batches(size)
@@ -35,12 +36,13 @@ def map_batches(function: Callable[[int], Any], starts: Iterable[int]) -> Iterat
         yield from pool.map(lambda start: jax.device_get(function(start)), starts)
 
 
-def batch_size(images: ImageSet) -> int:
-    """How many of these images to run at once."""
+def batch_size(images: ImageSet, backbone: nn.Module) -> int:
+    """How many of these images to run at once, given that a backbone may enlarge them."""
     # On the CPU, small batches stay in the cache; an accelerator needs large ones to be busy.
     pixels = 50 * 32 * 32 if jax.default_backend() == "cpu" else 500 * 32 * 32
     height, width, _ = images.image_shape
-    return int(np.clip(pixels // (height * width), 8, 500)) * sharding.device_count()
+    each = max(height * width, getattr(backbone, "image_size", 0) ** 2)
+    return int(np.clip(pixels // each, 8, 500)) * sharding.device_count()
 
 
 def usable_cores() -> int:

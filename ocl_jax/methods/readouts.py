@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax import losses
-from ocl_jax._arrays import MASKED, unit
+from ocl_jax._arrays import MASKED, exact_product, unit
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.methods.base import Method, State
 from ocl_jax.methods.inference import map_images
@@ -24,7 +24,9 @@ def refitted(method: Method, state: State, data: TaskData) -> State:
     if state.memory is not None:
         stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
         images = ImageSet.of(*stored).select(np.asarray(state.memory.filled))
-    features = np.asarray(unit(map_images(functools.partial(method.embed, state), images)))
+    features = np.asarray(
+        unit(map_images(functools.partial(method.embed, state), images, method.backbone))
+    )
     sums = np.zeros((method.num_classes, features.shape[1]), np.float32)
     np.add.at(sums, images.labels, features)
     if state.class_means is not None:
@@ -51,7 +53,7 @@ def discriminant_scores(state: State, features: jax.Array) -> jax.Array:
     """`[N, C]`: each class's log-likelihood, up to a constant for each image."""
     assert state.discriminant is not None
     weights, biases = state.discriminant[:-1], state.discriminant[-1]
-    return jnp.matmul(unit(features), weights, precision="highest") + biases
+    return exact_product(unit(features), weights) + biases
 
 
 def all_readouts(

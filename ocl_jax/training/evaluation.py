@@ -40,7 +40,9 @@ def evaluate(
     if not len(images):
         return Evaluation(None, np.zeros(0))
     task = latest_task if method.class_il else own_task
-    readouts = map_images(lambda pixels: all_readouts(method, state, pixels, task), images)
+    readouts = map_images(
+        lambda pixels: all_readouts(method, state, pixels, task), images, method.backbone
+    )
     classes = np.flatnonzero(candidates(method, task))
     accuracies = {
         name: 100 * float(np.mean(classes[scores[:, classes].argmax(1)] == images.labels))

@@ -53,7 +53,7 @@ def state_need(method: Method, work: Workload) -> Need:
 def training_need(method: Method, work: Workload) -> Need:
     """That of the state with the largest step, and of the work between the tasks."""
     state, need = _traced_init(method, work)
-    blank = jax.tree.map(_blank, state)
+    blank = jax.tree.map(zeros_like_shape, state)
     footprints: dict[Any, Footprint] = {}
     step_bytes = rounds = 0
     for data in work.tasks:
@@ -101,7 +101,7 @@ def _key() -> Any:
     return jax.eval_shape(lambda: key_for(0, Purpose.INIT))
 
 
-def _blank(array: Any) -> Any:
+def zeros_like_shape(array: Any) -> Any:
     """Zeros that take no room. A random key, which NumPy cannot hold, stays a shape."""
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         return array

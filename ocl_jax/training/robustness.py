@@ -153,7 +153,7 @@ class _Trial:
         self, label: str, chosen: np.ndarray, perturb: Callable[[jax.Array, Batch], jax.Array]
     ) -> dict[str, np.ndarray]:
         """Perturbs the chosen images. Returns, for each readout, those it did not get wrong."""
-        rows, size = np.flatnonzero(chosen), inference.batch_size(self.images)
+        rows, size = np.flatnonzero(chosen), inference.batch_size(self.images, self.method.backbone)
         size = min(size, _CPU_BATCH) if jax.default_backend() == "cpu" else size
         classes = np.flatnonzero(candidates(self.method, self.task))
         class_tasks = np.asarray(self.task.class_tasks)

@@ -193,11 +193,13 @@ class OfflineMethod(Method):
 
     def set_features(self, state: State, images: ImageSet) -> np.ndarray:
         """The features of a whole set, un-augmented and in inference mode."""
-        return map_images(lambda pixels: self.embed(state, pixels), images)
+        return map_images(lambda pixels: self.embed(state, pixels), images, self.backbone)
 
     def set_logits(self, state: State, images: ImageSet) -> np.ndarray:
         """The head's outputs for a whole set, likewise."""
-        return map_images(lambda pixels: self.logits(state, self.embed(state, pixels)), images)
+        return map_images(
+            lambda pixels: self.logits(state, self.embed(state, pixels)), images, self.backbone
+        )
 
 
 def seen_cross_entropy(logits: jax.Array, batch: Batch, task: Task) -> jax.Array:

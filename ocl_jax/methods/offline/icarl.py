@@ -69,5 +69,5 @@ class ICaRL(LwFMCMB):
             return jnp.stack([unit(self.embed(state, view)) for view in views]).sum(0)
 
         sums = np.zeros(state.extras["means"].shape, np.float32)
-        np.add.at(sums, exemplars.labels, map_images(directions, exemplars))
+        np.add.at(sums, exemplars.labels, map_images(directions, exemplars, self.backbone))
         return state.keeping(means=unit(jnp.asarray(sums)))

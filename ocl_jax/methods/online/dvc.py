@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import augment
-from ocl_jax._arrays import MASKED, masked_mean
+from ocl_jax._arrays import MASKED, fenced, join, masked_mean, split
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
@@ -119,7 +119,7 @@ class DVC(ReplayMethod):
         """The images' features, the logits of the images and of their views, and the new state."""
         pixels = jnp.concatenate([batch.pixels, view])
         features, state = self.forward(state, pixels, jnp.tile(batch.mask, 2))
-        return features[: len(view)], jnp.split(self.logits(state, features), 2), state
+        return features[: len(view)], split(self.logits(state, features), [len(view)] * 2), state
 
     def _dual_loss(
         self, view: jax.Array, key: jax.Array, state: State, batches: Batches, task: Task
@@ -131,8 +131,10 @@ class DVC(ReplayMethod):
         return loss, (state, {"agreement": term})
 
     def _agreement(self, state: State, logits: list[jax.Array], mask: jax.Array) -> jax.Array:
-        q: Any = _Q().apply(state.params["head"]["q"], jnp.concatenate(logits, 1))
-        return agreement(jax.nn.softmax(jnp.stack([*logits, q])), mask, self.distance_weight)
+        q: Any = _Q().apply(state.params["head"]["q"], join(logits, 1))
+        return agreement(
+            jax.nn.softmax(fenced(jnp.stack([*logits, q]))), mask, self.distance_weight
+        )
 
 
 def agreement(distributions: jax.Array, mask: jax.Array, weight: float) -> jax.Array:

@@ -15,12 +15,14 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from ocl_jax._arrays import exact_product
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
 
 _SWEEPS, _TOLERANCE = 2000, 1e-5
+_SWEEPS_A_TURN = 10  # A GPU's host waits each time that the solver asks whether it is done.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,12 +72,12 @@ def project(
     gradient: jax.Array, rows: jax.Array, margin: float, ridge: float
 ) -> tuple[jax.Array, Scalars]:
     """GEM's projection of `[P]` against the rows of `[K, P]`. A zero row constrains nothing."""
-    overlaps = jnp.matmul(rows, gradient, precision="highest")
+    overlaps = exact_product(rows, gradient)
 
     def solve() -> tuple[jax.Array, jax.Array]:
-        gram = jnp.matmul(rows, rows.T, precision="highest") + ridge * jnp.eye(len(rows))
+        gram = exact_product(rows, rows.T) + ridge * jnp.eye(len(rows))
         dual, residual = _solve_dual(gram, overlaps, margin)
-        return gradient + jnp.matmul(dual, rows, precision="highest"), residual
+        return gradient + exact_product(dual, rows), residual
 
     violated = (overlaps < 0).any()
     projected, residual = jax.lax.cond(violated, solve, lambda: (gradient, jnp.float32(0)))
@@ -88,9 +90,12 @@ def _solve_dual(gram: jax.Array, linear: jax.Array, low: float) -> tuple[jax.Arr
     def best(v: jax.Array) -> jax.Array:
         return jnp.maximum(v - ((gram * v).sum(1) + linear) / jnp.diag(gram), low)
 
+    def improve(turn: jax.Array, v: jax.Array) -> jax.Array:
+        return v.at[turn % len(v)].set(best(v)[turn % len(v)])
+
     def sweep(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         count, v = carry
-        return count + 1, jax.lax.fori_loop(0, len(v), lambda k, v: v.at[k].set(best(v)[k]), v)
+        return count + _SWEEPS_A_TURN, jax.lax.fori_loop(0, _SWEEPS_A_TURN * len(v), improve, v)
 
     def residual(v: jax.Array) -> jax.Array:
         return jnp.abs(best(v) - v).max()

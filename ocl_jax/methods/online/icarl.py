@@ -93,7 +93,9 @@ class OnlineICaRL(ReplayMethod):
         quota, parts = self.memory_size // len(seen), []
 
         def logits(images: ImageSet) -> np.ndarray:
-            return map_images(lambda x: self.logits(state, self.embed(state, x)), images)
+            return map_images(
+                lambda x: self.logits(state, self.embed(state, x)), images, self.backbone
+            )
 
         columns = np.asarray(data.task.current) | self.class_il
         new_logits = logits(data.labeled)[:, columns]

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import losses
-from ocl_jax._arrays import cosine, masked_mean, unit
+from ocl_jax._arrays import cosine, join, masked_mean, unit
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.base import Batches, Scalars, State
@@ -53,11 +53,11 @@ class ORCA(ReplayMethod):
         replay_key, view_key, pair_key = jax.random.split(key, 3)
         labeled, rows = parts.all_rows(replay_key, self, state, batches, task)
         features, state = parts.two_views(view_key, self, state, rows, self.flip)
-        logits, count = jnp.stack([self.logits(state, x) for x in features]), len(labeled.mask)
-        first, second = jax.nn.softmax(logits)
+        logits, count = [self.logits(state, x) for x in features], len(labeled.mask)
+        first, second = map(jax.nn.softmax, logits)
 
         doubt = jax.lax.stop_gradient(masked_mean(1 - first[count:].max(1), rows.mask[count:]))
-        supervised = self.eased_cross_entropy(logits[0, :count], labeled, task, doubt)
+        supervised = self.eased_cross_entropy(logits[0][:count], labeled, task, doubt)
         chosen = partners(pair_key, features[0], labeled.labels, rows.mask)
         overlap = (first * second[chosen]).sum(1)
         pairs = masked_mean(-jnp.log(jnp.maximum(overlap, 1e-12)), rows.mask)
@@ -79,5 +79,5 @@ def partners(key: jax.Array, features: jax.Array, labels: jax.Array, mask: jax.A
     count, labeled = len(features), len(labels)
     same = jnp.pad(labels[:, None] == labels, [(0, 0), (0, count - labeled)])
     by_chance = jnp.where(same, jax.random.uniform(key, same.shape), -3)
-    scores = jnp.concatenate([by_chance, cosine(features[labeled:], features)])
+    scores = join([by_chance, cosine(features[labeled:], features)])
     return jnp.where(jnp.eye(count, dtype=bool), -2, jnp.where(mask, scores, -3)).argmax(1)

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from ocl_jax._arrays import fenced
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import views
 from ocl_jax.methods.base import Batches, State
@@ -32,11 +33,8 @@ def two_views(
     key: jax.Array, method: ReplayMethod, state: State, batch: Batch, flip: bool
 ) -> tuple[jax.Array, State]:
     """The features of two weak views, `[2, N, d]`, from a pass for each, and the new state."""
-
-    def one(stats: object, key: jax.Array) -> tuple[object, jax.Array]:
-        pixels = views.weak(key, batch.pixels, flip)
-        features, after = method.forward(state.replace(batch_stats=stats), pixels, batch.mask)
-        return after.batch_stats, features
-
-    stats, features = jax.lax.scan(one, state.batch_stats, jax.random.split(key))
-    return features, state.replace(batch_stats=stats)
+    features = []
+    for view_key in jax.random.split(key):  # A compiled loop would copy every activation.
+        view, state = method.forward(state, views.weak(view_key, batch.pixels, flip), batch.mask)
+        features.append(view)
+    return fenced(jnp.stack(features)), state

@@ -66,10 +66,11 @@ class Refresh(ER):
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Renews the Fisher information."""
-        return state.keeping(fisher=self._fisher(state, data.task))
+        return state.keeping(fisher=self.fisher(state, data.task))
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _fisher(self, state: State, task: Task) -> Any:
+    def fisher(self, state: State, task: Task) -> Any:
+        """The Fisher information of each weight, from the task's stored images."""
         assert state.memory is not None
         items = state.memory.items
         own = state.memory.filled & task.current[items["labels"]]

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax import augment, losses, metrics
+from ocl_jax._arrays import join, split
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
@@ -106,11 +107,11 @@ class OpenACL(ReplayMethod):
 
         pixels, masks = zip(*parts.values(), strict=True)
         features, state = self.forward(state, jnp.concatenate(pixels), jnp.concatenate(masks))
-        ends = np.cumsum([len(mask) for mask in masks])
-        logits = dict(zip(parts, jnp.split(self.logits(state, features), ends[:-1]), strict=True))
+        lengths = [len(mask) for mask in masks]
+        logits = dict(zip(parts, split(self.logits(state, features), lengths), strict=True))
 
         proxy_loss = self.cross_entropy(
-            jnp.concatenate([logits[name] for name in supervised]),
+            join([logits[name] for name in supervised]),
             Batch.join(list(supervised.values())),
             task,
         )
@@ -174,7 +175,7 @@ class OpenACL(ReplayMethod):
         embed = functools.partial(self.embed, state)
         if self.allocate:
             free = active & ~known
-            features = map_images(embed, data.labeled)
+            features = map_images(embed, data.labeled, self.backbone)
             votes, similarity = proxies.count_votes(features, data.labeled.labels, pool, free)
             winners = proxies.elect(vote_key, votes, similarity, new, free, self.random_collisions)
             pool, known = proxies.move_to_class_rows(pool, winners, free), seen
@@ -184,9 +185,8 @@ class OpenACL(ReplayMethod):
         if self.kmeans:
             images = data.pool if len(data.pool) else data.labeled
             rng = np.random.default_rng(np.asarray(jax.random.bits(sample_key, (2,))))
-            features = map_images(
-                embed, images.select(rng.permutation(len(images))[: self.kmeans_images])
-            )
+            sample = images.select(rng.permutation(len(images))[: self.kmeans_images])
+            features = map_images(embed, sample, self.backbone)
             pool = proxies.reinitialize(
                 kmeans_key, pool, features, known, active, self.kmeans_rounds, self.proxy_length
             )

@@ -9,7 +9,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, cosine, unit
+from ocl_jax._arrays import MASKED, cosine, exact_product, unit
 from ocl_jax.kmeans import cosine_kmeans
 
 INITIALIZERS = {
@@ -36,7 +36,7 @@ def count_votes(
     similarity = cosine(features, proxies)
     nearest = jnp.where(free, similarity, MASKED).argmax(1)
     members = jax.nn.one_hot(labels, len(proxies)).T
-    mean = members @ similarity / jnp.maximum(members.sum(1, keepdims=True), 1)
+    mean = exact_product(members, similarity) / jnp.maximum(members.sum(1, keepdims=True), 1)
     return members @ jax.nn.one_hot(nearest, len(proxies)), mean
 
 
@@ -72,7 +72,7 @@ def move_to_class_rows(proxies: jax.Array, winners: jax.Array, free: jax.Array) 
     )
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="rounds")
 def reinitialize(
     key: jax.Array,
     proxies: jax.Array,

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax import losses
+from ocl_jax._arrays import exact_product, split
 from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
@@ -68,7 +69,7 @@ class TwoHeads(ExemplarMethod):
     def logits(self, state: State, features: jax.Array, head: str = "primary") -> jax.Array:
         """One head's outputs."""
         layer = state.params["head"][head]
-        return features @ layer["kernel"] + layer["bias"]
+        return exact_product(features, layer["kernel"]) + layer["bias"]
 
     def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
         """Each head's outputs."""
@@ -148,7 +149,7 @@ class TwoHeads(ExemplarMethod):
         if not self.separate_passes:
             masks = jnp.concatenate([batches[name].mask for name in views])
             features, state = self.forward(state, jnp.concatenate(list(views.values())), masks)
-            return split(features, views), state
+            return split_like(features, views), state
         parts = {}
         for name in sorted(views, key=lambda name: (name != "random", name != "balanced")):
             pixels, mask = views[name], batches[name].mask
@@ -211,7 +212,6 @@ class TwoHeads(ExemplarMethod):
         return plans.Column(labeled, np.pad(indices, padding, constant_values=-1))
 
 
-def split(joined: jax.Array, parts: Parts) -> Parts:
+def split_like(joined: jax.Array, parts: Parts) -> Parts:
     """Cuts joined rows into pieces with the names and the lengths of `parts`."""
-    ends = np.cumsum([len(part) for part in parts.values()])
-    return dict(zip(parts, jnp.split(joined, ends[:-1]), strict=True))
+    return dict(zip(parts, split(joined, [len(part) for part in parts.values()]), strict=True))

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -112,7 +113,8 @@ class QueryMethod(ExemplarMethod):
             weights = jax.jacrev(lambda f: self.logits(state, f[None])[0])(jnp.asarray(own[0]))
             targets = np.repeat(weights, self.stored_per_class, axis=0)
         embed, inner_product = functools.partial(self.embed, state), self.query == "largest_logit"
-        return search(embed, data.pool, positions, targets, quotas, inner_product), own
+        found = search(embed, self.backbone, data.pool, positions, targets, quotas, inner_product)
+        return found, own
 
     def queried_images(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
         """What the classes in a `[C]` mask fetched. A label is the image's place in `queried`."""
@@ -135,6 +137,7 @@ class QueryMethod(ExemplarMethod):
 
 def search(
     embed: Callable[[jax.Array], jax.Array],
+    backbone: nn.Module,
     pool: ImageSet,
     positions: np.ndarray,
     targets: np.ndarray,
@@ -143,12 +146,11 @@ def search(
 ) -> neighbors.Found:
     """Streams the pool's images at `positions` past anchors `[A, d]`, one block at a time."""
     found = neighbors.start_query(jnp.asarray(targets), int(quotas.max()))
-    size = min(len(pool), max(_SMALLEST_BLOCK, found.rows.size))
-    size += -size % batch_size(pool)
+    size = block_size(pool, backbone, found.rows.size)
     positions = positions[np.argsort(pool.rows[positions])]  # Reads a mapped file in order.
     for start in range(0, len(positions), size):
         block = positions[start : start + size]
-        features = map_images(embed, pool.select(block))
+        features = map_images(embed, pool.select(block), backbone)
         padding = [(0, size - len(block)), (0, 0)]
         found = neighbors.offer(
             found,
@@ -159,3 +161,9 @@ def search(
             inner_product=inner_product,
         )
     return found
+
+
+def block_size(pool: ImageSet, backbone: nn.Module, wanted: int) -> int:
+    """How many of the pool's images a query for `wanted` of them considers at once."""
+    size = min(len(pool), max(_SMALLEST_BLOCK, wanted))
+    return size + -size % batch_size(pool, backbone)

@@ -19,7 +19,7 @@ from ocl_jax.data.tasks import Task
 from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.qud.cil_qud import CILQUD
-from ocl_jax.methods.qud.heads import Parts, split
+from ocl_jax.methods.qud.heads import Parts, split_like
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,10 +48,10 @@ class RCILQUD(CILQUD, AdversarialMethod):
         features = {name: self.embed(state, pixels) for name, pixels in fixed.items()}
         worst = self.attack(
             key,
-            lambda x: loss(features | split(self.embed(state, x), attacked)),
+            lambda x: loss(features | split_like(self.embed(state, x), attacked)),
             jnp.concatenate(list(attacked.values())),
         )
-        return split(worst, attacked) | fixed
+        return split_like(worst, attacked) | fixed
 
     def terms(
         self, state: State, features: Parts, taught: jax.Array | None, batches: Batches, task: Task

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax._arrays import join
+
 _LINEAR = {
     "query": "attention.attention.query",
     "key": "attention.attention.key",
@@ -104,7 +106,7 @@ def _tokens(params: Mapping[str, Any], images: jax.Array) -> jax.Array:
     grid = params["positions"][1:].reshape(side, side, width)
     grid = jnp.einsum("ri,cj,ijd->rcd", _bicubic(side, rows), _bicubic(side, columns), grid)
     first = jnp.broadcast_to(params["class_token"] + params["positions"][0], (count, 1, width))
-    return jnp.concatenate([first, patches + grid.reshape(-1, width)], 1)
+    return join([first, patches + grid.reshape(-1, width)], 1)
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
