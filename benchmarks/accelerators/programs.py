@@ -1,0 +1,162 @@
+"""The programs that a run or a model folder sends to an accelerator, as functions and shapes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+
+from accelerators import cases
+from ocl_jax import attacks, neighbors
+from ocl_jax.attacks.search import random_search
+from ocl_jax.data import Batch, TaskData
+from ocl_jax.learner import features, finetune
+from ocl_jax.learner.head import Head
+from ocl_jax.methods import CILQUD, Method, OpenACL, ReplayMethod, State, inference, readouts
+from ocl_jax.methods.online.refresh import Refresh
+from ocl_jax.methods.openacl import proxies
+from ocl_jax.methods.qud import query
+from ocl_jax.methods.replay import stored_statistics
+from ocl_jax.models import load_pretrained
+from ocl_jax.training import chunks, loop, model_attacks
+from ocl_jax.training.experiment import Experiment
+from ocl_jax.training.needs import zeros_like_shape
+
+CASES = (
+    *cases.METHOD_CASES,
+    *cases.VARIANT_CASES,
+    *(f"{use}-{backbone}" for use in ("frozen", "model_folder") for backbone in cases.BACKBONES),
+)
+
+_KEY = jax.eval_shape(jax.random.key, 0)
+_NUMBER = np.float32(0.1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A function, and arrays or shapes for its arguments. The `donated` ones it may overwrite."""
+
+    name: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    donated: tuple[int, ...] = ()
+
+
+def of_case(case: str, bfloat16: bool) -> Iterator[Program]:
+    """A case's programs. A pretrained backbone has none in bfloat16.
+
+    Ask for each under the mesh that it is meant for, which decides the size of a batch.
+    """
+    use, _, backbone = case.partition("-")
+    if backbone not in cases.BACKBONES:
+        spec = (cases.METHOD_CASES | cases.VARIANT_CASES)[case]
+        experiment = cases.experiment(spec, {"model.bfloat16": bfloat16})
+        yield from _of_run(experiment, attacked=case in cases.HEADLINE)
+    elif use == "frozen" and not bfloat16:
+        fields = {"model.pretrained": cases.BACKBONES[backbone], "model.frozen": True}
+        yield from _of_run(cases.experiment(cases.METHOD_CASES["openacl"], fields), attacked=True)
+    elif not bfloat16:
+        yield from _of_model_folder(cases.BACKBONES[backbone])
+
+
+def _of_run(experiment: Experiment, attacked: bool) -> Iterator[Program]:
+    method = experiment.method
+    stages = experiment.benchmark.stages(method.merges_tasks)
+    data, shape = stages[-1], stages[-1].labeled.image_shape
+    init = functools.partial(method.init, image_shape=shape)
+    state = jax.eval_shape(init, _KEY)
+    yield from _steps(method, state, [data, stages[0]])
+    yield Program("init", init, (_KEY,))
+    with _on_a_gpu():
+        size = inference.batch_size(data.labeled, method.backbone)
+    batch = Batch(_array(size, *shape, of="u1"), _array(size, of="i4"), _array(size, of="?"))
+    evaluate = functools.partial(readouts.all_readouts, method)
+    yield Program("evaluation", evaluate, (state, _array(size, *shape), data.task))
+    width = jax.eval_shape(method.embed, state, _array(1, *shape)).shape[1]
+    yield from _between_tasks(method, state, data, width)
+    if attacked:
+        yield from _attacks(method, (state, data.task, _NUMBER), batch)
+
+
+def _steps(method: Method, state: State, stages: Sequence[TaskData]) -> Iterator[Program]:
+    """Each distinct step. `step` is that of the last phase of the first of `stages`."""
+    seen = []
+    for data in stages:
+        for phase in reversed(method.phases(jax.tree.map(zeros_like_shape, state), data)):
+            inputs = loop.blank_inputs(phase.plan(np.random.default_rng(0)))
+            if (kind := (phase.step, jax.tree.map(np.shape, inputs))) in seen:
+                continue
+            seen.append(kind)
+            progress = chunks.start.eval_shape(phase.step, _KEY, state, inputs, data.task)
+            name = "step" if len(seen) == 1 else f"step {len(seen)}"
+            advance = functools.partial(chunks.advance, phase.step)
+            yield Program(name, advance, (_KEY, progress, inputs, data.task), donated=(1,))
+    if seen and state.average is not None:
+        start = functools.partial(chunks.start, phase.step)
+        yield Program("chunk start", start, (_KEY, state, inputs, data.task), donated=(1,))
+        yield Program("chunk end", chunks.finish, (progress,), donated=(0,))
+
+
+def _between_tasks(method: Method, state: State, data: TaskData, width: int) -> Iterator[Program]:
+    if isinstance(method, OpenACL):
+        pool, count = state.params["head"], len(data.labeled)
+        rows, square = _array(len(pool), of="?"), _array(len(pool), len(pool))
+        labeled = _array(count, width), _array(count, of="i4")
+        yield Program("votes", proxies.count_votes, (*labeled, pool, rows))
+        elect = functools.partial(proxies.elect, random_collisions=method.random_collisions)
+        yield Program("election", elect, (_KEY, square, square, rows, rows))
+        yield Program("moves", proxies.move_to_class_rows, (pool, _array(len(pool), of="i4"), rows))
+        renew = functools.partial(proxies.reinitialize, rounds=method.kmeans_rounds)
+        sample = _array(method.kmeans_images, width)
+        yield Program("k-means", renew, (_KEY, pool, sample, rows, rows))
+    if isinstance(method, ReplayMethod) and method.averaging:
+        measure = functools.partial(stored_statistics, method)
+        yield Program("norm statistics", measure, (_KEY, state))
+    if isinstance(method, Refresh):
+        yield Program("Fisher information", method.fisher, (state, data.task))
+    if isinstance(method, query.QueryMethod):
+        count, k = state.extras["queried"].shape
+        with _on_a_gpu():
+            size = query.block_size(data.pool, method.backbone, count * k)
+        found = neighbors.Found(_array(count, k, of="i4"), _array(count, k, width))
+        block = _array(size, width), _array(size, of="i4")
+        yield Program("query", neighbors.offer, (found, _array(count, width), *block))
+
+
+def _attacks(method: Method, shared: tuple[Any, ...], batch: Batch) -> Iterator[Program]:
+    for name in ("pgd", "apgd_ce", "apgd_dlr"):
+        attack = functools.partial(model_attacks.attack_head, method, method.main_readout, name, 20)
+        yield Program(name, attack, (*shared, _NUMBER, _KEY, batch))
+    if isinstance(method, CILQUD):
+        for name, optimizer in (("apgd on CEM", attacks.apgd), ("search on CEM", random_search)):
+
+            def on_cem(*arguments: Any, optimizer: Any = optimizer) -> jax.Array:
+                before, after = arguments[: len(shared)], arguments[len(shared) :]
+                return model_attacks.attack_cem(method, 20, *before, optimizer, *after)
+
+            yield Program(name, on_cem, (*shared, np.int32(0), _NUMBER, _KEY, batch))
+
+
+def _of_model_folder(name: str) -> Iterator[Program]:
+    backbone = load_pretrained(name)
+    embedder, shape = features.Embedder(backbone), (backbone.image_size, backbone.image_size, 3)
+    with _on_a_gpu():
+        size, width = embedder.batch_size, embedder.width
+    method, data = finetune.as_task(backbone, np.zeros((32, *shape), "u1"), np.arange(32), 1)
+    yield from _steps(method, jax.eval_shape(lambda key: method.init(key, shape), _KEY), [data])
+    variables, images = backbone.pretrained_variables(), _array(size, *shape, of="u1")
+    yield Program("features", functools.partial(features.embed, backbone), (variables, images))
+    head = Head(_array(width), _array(width, width), _array(100, width), _array(20, width))
+    yield Program("prediction", Head.classify, (head, _array(size, width)))
+
+
+def _array(*shape: int, of: str = "f4") -> Any:
+    return jax.ShapeDtypeStruct(shape, np.dtype(of))
+
+
+def _on_a_gpu() -> Any:
+    """For the host's choice of a batch size. No program depends on it."""
+    return mock.patch("jax.default_backend", lambda: "gpu")
