@@ -44,6 +44,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"ocl_jax.cli.{verb}")
             with _blaming_the_machine():
                 module.main(rest)
+            if arguments is None and "--rollback" in rest:
+                # A kill while Python shuts down would pass for a failure, and invite a second one.
+                sys.stdout.flush()
+                os._exit(0)
         elif verb in ("history", "rollback"):
             raise UserError(f"that is an option of update: ocl-jax update MODEL --{verb}")
         else:

@@ -5,12 +5,12 @@ import contextlib
 import logging
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from ocl_jax._text import shown
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, blaming
 from ocl_jax.learner import Learner, outputs, predictions_file, tables
+from ocl_jax.learner.listing import path_of
 
 _DESCRIPTION = """\
 Writes a CSV row for each image: its path, the nearest class, a score from 0 to 1, whether it is
@@ -30,8 +30,8 @@ def main(arguments: Sequence[str]) -> None:
     counts: collections.Counter[str] = collections.Counter()
     with blaming(given.out or "the standard output"), contextlib.ExitStack() as stack:
         if given.out:
-            out = Path(given.out).expanduser()
-            outputs.require_outside(out, Path(given.model).expanduser())
+            out = path_of(given.out)
+            outputs.require_outside(out, path_of(given.model))
             write = stack.enter_context(predictions_file.writing(out))
         else:
             write = tables.writer(sys.stdout, predictions_file.COLUMNS)

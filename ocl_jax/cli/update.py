@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ocl_jax._text import shown
@@ -10,6 +9,7 @@ from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, blaming
 from ocl_jax.learner import Learner
 from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.listing import path_of
 from ocl_jax.learner.update import DEFAULT_BACKBONE
 
 _DESCRIPTION = """\
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     if history + rollback + bool(options) > 1:
         raise UserError("--rollback and --history take no other option")
     if history:
-        _print_history(Folder(Path(place).expanduser()))
+        _print_history(Folder(path_of(place)))
     elif rollback:
         print(f"The model is back at update {learner.rollback()}.")
     else:
@@ -37,8 +37,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def _print_history(folder: Folder) -> None:
     with blaming(folder.path):
-        folder.latest()
-        history = folder.history()
+        history = folder.updates()
     print(f"Update  {'Time':<25}  Labeled  Unlabeled  Classes  New")
     for number, entry in enumerate(history, 1):
         counts = f"{entry['report']['labeled']:>7}  {entry['report']['unlabeled']:>9}"

@@ -41,7 +41,7 @@ class FeatureCache:
         except sqlite3.Error as error:
             self._give_up(error)
             return {}
-        return {k: np.frombuffer(data, "<f4") for k, data, crc in rows if zlib.crc32(data) == crc}
+        return {k: np.frombuffer(data, "<f4") for k, data, crc in rows if _crc(k, data) == crc}
 
     def put(self, features: Mapping[bytes, np.ndarray]) -> None:
         """Adds entries, which then outlast a kill."""
@@ -52,7 +52,7 @@ class FeatureCache:
             with self._database:
                 self._database.executemany(
                     "REPLACE INTO features VALUES (?, ?, ?)",
-                    [(key, data, zlib.crc32(data)) for key, data in blobs.items()],
+                    [(key, data, _crc(key, data)) for key, data in blobs.items()],
                 )
         except sqlite3.Error as error:
             self._give_up(error)
@@ -68,3 +68,8 @@ class FeatureCache:
         logging.getLogger(__name__).warning(
             "Going on without the feature cache %s, which may be deleted: %s.", self._path, error
         )
+
+
+def _crc(key: bytes, data: bytes) -> int:
+    """Covers the key, so that no image gets another's features. Release 0.1.0's rows fail it."""
+    return zlib.crc32(key + data)

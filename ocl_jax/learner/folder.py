@@ -8,34 +8,26 @@ import contextlib
 import dataclasses
 import hashlib
 import io
+import logging
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from PIL import Image
 
 from ocl_jax._files import held, written_whole
-from ocl_jax.errors import UserError
-from ocl_jax.training import formats
+from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.learner import index
+from ocl_jax.learner.index import Entry, Index
 
-FORMAT_VERSION = 1
 ROLLBACKS = 5
 
 _ARRAYS = re.compile(r"[0-9a-f]{64}\.safetensors")
 _OURS = re.compile(r"\.?[0-9a-f]{32,64}\.(safetensors|png|checkpoint)(\.partial)?")
-
-_FIELDS: dict[str, Any] = {
-    **dict.fromkeys(("time", "backbone_name", "fingerprint"), str),
-    **dict.fromkeys(("threshold", "false_alarm_rate", "finetune_epochs"), int | float),
-    **dict.fromkeys(("backbone", "report"), dict),
-    "classes": list,
-}
-
-Entry = dict[str, Any]
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,49 +38,68 @@ class Folder:
 
     def history(self) -> list[Entry]:
         """An entry for each update, oldest first; none where a model may yet be made."""
-        index = self.path / "model.json"
-        if index.exists():
-            updates = formats.read_json(index, FORMAT_VERSION).get("updates")
-            if not isinstance(updates, list) or not all(map(_is_entry, updates)):
-                raise UserError(f"{index} is damaged: its list of updates is incomplete")
-            return updates
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file, not a model folder")
-        if any(not path.name.startswith(".") for path in self.path.glob("*")):
-            raise UserError(f"{self.path} is not a model folder: it has files but no model.json")
-        return []
+        return index.read(self.path).history
+
+    def updates(self) -> list[Entry]:
+        """The history of a model that must exist."""
+        if not (history := self.history()):
+            raise UserError(f"there is no model in {self.path}; `ocl-jax update` makes one")
+        return history
 
     def latest(self) -> Entry:
         """The last update's entry."""
-        if not (history := self.history()):
-            raise UserError(f"there is no model in {self.path}; `ocl-jax update` makes one")
-        return history[-1]
+        return self.updates()[-1]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[list[Entry]]:
-        """Yields the history to the one writer."""
+        """Yields the history to the one writer, once it has finished a killed one's change."""
         self.history()
-        with held(self.path, f"another process is updating {self.path}"):
-            if not (history := self.history()):
-                self._write_index(history)  # Marks what a killed first update leaves as ours.
-            yield history
+        with self._held():
+            found = index.read(self.path)
+            if not found.history:
+                index.write(self.path, found)  # Marks what a killed first update leaves as ours.
+            elif found.unfinished:
+                self.commit(found.history, found.unfinished)
+            yield found.history
 
-    def commit(self, history: list[Entry]) -> None:
+    def commit(self, history: list[Entry], change: str = "update") -> None:
         """Makes this the history, and then deletes what no rollback can come to need."""
         old, recent = history[: -ROLLBACKS - 1], history[-ROLLBACKS - 1 :]
-        needed = set()
-        for entry in (entry for entry in recent if "files" in entry):
-            needed |= set(entry["files"].values())
-            # A damaged state cannot be gone back to, so it must not stop the present one.
-            with contextlib.suppress(*([] if entry is history[-1] else [UserError])):
-                state = self.read_arrays(entry["files"]["state"])
-                keys = state["examples/keys"][state["examples/labels"] >= 0]
-                needed |= {self.image(key.tobytes()).name for key in keys}
-        self._write_index([{k: v for k, v in e.items() if k != "files"} for e in old] + recent)
+        history = [{k: v for k, v in e.items() if k != "files"} for e in old] + recent
+        needed = self._needed(history)
+        index.write(self.path, Index(history, unfinished=change))
         for path in [*self.path.glob("arrays/*"), *self.path.glob("images/*")]:
             if _OURS.fullmatch(path.name) and path.name not in needed:
                 with contextlib.suppress(OSError):  # The next update tries again.
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
+        index.write(self.path, Index(history))
+
+    def roll_back(self, load: Callable[[Entry], object]) -> int:
+        """Undoes the last update, or finishes a killed rollback. Returns the updates left.
+
+        Args:
+            load: Raises `DamagedError` for an entry that gives no model.
+        """
+        self._index_to_roll_back()
+        with self._held():
+            found, is_backup = self._index_to_roll_back()
+            history = found.history
+            if is_backup:
+                _log.warning("%s is damaged; going on from its backup.", self.path / index.NAME)
+            if found.unfinished == "rollback":
+                _log.info("Finishing a rollback that was stopped.")
+                self.commit(history, "rollback")
+                return len(history)
+            if len(history) < 2:
+                raise UserError("there is no earlier update; to start again, delete the folder")
+            if "files" not in history[-2]:
+                raise UserError(f"a model can go back only {ROLLBACKS} updates from its newest")
+            try:
+                load(history[-2])
+            except DamagedError as error:
+                raise UserError(f"cannot go back to update {len(history) - 1}: {error}") from error
+            self.commit(history[:-1], "rollback")
+            return len(history) - 1
 
     def write_arrays(self, arrays: Mapping[str, np.ndarray]) -> str:
         """Stores arrays, and returns their file's name."""
@@ -100,18 +111,32 @@ class Folder:
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
         """Reads what `write_arrays` stored, and checks it against its name."""
         if not _ARRAYS.fullmatch(name):
-            raise UserError(f"{self.path / 'model.json'} is damaged: it names the file {name!r}")
+            raise DamagedError(f"{self.path / index.NAME} is damaged: it names the file {name!r}")
         path = self.path / "arrays" / name
         if not path.is_file():
-            raise UserError(f"{path} is missing; was the model folder copied whole?")
+            raise DamagedError(
+                f"{path} is missing (was the model folder copied whole?); restore it"
+            )
         content = path.read_bytes()
         if not name.startswith(hashlib.sha256(content).hexdigest()):
-            raise UserError(f"{path} is damaged; restore it from a copy, or roll the model back")
+            raise DamagedError(f"{path} is damaged; restore it from a copy of the folder")
         return safetensors.numpy.load(content)
 
     def image(self, key: bytes) -> Path:
         """Where a replay or held-out image is."""
         return self.path / "images" / f"{key.hex()}.png"
+
+    def has_image(self, key: bytes) -> bool:
+        """Whether an image is there and matches its checksums, which decoding does not verify."""
+        try:
+            content = self.image(key).read_bytes()
+        except FileNotFoundError:
+            return False
+        try:
+            Image.open(io.BytesIO(content), formats=["PNG"]).verify()
+        except Exception:  # Pillow raises nearly every kind.
+            return False
+        return True
 
     def write_image(self, key: bytes, pixels: np.ndarray) -> None:
         """Stores it without loss, so that it gives the same features as its original."""
@@ -124,13 +149,31 @@ class Folder:
         (self.path / "arrays").mkdir(exist_ok=True)
         return self.path / "arrays" / f"{digest}.checkpoint"
 
-    def _write_index(self, history: list[Entry]) -> None:
-        content = {"format_version": FORMAT_VERSION, "updates": history}
-        formats.write_json(self.path / "model.json", content)
+    def _held(self) -> contextlib.AbstractContextManager[None]:
+        return held(self.path, f"another process is updating {self.path}")
 
+    def _index_to_roll_back(self) -> tuple[Index, bool]:
+        """The index, and whether it is the backup, which stands in for a damaged `model.json`."""
+        try:
+            self.updates()
+            return index.read(self.path), False
+        except DamagedError:
+            spare = index.backup(self.path)
+            if not spare or (len(spare.history) < 2 and spare.unfinished != "rollback"):
+                raise
+            return spare, True
 
-def _is_entry(entry: Any) -> bool:
-    return isinstance(entry, dict) and all(isinstance(entry.get(k), v) for k, v in _FIELDS.items())
+    def _needed(self, history: list[Entry]) -> set[str]:
+        """The names of the arrays and images of every update that can be gone back to."""
+        needed = set()
+        for entry in (entry for entry in history if "files" in entry):
+            needed |= set(entry["files"].values())
+            # A damaged state cannot be gone back to, so it must not stop the present one.
+            with contextlib.suppress(*([] if entry is history[-1] else [DamagedError])):
+                state = self.read_arrays(entry["files"]["state"])
+                keys = state["examples/keys"][state["examples/labels"] >= 0]
+                needed |= {self.image(key.tobytes()).name for key in keys}
+        return needed
 
 
 def _write(path: Path, content: bytes) -> None:

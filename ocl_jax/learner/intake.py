@@ -23,13 +23,13 @@ class Offer:
 
     Attributes:
         labeled: The key, the path and the class name of each labeled file that will be read.
-        unlabeled: The paths of the unlabeled ones that will be read.
+        unlabeled: The key and the path of each unlabeled one that will be read.
         passed_over: How many more there were than the model has room for.
         fingerprint: A digest of all images and labels, whatever their names and order.
     """
 
     labeled: list[tuple[bytes, str, str]]
-    unlabeled: list[str]
+    unlabeled: list[tuple[bytes, str]]
     passed_over: int
     fingerprint: str
 
@@ -64,8 +64,8 @@ def survey(
         chosen += [row for row in members if row[0] in known]
         chosen += _lowest(fresh, examples.MOST_PER_CLASS)
     pile = digested((path, "") for path in listing.to_train_on(unlabeled, model))
-    paths = [path for _, path, _ in _lowest(pile, examples.MOST_UNLABELED)]
-    return Offer(chosen, paths, count - len(chosen) - len(paths), f"{total % 2**256:064x}")
+    files = [(key, path) for key, path, _ in _lowest(pile, examples.MOST_UNLABELED)]
+    return Offer(chosen, files, count - len(chosen) - len(files), f"{total % 2**256:064x}")
 
 
 def _lowest(rows: Iterable[tuple[bytes, str, str]], count: int) -> list[tuple[bytes, str, str]]:

@@ -1,13 +1,13 @@
 """The public face of a model folder."""
 
+import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from ocl_jax.errors import UserError, blaming
 from ocl_jax.learner import discover, export, listing, outputs, review, update
 from ocl_jax.learner.discover import Discovery
-from ocl_jax.learner.folder import ROLLBACKS, Folder
+from ocl_jax.learner.folder import Folder
 from ocl_jax.learner.listing import Place, Places
 from ocl_jax.learner.model import Model, Prediction
 from ocl_jax.learner.report import UpdateReport
@@ -22,7 +22,7 @@ class Learner:
     def __init__(self, folder: Place) -> None:
         if not os.fspath(folder) or "://" in os.fspath(folder):
             raise UserError(f"the model folder must be a local or mounted path, not {folder!r}")
-        self._folder = Folder(Path(folder).expanduser())
+        self._folder = Folder(listing.path_of(folder))
         self._loaded: tuple[object, Model] | None = None
 
     @property
@@ -64,17 +64,12 @@ class Learner:
             return update.update(self._folder, request)
 
     def rollback(self) -> int:
-        """Undoes the last update for good, and returns the number of the one before it."""
+        """Undoes the last update for good, and returns the number of the one before it.
+
+        After a rollback that was killed, it finishes that one and undoes no more.
+        """
         with blaming(self._folder.path):
-            self._folder.latest()
-            with self._folder.locked() as history:
-                if len(history) < 2:
-                    raise UserError("there is no earlier update; to start again, delete the folder")
-                if "files" not in history[-2]:
-                    raise UserError(f"a model can go back only {ROLLBACKS} updates from its newest")
-                Model.load(self._folder, history[-2])
-                self._folder.commit(history[:-1])
-        return len(history) - 1
+            return self._folder.roll_back(functools.partial(Model.load, self._folder))
 
     def predict(self, images: Places) -> Iterator[Prediction]:
         """Streams a prediction for each named file, and for each image below each named folder."""
@@ -84,7 +79,7 @@ class Learner:
     def discover(self, images: Places, out: Place | None = None) -> Discovery:
         """Finds groups that are like no class. With `out`, also writes their review there."""
         places, model = listing.existing(images), self._model()
-        target = None if out is None else Path(out).expanduser()
+        target = None if out is None else listing.path_of(out)
         with blaming(target or self._folder.path):
             if target:
                 outputs.require_outside(target, self._folder.path, *places)
@@ -98,16 +93,16 @@ class Learner:
 
     def export(self, out: Place) -> None:
         """Writes a folder that serves `predict`'s answers with only JAX and Pillow."""
-        model, target = self._classifier(), Path(out).expanduser()
+        model, target = self._classifier(), listing.path_of(out)
         with blaming(target):
             outputs.require_outside(target, self._folder.path)
             export.save(model, target)
 
     def _model(self) -> Model:
         with blaming(self._folder.path):
-            entry = self._folder.latest()
-            if not self._loaded or self._loaded[0] != entry:
-                self._loaded = entry, Model.load(self._folder, entry)
+            history = self._folder.updates()
+            if not self._loaded or self._loaded[0] != history[-1]:
+                self._loaded = history[-1], Model.latest(self._folder, history)
         return self._loaded[1]
 
     def _classifier(self) -> Model:

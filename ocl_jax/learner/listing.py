@@ -16,10 +16,15 @@ Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
 
 
+def path_of(place: Place) -> Path:
+    """Expands `~`. `Path.expanduser` would raise at a name such as ~old, and expand ./~ too."""
+    return Path(os.path.expanduser(place))  # noqa: PTH111
+
+
 def existing(places: Places) -> list[Path]:
     """One path or several, as a list, once each is known to exist."""
     given = [places] if isinstance(places, str | os.PathLike) else list(places)
-    paths = [Path(place).expanduser() for place in given]
+    paths = [path_of(place) for place in given]
     for place, path in zip(given, paths, strict=True):
         if not os.fspath(place) or not os.path.lexists(path):
             raise UserError(f"there is no file or folder {os.fspath(place)!r}")

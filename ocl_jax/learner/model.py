@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ocl_jax.errors import UserError
+from ocl_jax.errors import DamagedError
 from ocl_jax.learner.examples import Examples
 from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
-from ocl_jax.learner.folder import Entry, Folder
+from ocl_jax.learner.folder import Folder
 from ocl_jax.learner.head import Head
+from ocl_jax.learner.index import Entry
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.weights import Weights
 
@@ -58,9 +59,22 @@ class Model:
                 raise ValueError
             return cls(classes, backbone, head, float(entry["threshold"]), examples)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise UserError(
-                f"{folder.path / 'model.json'} is damaged: it does not describe its arrays"
+            raise DamagedError(
+                f"{folder.path / 'model.json'} is damaged: it does not describe its arrays; "
+                "restore it from a copy of the folder"
             ) from error
+
+    @classmethod
+    def latest(cls, folder: Folder, history: list[Entry]) -> "Model":
+        """The last entry's model. If it is damaged, the error says whether a rollback helps."""
+        try:
+            return cls.load(folder, history[-1])
+        except DamagedError as error:
+            try:
+                cls.load(folder, history[-2])
+            except (DamagedError, IndexError):
+                raise error from None
+            raise DamagedError(f"{error}, or roll the model back") from error
 
     def save(self, folder: Folder) -> Entry:
         """Writes the arrays, and returns what `load` needs."""

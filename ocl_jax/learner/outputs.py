@@ -12,6 +12,8 @@ from ocl_jax.errors import UserError
 
 def require_outside(out: Path, *folders: Path) -> None:
     """Refuses a place in the model, or in a pile, which the results would become part of."""
+    with contextlib.suppress(FileNotFoundError):
+        out.stat()  # An `OSError` for a loop of links, where `resolve` has a `RuntimeError`.
     for folder in folders:
         if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
             raise UserError(f"{out} is inside {folder}; choose an --out elsewhere")

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from ocl_jax._text import shown
 from ocl_jax.data.cache import cache_dir
 from ocl_jax.errors import UserError
@@ -27,15 +29,19 @@ def writing(out: Path) -> Iterator[Callable[[Sequence[Any]], Any]]:
     out.parent.mkdir(parents=True, exist_ok=True)
     place = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()
     receipt = cache_dir() / "predictions-v1" / place
-    with tables.writing(out, COLUMNS) as write:
-        yield write
-        if out.exists() and out.stat().st_size and not _is_as_written(out, receipt):
-            names = (out.with_stem(f"{out.stem}-kept-{n}") for n in itertools.count(1))
-            kept = out.rename(next(name for name in names if not os.path.lexists(name)))
-            _log.warning(shown(f"{out} may have held your corrections, so it is now {kept}"))
-    with contextlib.suppress(OSError):  # Without a receipt the next call keeps a file too many.
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.write_bytes(key_of(str(out)))
+    with contextlib.ExitStack() as turn:
+        with tables.writing(out, COLUMNS) as write:
+            yield write
+            # Writers finish in turn, or one would take another's file for a corrected one.
+            with contextlib.suppress(OSError):
+                turn.enter_context(filelock.FileLock(receipt.with_suffix(".lock")))
+            if out.exists() and out.stat().st_size and not _is_as_written(out, receipt):
+                names = (out.with_stem(f"{out.stem}-kept-{n}") for n in itertools.count(1))
+                kept = out.rename(next(name for name in names if not os.path.lexists(name)))
+                _log.warning(shown(f"{out} may have held your corrections, so it is now {kept}"))
+        with contextlib.suppress(OSError):  # Without a receipt the next call keeps a file too many.
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.write_bytes(key_of(str(out)))
 
 
 def _is_as_written(out: Path, receipt: Path) -> bool:

@@ -1,10 +1,12 @@
 """Writes a discovery for a person to look through: contact sheets, and a table to fill in."""
 
+import logging
 import os
 from pathlib import Path
 
 import numpy as np
 
+from ocl_jax._text import shown
 from ocl_jax.data import table_files
 from ocl_jax.data.readers.files import File
 from ocl_jax.errors import UserError
@@ -17,6 +19,7 @@ from ocl_jax.learner.model import Model
 _OTHER_FILES = r"members\.csv|group_\d+\.png"
 _MEMBER_COLUMNS = ("group", "number", "similarity", "path", "relative_path")
 _COLUMNS = ("group", "label", "images", "coherence", "novelty", "nearest_class", "sheet")
+_log = logging.getLogger(__name__)
 
 
 def check_place(out: Path) -> None:
@@ -71,8 +74,14 @@ def _rows(group: Group, model: Model, folder: Folder) -> dict[str, list[tuple[st
     rows = {"Typical": cells[:typical], "Borderline": cells[typical:][-sheets.COLUMNS :]}
     if group.nearest_class:
         own = np.flatnonzero(model.examples.labels == model.classes.index(group.nearest_class))
-        keys = model.examples[own[: sheets.COLUMNS]].key_list()
-        rows[f"The nearest known class: {group.nearest_class}"] = [
-            (str(folder.image(key)), "") for key in keys
-        ]
+        known = rows[f"The nearest known class: {group.nearest_class}"] = []
+        for key in model.examples[own[: sheets.COLUMNS]].key_list():
+            if folder.has_image(key):
+                known.append((str(folder.image(key)), ""))
+            else:
+                _log.warning(
+                    "%s is damaged or missing, so the sheet lacks it; "
+                    "give the original images of %s to an update again.",
+                    *map(shown, (str(folder.image(key)), group.nearest_class)),
+                )
     return rows

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from ocl_jax._text import shown
-from ocl_jax.errors import UserError
+from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.learner import examples, features, intake, recipe
 from ocl_jax.learner.examples import UNLABELED, Examples
 from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
 from ocl_jax.learner.finetune import finetuned
-from ocl_jax.learner.folder import Entry, Folder
+from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.index import Entry
 from ocl_jax.learner.model import Model
 from ocl_jax.learner.report import ClassReport, UpdateReport, for_history
 from ocl_jax.models.pretrained import Pretrained
@@ -51,13 +52,17 @@ def update(folder: Folder, request: Request) -> UpdateReport:
     if not (request.labeled or request.unlabeled or (refits and folder.history())):
         raise UserError("give labeled images, unlabeled ones or both")
     with folder.locked() as history:
-        old = Model.load(folder, history[-1]) if history else None
+        old = Model.latest(folder, history) if history else None
         name, embedder = _backbone(request, history, old)
         before = old.examples if old else Examples.of([], [], embedder.width)
         known = set(before[before.labeled].key_list())
         offer = intake.survey(
             request.labeled, request.unlabeled, folder.path, known, old.classes if old else ()
         )
+        size = embedder.backbone.image_size
+        originals = dict(offer.unlabeled) | {key: path for key, path, _ in offer.labeled}
+        if repaired := _store_images(folder, before[before.labeled], originals, size):
+            _log.info("Stored images that were damaged or missing, now repaired: %d.", repaired)
         rate = request.false_alarm_rate
         if rate is None:
             rate = history[-1]["false_alarm_rate"] if history else DEFAULT_FALSE_ALARM_RATE
@@ -66,7 +71,7 @@ def update(folder: Folder, request: Request) -> UpdateReport:
 
         skipped: dict[str, str] = {}
         named = intake.embed_labeled(embedder, offer, skipped)
-        pile = intake.embed(embedder, offer.unlabeled, skipped)
+        pile = intake.embed(embedder, (path for _, path in offer.unlabeled), skipped)
         if (request.labeled and not named) or (skipped and not named and not pile):
             raise UserError(f"none of the {'labeled ' * bool(request.labeled)}images can be used")
         classes = intake.extend_classes(old.classes if old else (), (name for _, name in named))
@@ -75,10 +80,11 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         unlabeled = Examples.of(pile, [UNLABELED] * len(pile), embedder.width)
         memory = examples.merge(before, Examples.join(new, unlabeled))
         paths = {image.key: image.path for image in (*pile, *(image for image, _ in named))}
-        _store_images(folder, memory[memory.labeled], paths, embedder.backbone.image_size)
+        _store_images(folder, memory[memory.labeled], paths, size)
 
         backbone, held_before = embedder.backbone, memory[memory.held_out]
         if request.finetune_epochs:
+            _require_images(folder, memory[memory.labeled], classes)
             backbone, memory = finetuned(folder, backbone, memory, paths, request.finetune_epochs)
         model, true_rate = _fitted(classes, backbone, memory, rate)
         report = UpdateReport(
@@ -130,7 +136,8 @@ def _repeated(
     given: dict[bytes, set[str]] = {}
     for key, _, name in offer.labeled:
         given.setdefault(key, set()).add(name)
-    undone = any(names[key] not in given[key] for key in given.keys() & names.keys())
+    # An image with two labels was skipped.
+    undone = any(given[k] != {names[k]} for k in given.keys() & names.keys() if len(given[k]) == 1)
     if undone or rate != history[-1]["false_alarm_rate"]:
         return 0
     wanted = offer.fingerprint, request.finetune_epochs
@@ -138,11 +145,14 @@ def _repeated(
     for index in reversed(range(earliest, len(history))):
         if (history[index]["fingerprint"], history[index]["finetune_epochs"]) == wanted:
             return index + 1
+        if offer.unlabeled and history[index]["finetune_epochs"]:
+            break  # That update forgot every pile before it.
     return 0
 
 
-def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> None:
-    wanted = [key for key in labeled.key_list() if key in paths and not folder.image(key).exists()]
+def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> int:
+    """Stores those among `paths` of which the folder has no sound copy, and counts them."""
+    wanted = [key for key in labeled.key_list() if key in paths and not folder.has_image(key)]
     for start in range(0, len(wanted), FILES_AT_ONCE):
         keys = wanted[start : start + FILES_AT_ONCE]
         for key, (found, pixels) in zip(
@@ -151,6 +161,18 @@ def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], si
             if isinstance(pixels, str) or found != key:
                 raise UserError(f"{paths[key]} changed during the update; run it again")
             folder.write_image(key, pixels)
+    return len(wanted)
+
+
+def _require_images(folder: Folder, labeled: Examples, classes: Sequence[str]) -> None:
+    bad = labeled[np.array([not folder.has_image(key) for key in labeled.key_list()], bool)]
+    if len(bad):
+        others = f", like {len(bad) - 1} more" * (len(bad) > 1)
+        names = shown(", ".join(classes[number] for number in np.unique(bad.labels)))
+        raise DamagedError(
+            f"{folder.image(bad.key_list()[0])} is damaged or missing{others}; "
+            f"to fine-tune, give the original images of {names} again with --labeled"
+        )
 
 
 def _fitted(

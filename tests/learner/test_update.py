@@ -168,6 +168,7 @@ def test_the_folder_holds_no_path_and_needs_no_cache(learner, monkeypatch, tmp_p
 
 def edit(change):
     index = json.loads(Path("model/model.json").read_text())
+    del index["checksum"]  # As in release 0.1.0.
     change(index)
     Path("model/model.json").write_text(json.dumps(index))
 
