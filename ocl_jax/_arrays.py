@@ -60,10 +60,15 @@ def fenced(arrays: T) -> T:
 
 
 def join(parts: Sequence[jax.Array], axis: int = 0) -> jax.Array:
-    """A concatenation that is `fenced`."""
-    return fenced(jnp.concatenate(parts, axis))
+    """A concatenation that is `fenced` on both sides."""
+    return fenced(jnp.concatenate(fenced(list(parts)), axis))
+
+
+def stack(parts: Sequence[jax.Array]) -> jax.Array:
+    """Joins arrays of one shape along a new first axis."""
+    return join([part[None] for part in parts])
 
 
 def split(joined: jax.Array, lengths: Sequence[int]) -> list[jax.Array]:
     """Cuts rows into parts of these lengths. Its gradient is a concatenation, so it is `fenced`."""
-    return list(jax.lax.split(fenced(joined), lengths))
+    return fenced(list(jax.lax.split(fenced(joined), lengths)))

@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import augment
-from ocl_jax._arrays import MASKED, fenced, join, masked_mean, split
+from ocl_jax._arrays import MASKED, join, masked_mean, split, stack
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
@@ -132,9 +132,7 @@ class DVC(ReplayMethod):
 
     def _agreement(self, state: State, logits: list[jax.Array], mask: jax.Array) -> jax.Array:
         q: Any = _Q().apply(state.params["head"]["q"], join(logits, 1))
-        return agreement(
-            jax.nn.softmax(fenced(jnp.stack([*logits, q]))), mask, self.distance_weight
-        )
+        return agreement(jax.nn.softmax(stack([*logits, q])), mask, self.distance_weight)
 
 
 def agreement(distributions: jax.Array, mask: jax.Array, weight: float) -> jax.Array:

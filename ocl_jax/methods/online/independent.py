@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 
-from ocl_jax._arrays import fenced
+from ocl_jax._arrays import join
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Batches, Method, Scalars, State, network
@@ -47,7 +46,7 @@ class Independent(Method):
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """The head's outputs, repeated in every task's columns."""
-        return fenced(jnp.tile(super().logits(state, features), self.num_tasks))
+        return join([super().logits(state, features)] * self.num_tasks, -1)
 
     def pseudo_label_classes(self, task: Task) -> jax.Array:
         """The network knows no other classes than its own."""

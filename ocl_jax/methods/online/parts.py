@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import fenced
+from ocl_jax._arrays import stack
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import views
 from ocl_jax.methods.base import Batches, State
@@ -37,4 +37,4 @@ def two_views(
     for view_key in jax.random.split(key):  # A compiled loop would copy every activation.
         view, state = method.forward(state, views.weak(view_key, batch.pixels, flip), batch.mask)
         features.append(view)
-    return fenced(jnp.stack(features)), state
+    return stack(features), state
