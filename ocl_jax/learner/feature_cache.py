@@ -11,6 +11,9 @@ from ocl_jax.data import cache as decoded
 
 FORMAT_VERSION = 1
 
+# SQLite's message about a damaged schema quotes it, and so need not be UTF-8.
+_FAILURES = (OSError, sqlite3.Error, UnicodeDecodeError)
+
 
 class FeatureCache:
     """A table that processes may share. If it fails, it says so once and then holds nothing."""
@@ -28,7 +31,7 @@ class FeatureCache:
             self._database.execute(
                 "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, data BLOB, crc INTEGER)"
             )
-        except (OSError, sqlite3.Error) as error:
+        except _FAILURES as error:
             self._give_up(error)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
@@ -38,10 +41,14 @@ class FeatureCache:
         query = f"SELECT key, data, crc FROM features WHERE key IN ({','.join('?' * len(keys))})"
         try:
             rows = self._database.execute(query, keys).fetchall()
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             self._give_up(error)
             return {}
-        return {k: np.frombuffer(data, "<f4") for k, data, crc in rows if _crc(k, data) == crc}
+        return {
+            key: np.frombuffer(data, "<f4")
+            for key, data, crc in rows
+            if isinstance(key, bytes) and isinstance(data, bytes) and _crc(key, data) == crc
+        }
 
     def put(self, features: Mapping[bytes, np.ndarray]) -> None:
         """Adds entries, which then outlast a kill."""
@@ -54,7 +61,7 @@ class FeatureCache:
                     "REPLACE INTO features VALUES (?, ?, ?)",
                     [(key, data, _crc(key, data)) for key, data in blobs.items()],
                 )
-        except sqlite3.Error as error:
+        except _FAILURES as error:
             self._give_up(error)
 
     def close(self) -> None:

@@ -105,6 +105,8 @@ def test_readers_change_nothing_and_a_sheet_shows_no_damaged_image(learner, capl
     "change",
     [
         "key = x'03'",
+        "data = NULL",
+        "data = 7",
         f"key = x'03', crc = {zlib.crc32(np.ones(2, '<f4').tobytes())}",  # As release 0.1.0's.
     ],
 )
@@ -117,6 +119,15 @@ def test_the_cache_gives_no_image_the_features_of_another(change, monkeypatch, t
         assert cache.get([b"\1", b"\2", b"\3"]).keys() == {b"\1"}
         cache.put({b"\3": np.full(2, 3)})
         assert cache.get([b"\3"])[b"\3"].tolist() == [3, 3]
+
+
+def test_a_cache_whose_schema_is_damaged_is_given_up(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("OCL_JAX_CACHE", str(tmp_path))
+    FeatureCache("digest", 8).close()
+    (path,) = tmp_path.rglob("*.sqlite")
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE", b"CREATE \xd4ABLE"))
+    assert FeatureCache("digest", 8).get([b"\1"]) == {}
+    assert "without the feature cache" in caplog.text
 
 
 @pytest.mark.parametrize("out", ["loop", "loop/below"])

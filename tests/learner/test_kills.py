@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from unittest import mock
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ocl_jax import cli
@@ -79,14 +79,14 @@ def test_any_sequence_of_updates_rollbacks_and_kills_leaves_a_whole_model(monkey
     monkeypatch.setattr(update, "checked_backbone", lambda *_, **__: checked)  # For speed.
     first = {"labeled": write_classes("first", {"cat": 0, "dog": 1}, count=1)}
     deliveries = [
-        first,
         {"labeled": write_classes("swapped", {"cat": 1, "dog": 0}, count=1)},
+        first,
         {"labeled": write_classes("more", {"cat": 0, "dog": 1}, count=1, seed=1)},
         {"unlabeled": write_pile("pile", [0], count=2)},
         {"false_alarm_rate": 0.3},
     ]
-    kills = st.tuples(st.integers(0, 7), st.booleans())
-    step = st.tuples(st.sampled_from([None, None, *deliveries]), kills)
+    kill = st.tuples(st.integers(0, 7), st.booleans())  # When, and whether it is repeated.
+    step = st.tuples(st.sampled_from([*deliveries, None, None]), kill)  # None is a rollback.
     numbers, seen = itertools.count(), set()
 
     def perform(name, delivery):
@@ -95,12 +95,13 @@ def test_any_sequence_of_updates_rollbacks_and_kills_leaves_a_whole_model(monkey
         except UserError as error:
             assert any(map(str(error).count, ("no model", "no earlier", "back only", "give lab")))
 
-    @settings(derandomize=True, database=None, deadline=None, max_examples=15)
-    @given(kills, st.lists(step, min_size=4, max_size=8))
+    @settings(derandomize=True, database=None, deadline=None, max_examples=12)
+    @example(0, [(deliveries[0], (4, False)), (None, (1, False)), (None, (2, True))])
+    @given(st.integers(0, 9), st.lists(step, min_size=4, max_size=8))
     def survives(first_kill, steps):
         name = f"model{next(numbers)}"
         Path(name).mkdir()
-        for delivery, (moment, repeats) in [(first, (first_kill[0], True)), *steps]:
+        for delivery, (moment, repeats) in [(first, (first_kill, True)), *steps]:
             unbroken = shutil.copytree(name, f"unbroken{next(numbers)}")
             perform(unbroken, delivery)
             before = outcome(name)[0]
