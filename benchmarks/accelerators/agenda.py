@@ -16,7 +16,13 @@ _SPEED_CASES = (
     *("openacl_step", "er_step", "cil_qud_step", "rcil_qud_step"),
     *("evaluation", "pgd", "query", "kmeans", "run"),
 )
-_RECIPES = ("openacl-table1", "openacl-table2", "qud-table1", "qud-table2")
+# Each recipe's rows that need no other data than CIFAR.
+_RECIPES = {
+    "openacl-table1": "CIFAR-10|CIFAR-100",
+    "openacl-table2": "CIFAR-100",
+    "qud-table1": "CIFAR-10|CIFAR-100",
+    "qud-table2": "CIFAR-10|CIFAR-100",
+}
 _TINY = ("model.width=4", "model.blocks=1", "data.first_tasks=2", "method.epochs=1")
 
 
@@ -79,8 +85,8 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
     yield train("cil_qud", "cil_qud", "cil_qud.py:", "cifar10", pool)
     yield train("rcil_qud", "rcil_qud", "rcil_qud.py:", "cifar10", pool)
 
-    for recipe in _RECIPES[:1] if miniature else _RECIPES:
-        rows = ["--only=Single", "--digits", *tiny] if miniature else ["--only=CIFAR-10|CIFAR-100"]
+    for recipe, only in list(_RECIPES.items())[: 1 if miniature else None]:
+        rows = ["--only=Single", "--digits", *tiny] if miniature else [f"--only={only}"]
         own = [] if miniature else [f"--data={data}"]
         command = *_COMMAND, "sweep", f"--recipe={recipe}", "--seeds=0", *rows, *own
         yield Job("tables", recipe, command, lacks=lacking("cifar10", "cifar100"))
