@@ -13,11 +13,6 @@ T = TypeVar("T")
 MASKED = -1e9
 
 
-def full_mask(mask: jax.Array | None, length: int) -> jax.Array:
-    """The mask as booleans, or all true when there is none."""
-    return jnp.ones(length, bool) if mask is None else jnp.asarray(mask, bool)
-
-
 def zero_masked_rows(x: jax.Array, mask: jax.Array) -> jax.Array:
     """Clears the masked rows of `[N, d]`, so that not even a NaN there reaches a gradient."""
     return jnp.where(mask[:, None], x, 0)

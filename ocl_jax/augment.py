@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from ocl_jax import _checks
+
 __all__ = ["crop_and_flip", "random_view"]
 
 LUMA = (0.299, 0.587, 0.114)
@@ -31,6 +33,13 @@ def random_view(
     Returns:
         Floats in [0, 1], of the same shape.
     """
+    _checks.shape("images", images, ("N", "H", "W", 3))
+    _checks.shape("flip", flip, ())
+    images = _checks.pixels(images)
+    images = _checks.nan_unless(_checks.is_pixel(images), images)  # Clipping would hide them.
+    crop_area = _checks.share("crop_area", crop_area)
+    color_jitter = _checks.share("color_jitter", color_jitter)
+    grayscale = _checks.share("grayscale", grayscale)
     crop_key, color_key = jax.random.split(key)
     images = _resized_crop(crop_key, images, crop_area, flip)
     return _recolor(color_key, images, color_jitter, grayscale)
@@ -43,10 +52,14 @@ def crop_and_flip(
 
     Args:
         key: A random key.
-        images: `[N, H, W, 3]`.
+        images: `[N, H, W, C]` of any type, with 1 to 4 channels.
         padding: The most pixels that an image is moved by, in each direction.
         flip: Mirror half of the images.
     """
+    if _checks.shape("images", images, ("N", "H", "W", "C"))[3] > 4:
+        raise ValueError(f"images must have their 1 to 4 channels last, not shape {images.shape}")
+    _checks.shape("flip", flip, ())
+    _checks.count("padding", padding, 0)
     return drawn_crop_and_flip(jax.random.uniform(key, (len(images), 3)), images, padding, flip)
 
 
@@ -91,4 +104,4 @@ def _recolor(key: jax.Array, images: jax.Array, jitter: float, grayscale: float)
 
     images = jnp.clip(images * brightness, 0, 1)
     images = blend(images, grey(images).mean((1, 2), keepdims=True), contrast)
-    return blend(images, grey(images), saturation * (draws[4] >= grayscale))
+    return blend(images, grey(images), saturation * jnp.heaviside(draws[4] - grayscale, 1.0))

@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, exact_product, full_mask, unit, zero_masked_rows
+from ocl_jax import _checks
+from ocl_jax._arrays import MASKED, exact_product, unit, zero_masked_rows
 
 __all__ = ["cosine_kmeans"]
 
@@ -24,12 +25,13 @@ def cosine_kmeans(
     Args:
         points: `[N, d]`, of any length.
         centroids: Where to start, `[K, d]`.
-        rounds: How many times to assign and update. At least 1.
+        rounds: How many times to assign and update. Fewer than 1 give NaN.
         mask: `[N]`, false for points to leave out.
         centroid_mask: `[K]`, false for centroids that may take no points.
 
     Returns:
-        The centroids, `[K, d]` of length 1, and each point's nearest one, `[N]` (-1 if masked).
+        The centroids, `[K, d]` of length 1, and each point's nearest one, `[N]`. That is -1 if the
+        point is masked, no centroid is allowed, or a NaN leaves it undecided.
 
     Example:
         >>> points = jnp.array([[1.0, 0.1], [9.0, -0.9], [0.0, 2.0]])
@@ -37,12 +39,17 @@ def cosine_kmeans(
         >>> clusters.tolist()
         [0, 0, 1]
     """
-    mask, allowed = full_mask(mask, len(points)), full_mask(centroid_mask, len(centroids))
-    points, centroids = unit(zero_masked_rows(points, mask)), unit(centroids)
+    count, size = _checks.shape("points", points, ("N", "d"))
+    clusters, _ = _checks.shape("centroids", centroids, ("K", size))
+    mask = _checks.mask("mask", mask, (count,))
+    allowed = _checks.mask("centroid_mask", centroid_mask, (clusters,))
+    points = unit(zero_masked_rows(points, mask))
+    centroids = _checks.nan_unless(_checks.integers("rounds", rounds) >= 1, unit(centroids))
 
     def assign(points: jax.Array, centroids: jax.Array) -> jax.Array:
-        cosines = exact_product(points, centroids.T)
-        return jnp.where(mask, jnp.where(allowed, cosines, MASKED).argmax(1), -1)
+        cosines = jnp.where(allowed, exact_product(points, centroids.T), MASKED)
+        is_decided = allowed.any() & ~jnp.isnan(cosines).any(1)
+        return jnp.where(mask & is_decided, cosines.argmax(1), -1)
 
     def update(points: jax.Array, centroids: jax.Array) -> jax.Array:
         members = jax.nn.one_hot(assign(points, centroids), len(centroids))

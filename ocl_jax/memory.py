@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from ocl_jax._arrays import full_mask
+from ocl_jax import _checks
 
 __all__ = ["Memory", "add_to_reservoir", "add_to_ring", "create", "sample"]
 
@@ -46,6 +46,8 @@ def create(example: Any, capacity: int, *, rings: int = 1) -> Memory:
     """
     if not 1 <= rings <= capacity:
         raise ValueError(f"{capacity} slots cannot hold {rings} rings")
+    _checks.count("capacity", capacity, 1)
+    _checks.count("rings", rings, 1)
     items = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(capacity, *jnp.shape(x))), example)
     return Memory(items, jnp.zeros(capacity, bool), jnp.zeros(rings, jnp.int32))
 
@@ -76,14 +78,16 @@ def add_to_ring(
     Args:
         memory: The memory.
         items: A pytree with leaves `[N, ...]`.
-        ring: Which ring, from 0. May be traced, and its range is then not checked.
+        ring: Which ring, from 0. If it is traced and there is no such ring, nothing is stored.
         mask: `[N]`, false for rows to leave out.
     """
-    if isinstance(ring, int) and not 0 <= ring < len(memory.offered):
+    index = _checks.integers("ring", ring)
+    if not isinstance(ring, jax.core.Tracer) and not 0 <= ring < len(memory.offered):
         raise ValueError(f"there is no ring {ring} in a memory of {len(memory.offered)}")
     size = len(memory.filled) // len(memory.offered)
-    mask, numbers = _number(memory, items, ring, mask)
-    return _write(memory, items, ring, mask, ring * size + numbers % size)
+    mask, numbers = _number(memory, items, index, mask)
+    mask &= (index >= 0) & (index < len(memory.offered))
+    return _write(memory, items, index, mask, index * size + numbers % size)
 
 
 def sample(
@@ -101,8 +105,9 @@ def sample(
         Items with leaves `[count, ...]`, and a `[count]` mask that is false for the rows that
         are padding because too few items were held.
     """
+    _checks.count("count", count, 0)
     capacity = len(memory.filled)
-    available = memory.filled & full_mask(eligible, capacity)
+    available = memory.filled & _checks.mask("eligible", eligible, (capacity,))
     scores = jnp.where(available, jax.random.uniform(key, (capacity,)), -1)
     scores, slots = jax.lax.top_k(
         jnp.pad(scores, (0, max(count - capacity, 0)), constant_values=-1), count
@@ -115,8 +120,30 @@ def _number(
     memory: Memory, items: Any, ring: int | jax.Array, mask: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
     """The mask, and each real row's place in the stream of all rows offered to the ring."""
-    mask = full_mask(mask, len(jax.tree.leaves(items)[0]))
+    mask = _checks.mask("mask", mask, (_batch_size(memory, items),))
     return mask, memory.offered[ring] + jnp.cumsum(mask) - 1
+
+
+def _batch_size(memory: Memory, items: Any) -> int:
+    """Refuses items that a scatter would broadcast, round to integers or wrap around."""
+    wanted, given = jax.tree.structure(memory.items), jax.tree.structure(items)
+    if wanted != given:  # type: ignore[operator]
+        raise ValueError(f"items must have the structure {wanted}, not {given}")
+    size: int | str = "N"
+    slots = jax.tree.leaves_with_path(memory.items)
+    for (path, old), new in zip(slots, jax.tree.leaves(items), strict=True):
+        name = f"items{jax.tree_util.keystr(path)}"
+        size = _checks.shape(name, new, (size, *old.shape[1:]))[0]
+        if not _holds(old.dtype, new.dtype):
+            raise ValueError(f"{name} must be {old.dtype}, as the memory is, not {new.dtype}")
+    return int(size)
+
+
+def _holds(stored: Any, given: Any) -> bool:
+    """Whether values survive storage, but for a float's precision and JAX's limit of 32 bits."""
+    if stored == given or jnp.issubdtype(stored, jnp.inexact):
+        return True
+    return jnp.can_cast(given, stored) or (stored == jnp.int32 and given == jnp.int64)
 
 
 def _write(

@@ -40,13 +40,15 @@ def final_accuracy(matrix: Matrix) -> float | None:
 def pooled_accuracy(matrix: Matrix, sizes: Sequence[int]) -> float | None:
     """The accuracy over all test images after the last stage, given each task's count of them."""
     last = _array(matrix)[-1]
+    if np.shape(sizes) != last.shape or not (np.asarray(sizes) >= 0).all():
+        raise ValueError(f"sizes must be a count for each of the {len(last)} tasks, not {sizes}")
     weights = np.where(np.isnan(last), 0, sizes)
     return float(np.nansum(last * weights) / weights.sum()) if weights.any() else None
 
 
 def anytime_accuracy(matrix: Matrix) -> float | None:
     """AAA: the mean over stages of the mean over the tasks learned so far."""
-    r = _array(matrix)
+    r = _stages(matrix)
     if len(r) != r.shape[1]:
         return None
     return mean([mean(r[i, : i + 1]) for i in range(len(r))])
@@ -54,19 +56,19 @@ def anytime_accuracy(matrix: Matrix) -> float | None:
 
 def backward_transfer(matrix: Matrix) -> float | None:
     """OpenACL's Eq. 8: the mean over stages i > 0 of the mean over j <= i of R[i, j] - R[j, j]."""
-    r = _array(matrix)
+    r = _stages(matrix)
     return mean([mean(r[i, : i + 1] - r.diagonal()[: i + 1]) for i in range(1, len(r))])
 
 
 def gem_backward_transfer(matrix: Matrix) -> float | None:
     """GEM's backward transfer: the mean over earlier tasks j of R[-1, j] - R[j, j]."""
-    r = _array(matrix)
+    r = _stages(matrix)
     return mean([r[-1, j] - r[j, j] for j in range(len(r) - 1)])
 
 
 def forgetting(matrix: Matrix) -> float | None:
     """The mean over earlier tasks of their best accuracy before the last stage, less their last."""
-    r = _array(matrix)
+    r = _stages(matrix)
     return mean([np.fmax.reduce(r[j:-1, j]) - r[-1, j] for j in range(len(r) - 1)])
 
 
@@ -77,7 +79,10 @@ def forward_transfer(before_training: Row, untrained: Row) -> float | None:
         before_training: Each task's accuracy just before its first training step.
         untrained: Each task's accuracy at initialisation.
     """
-    return mean((np.array(before_training, float) - np.array(untrained, float))[1:])
+    if len(before_training) == 1 and mean(before_training) is None:  # Joint training.
+        return None
+    before, start = _paired(before_training=before_training, untrained=untrained)
+    return mean((before - start)[1:])
 
 
 def assignment_precision(votes: ArrayLike, assigned: ArrayLike) -> float | None:
@@ -90,7 +95,17 @@ def assignment_precision(votes: ArrayLike, assigned: ArrayLike) -> float | None:
     Returns:
         The mean over the classes whose proxy has a vote.
     """
-    received = np.asarray(votes, float)[:, np.asarray(assigned)]
+    votes, assigned = np.asarray(votes, float), np.asarray(assigned)
+    if votes.ndim != 2 or assigned.shape != votes.shape[:1]:
+        raise ValueError(
+            "votes and assigned must have shapes [classes, proxies] and [classes], not "
+            f"{votes.shape} and {assigned.shape}"
+        )
+    if not (np.isfinite(votes) & (votes >= 0)).all():
+        raise ValueError("votes must be counts, which are finite and not negative")
+    if assigned.dtype.kind not in "iu" or not np.isin(assigned, range(votes.shape[1])).all():
+        raise ValueError(f"assigned must be integers from 0 to {votes.shape[1] - 1}")
+    received = votes[:, assigned]
     totals = received.sum(0)
     return mean(100 * received.diagonal()[totals > 0] / totals[totals > 0])
 
@@ -105,16 +120,48 @@ def open_space_risk(confidence: ArrayLike, novel: ArrayLike, threshold: float) -
         threshold: The paper's tau.
 
     Returns:
-        None when no image is novel or none is confident.
+        None when no image is novel, none is confident, or a confidence is NaN.
     """
-    confidence, novel = np.asarray(confidence, float), np.asarray(novel, bool)
+    confidence, novel = _paired(confidence=confidence, novel=novel)
+    if ((confidence < 0) | (confidence > 1 + 1e-5)).any() or not 0 <= threshold <= 1:
+        raise ValueError("confidence and threshold must be probabilities, in [0, 1]")
+    if not np.isin(novel, (0, 1)).all():
+        raise ValueError("novel must hold true and false, not labels or indices")
+    if np.isnan(confidence).any():
+        return None
+    novel = novel.astype(bool)
     mass = np.where(confidence >= threshold, confidence, 0)
     return float(100 * mass[novel].sum() / mass.sum()) if novel.any() and mass.any() else None
 
 
 def _array(matrix: Matrix) -> np.ndarray:
+    if not len(matrix) or any(np.array(row, float).ndim != 1 for row in matrix):
+        raise ValueError("the matrix must have a row of accuracies for each stage, at least one")
     width = max(len(row) for row in matrix)
-    return np.array([[*row, *[None] * (width - len(row))] for row in matrix], float)
+    return _finite([[*row, *[None] * (width - len(row))] for row in matrix], "the matrix")
+
+
+def _stages(matrix: Matrix) -> np.ndarray:
+    """A matrix whose diagonal means something, which a row for the untrained model would shift."""
+    r = _array(matrix)
+    if len(r) > max(r.shape[1], 1):
+        raise ValueError(f"the matrix has {len(r)} stages but only {r.shape[1]} tasks")
+    return r
+
+
+def _paired(**rows: Row | ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    a, b = (_finite(row, name) for name, row in rows.items())
+    if a.ndim != 1 or a.shape != b.shape:
+        names = " and ".join(rows)
+        raise ValueError(f"{names} must have one shape [N], not {a.shape} and {b.shape}")
+    return a, b
+
+
+def _finite(values: Matrix | Row | ArrayLike, name: str) -> np.ndarray:
+    array = np.array(values, float)
+    if np.isinf(array).any():
+        raise ValueError(f"{name} must hold no infinity; None or NaN marks what was not measured")
+    return array
 
 
 def mean(values: Row) -> float | None:

@@ -19,6 +19,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ocl_jax import _checks
 from ocl_jax._arrays import exact_product, join
 
 __all__ = ["Found", "offer", "start_query", "vote"]
@@ -41,7 +42,8 @@ class Found(struct.PyTreeNode):
 
 def start_query(anchors: jax.Array, k: int) -> Found:
     """An empty result for anchors `[A, d]` that each take up to `k` rows."""
-    count, size = anchors.shape
+    count, size = _checks.shape("anchors", anchors, ("A", "d"))
+    _checks.count("k", k, 1)
     return Found(jnp.full((count, k), -1, jnp.int32), jnp.zeros((count, k, size), jnp.float32))
 
 
@@ -62,13 +64,15 @@ def offer(
     Args:
         found: The result so far.
         anchors: `[A, d]`, in the order in which they choose.
-        features: The block, `[B, d]`.
-        rows: `[B]`, distinct numbers that have not been offered before; -1 is padding.
-        quotas: `[A]`, how many rows each anchor takes, from 0 to k. By default k.
+        features: The block, `[B, d]`. A row with a NaN is never taken.
+        rows: `[B]`, the rows' numbers; -1 is padding. One that is offered twice is taken once.
+        quotas: `[A]`, how many rows each anchor takes, clipped to 0 to k. By default k.
         inner_product: Prefer a large inner product with the anchor to a small Euclidean distance.
     """
     count, k, size = found.features.shape
-    rows = jnp.concatenate([found.rows.ravel(), rows])
+    _checks.shape("anchors", anchors, (count, size))
+    block, _ = _checks.shape("features", features, ("B", size))
+    rows = jnp.concatenate([found.rows.ravel(), _checks.integers("rows", rows, block)])
     order = jnp.argsort(rows)
     rows, features = (
         rows[order],
@@ -78,19 +82,22 @@ def offer(
 
     def take(free: jax.Array, anchor: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         scores, quota = anchor
-        _, picks = jax.lax.top_k(jnp.where(free, scores, -jnp.inf), k)
-        taken = free[picks] & (jnp.arange(k) < quota)
+        wanted = free & ~jnp.isnan(scores)
+        _, picks = jax.lax.top_k(jnp.where(wanted, scores, -jnp.inf), k)
+        taken = wanted[picks] & (jnp.arange(k) < quota)
         return free.at[picks].set(free[picks] & ~taken), jnp.where(taken, picks, -1)
 
     def take_group(free: jax.Array, group: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         return jax.lax.scan(take, free, (exact_product(group[0], features.T) - offsets, group[1]))
 
     quotas = jnp.full(count, k) if quotas is None else quotas
+    _checks.shape("quotas", quotas, (count,))
     groups = (
         jnp.pad(anchors, [(0, -count % _GROUP), (0, 0)]).reshape(-1, _GROUP, size),
         jnp.pad(quotas, (0, -count % _GROUP)).reshape(-1, _GROUP),
     )
-    picks = jax.lax.scan(take_group, rows >= 0, groups)[1].reshape(-1, k)[:count]
+    free = (rows >= 0) & (jnp.diff(rows, prepend=-1) != 0)
+    picks = jax.lax.scan(take_group, free, groups)[1].reshape(-1, k)[:count]
     taken = picks >= 0
     return Found(jnp.where(taken, rows[picks], -1), jnp.where(taken[..., None], features[picks], 0))
 
@@ -105,17 +112,26 @@ def vote(features: jax.Array, bank: jax.Array, tags: jax.Array, k: int) -> jax.A
         k: How many entries vote. Static.
 
     Returns:
-        `[N]`, which is negative only if the bank has no entry.
+        `[N]`, which is negative only if the bank has no entry or a distance is NaN.
 
     Example:
         >>> bank = jnp.array([[0.0], [2.0], [3.0]])
         >>> vote(jnp.zeros((1, 1)), bank, jnp.array([7, 8, 8]), 3).tolist()
         [8]
     """
+    _, size = _checks.shape("features", features, ("N", "d"))
+    entries, _ = _checks.shape("bank", bank, ("M", size))
+    tags = _checks.labels("tags", tags, entries)
+    _checks.count("k", k, 1)
+    if not entries:
+        return jnp.full(len(features), -1)
+    # Squares of small integers would wrap around.
+    features, bank = (jnp.asarray(x, jnp.result_type(x, 1.0)) for x in (features, bank))
     distances = jnp.where(tags >= 0, squared_distances(features, bank), jnp.inf)
     voters = tags[jax.lax.top_k(-distances, min(k, len(tags)))[1]]
     support = ((voters[:, :, None] == voters[:, None]) & (voters[:, None] >= 0)).sum(2)
-    return jnp.take_along_axis(voters, support.argmax(1)[:, None], 1)[:, 0]
+    winners = jnp.take_along_axis(voters, support.argmax(1)[:, None], 1)[:, 0]
+    return jnp.where(jnp.isnan(distances).any(1), -1, winners)
 
 
 def squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:

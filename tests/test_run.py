@@ -312,7 +312,7 @@ def test_the_further_readouts_are_scored_clean_and_under_attack(tmp_path):
 
 @pytest.fixture
 def finished(unbroken, tmp_path):
-    return shutil.copytree(unbroken[0], tmp_path / "a [2]*%20 é\udcff\n")
+    return shutil.copytree(unbroken[0], tmp_path / "a [2]*%20 é\n")
 
 
 def snapshot(folder):

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ocl_jax.attacks.ball import choose, per_image, projection
+from ocl_jax import _checks
+from ocl_jax.attacks.ball import choose, per_image, projection, uphill
 
 Judged = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 
@@ -68,11 +69,15 @@ def apgd(
         >>> round(float(worst[0, 0]), 2)
         0.6
     """
-    images = jnp.asarray(images)
+    images = _checks.pixels(images)
+    _checks.shape("epsilon", epsilon, (), (1,))
+    _checks.count("steps", steps, 0)
     project, windows = projection(images, epsilon), jnp.asarray(review_windows(steps))
 
     def advance(s: _Search) -> _Search:
         value, pull_back, wrong = jax.vjp(objective, s.images, has_aux=True)
+        _checks.shape("the objective's values", value, images.shape[:1])
+        wrong = _checks.mask("the objective's flags", wrong, images.shape[:1])
         here = _Point(s.images, value.astype(jnp.float32), pull_back(jnp.ones_like(value))[0])
         best = _where(here.value > s.best.value, here, s.best)
         result = choose(s.broken, s.result, choose(wrong, here.images, best.images))
@@ -83,7 +88,7 @@ def apgd(
         here = _where(go_back, best, here)._replace(value=here.value)
 
         x = here.images
-        plain = project(x + per_image(pace.step_size, x) * jnp.sign(here.gradient))
+        plain = project(x + per_image(pace.step_size, x) * uphill(here.gradient))
         momentum = jnp.where(first, 0, _MOMENTUM)
         following = project(x + (1 - momentum) * (plain - x) + momentum * (x - s.last.images))
         return _Search(s.step + 1, following, here, best, pace, s.broken | wrong, result)

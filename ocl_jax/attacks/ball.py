@@ -5,15 +5,32 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from ocl_jax import _checks
+
 
 def projection(images: jax.Array, epsilon: float | jax.Array) -> Callable[[jax.Array], jax.Array]:
-    """The map to the nearest images that lie within `epsilon` of these, and in [0, 1]."""
-    if not jnp.issubdtype(images.dtype, jnp.floating):
-        raise ValueError(f"images must be floats in [0, 1], not {images.dtype}")
-    if isinstance(epsilon, int | float) and not 0 <= epsilon <= 1:
-        raise ValueError(f"epsilon must lie in [0, 1], such as 8 / 255, not {epsilon}")
-    low, high = jnp.clip(images - epsilon, 0, 1), jnp.clip(images + epsilon, 0, 1)
+    """The map to the nearest images that lie within `epsilon` of these, and in [0, 1].
+
+    A pixel that is outside [0, 1] already is only kept within `epsilon`.
+    """
+    epsilon, inside = distance("epsilon", epsilon, images), _checks.is_pixel(images)
+    low, high = (
+        jnp.where(inside, jnp.clip(x, 0, 1), x) for x in (images - epsilon, images + epsilon)
+    )
     return lambda x: jnp.clip(x, low, high)
+
+
+def distance(name: str, value: float | jax.Array, images: jax.Array) -> float | jax.Array:
+    """Checks a distance between pixels: one number, or an array with all of the images' axes."""
+    if jnp.size(value) != 1 or jnp.ndim(value) > images.ndim:
+        own = (1 if n == 1 else m for n, m in zip(jnp.shape(value), images.shape, strict=False))
+        _checks.shape(name, value, (), (*own, *images.shape[jnp.ndim(value) :]))
+    return _checks.within(name, value, 0, 1, example="8 / 255")
+
+
+def uphill(gradient: jax.Array) -> jax.Array:
+    """The gradient's sign. A pixel whose gradient is NaN has no direction, and stays."""
+    return jnp.where(jnp.isnan(gradient), 0, jnp.sign(gradient))
 
 
 def per_image(values: jax.Array, images: jax.Array) -> jax.Array:

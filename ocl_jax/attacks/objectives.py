@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from ocl_jax import _checks
 from ocl_jax._arrays import MASKED
 
 
@@ -13,16 +14,18 @@ def margin(
 
     Args:
         logits: `[N, C]`.
-        labels: Integers, `[N]`.
+        labels: Integers, `[N]`. One outside 0 to C - 1 gives NaN.
         class_mask: `[C]` or `[N, C]`: the classes that compete.
 
     Example:
         >>> margin(jnp.array([[3.0, 1.0, 0.0]]), jnp.array([0])).tolist()
         [-2.0]
     """
-    right = labels[:, None] == jnp.arange(logits.shape[1])
-    rivals = ~right if class_mask is None else ~right & class_mask
-    return jnp.where(rivals, logits, MASKED).max(1) - jnp.where(right, logits, 0).sum(1)
+    count, classes = _checks.shape("logits", logits, ("N", "C"))
+    right = _checks.labels("labels", labels, count)[:, None] == jnp.arange(classes)
+    rivals = ~right & _checks.column_mask("class_mask", class_mask, logits.shape)
+    margins = jnp.where(rivals, logits, MASKED).max(1) - jnp.where(right, logits, 0).sum(1)
+    return _checks.nan_unless(right.any(1), margins)
 
 
 def dlr(logits: jax.Array, labels: jax.Array, *, class_mask: jax.Array | None = None) -> jax.Array:

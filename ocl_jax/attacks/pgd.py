@@ -5,7 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from ocl_jax.attacks.ball import projection
+from ocl_jax import _checks
+from ocl_jax.attacks.ball import distance, projection, uphill
 
 
 def pgd(
@@ -38,19 +39,23 @@ def pgd(
         >>> worst.tolist()
         [0.75, 0.25]
     """
-    images = jax.lax.stop_gradient(jnp.asarray(images))
+    images = jax.lax.stop_gradient(_checks.pixels(images))
     project = projection(images, epsilon)
+    _checks.integers("steps", steps)
+    _checks.within("steps", steps, 0)
     if step_size is None:
         step_size = default_step_size(epsilon, steps)
+    else:
+        step_size = distance("step_size", step_size, images)
     # Cuts off the weights that `objective` closes over, or an outer `grad` would enter the loop.
     total, closed_over = jax.closure_convert(lambda x: jnp.sum(objective(x)), images)
     closed_over = jax.lax.stop_gradient(closed_over)
 
     def ascend(_: jax.Array, x: jax.Array) -> jax.Array:
-        return project(x + step_size * jnp.sign(jax.grad(total)(x, *closed_over))).astype(x.dtype)
+        return project(x + step_size * uphill(jax.grad(total)(x, *closed_over))).astype(x.dtype)
 
     noise = jax.random.uniform(key, images.shape, images.dtype, -1, 1)
-    start = project(images + epsilon * noise).astype(images.dtype)
+    start = _checks.nan_unless(steps >= 0, project(images + epsilon * noise)).astype(images.dtype)
     return jax.lax.stop_gradient(jax.lax.fori_loop(0, steps, ascend, start))
 
 

@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, full_mask, masked_mean, zero_masked_rows
+from ocl_jax import _checks
+from ocl_jax._arrays import MASKED, masked_mean, zero_masked_rows
 
 
 def cross_entropy(
@@ -28,13 +29,15 @@ def cross_entropy(
         >>> round(float(loss), 3)  # log 2
         0.693
     """
-    if jnp.shape(labels) != logits.shape[:1]:
-        raise ValueError(f"labels must have shape {logits.shape[:1]}, not {jnp.shape(labels)}")
-    mask = full_mask(mask, len(logits))
+    count, classes = _checks.shape("logits", logits, ("N", "C"))
+    labels, mask = _checks.labels("labels", labels, count), _checks.mask("mask", mask, (count,))
     logits = zero_masked_rows(jnp.asarray(logits, jnp.float32), mask)
     if class_mask is not None:
+        class_mask = _checks.column_mask("class_mask", class_mask, logits.shape)
         logits = jnp.where(class_mask, logits, MASKED)
+        # With no class at all, the softmax would be uniform.
+        labels = jnp.where(class_mask.any(-1), labels, -1)
     # An index past the end reads NaN, where a negative one would wrap around unnoticed.
-    labels = jnp.where(mask, jnp.where(labels < 0, logits.shape[1], labels), 0)
+    labels = jnp.where(mask, jnp.where(labels < 0, classes, labels), 0)
     picked = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1)
     return masked_mean(-picked[:, 0], mask)

@@ -6,7 +6,8 @@ OpenACL contrasts the views' proxy distributions, but any embedding will do.
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, cosine, full_mask, join, masked_mean, zero_masked_rows
+from ocl_jax import _checks
+from ocl_jax._arrays import MASKED, cosine, join, masked_mean, zero_masked_rows
 
 
 def unlabeled_contrast(
@@ -58,14 +59,15 @@ def labeled_contrast(
         >>> round(float(labeled_contrast(views, views, jnp.array([0, 1]), temperature=1.0)), 3)
         0.551
     """
-    if first.shape != second.shape or jnp.shape(labels) != first.shape[:1]:
+    if first.ndim != 2 or first.shape != second.shape or jnp.shape(labels) != first.shape[:1]:
         raise ValueError(
             "expected shapes [N, d], [N, d] and [N], not "
             f"{first.shape}, {second.shape} and {jnp.shape(labels)}"
         )
-    mask, labels = join([full_mask(mask, len(first))] * 2), join([labels] * 2)
+    mask = join([_checks.mask("mask", mask, first.shape[:1])] * 2)
+    labels = join([_checks.labels("labels", labels, len(first))] * 2)
     views = zero_masked_rows(join([first, second]), mask)
-    logits = cosine(views, views) / temperature
+    logits = cosine(views, views) / _checks.positive("temperature", temperature)
     others = mask & ~jnp.eye(len(views), dtype=bool)
     positives = others & (labels[:, None] == labels)
     log_total = jax.nn.logsumexp(jnp.where(others, logits, MASKED), axis=1)

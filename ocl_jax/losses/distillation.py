@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, full_mask, masked_mean, zero_masked_rows
+from ocl_jax import _checks
+from ocl_jax._arrays import MASKED, masked_mean, zero_masked_rows
 
 
 def distillation(
@@ -23,15 +24,21 @@ def distillation(
         teacher_logits: `[N, C]`.
         temperature: Divides both sets of logits.
         mask: `[N]`, false for rows to leave out.
-        class_mask: `[C]` or `[N, C]`: the classes in both softmaxes, which are the old ones.
+        class_mask: `[C]` or `[N, C]`: the classes in both softmaxes, which are the old ones. With
+            none at all, as in a first task, the loss is 0.
 
     Example:
         >>> round(float(distillation(jnp.zeros((1, 2)), jnp.zeros((1, 2)))), 3)  # 4 log 2
         2.773
     """
     mask, student, teacher = _paired(logits, jax.lax.stop_gradient(teacher_logits), mask)
+    temperature = _checks.positive("temperature", temperature)
     log_q, log_p = (_log_softmax(z / temperature, class_mask) for z in (student, teacher))
-    return temperature**2 * masked_mean(-(jnp.exp(log_p) * log_q).sum(1), mask)
+    loss = temperature**2 * masked_mean(-(jnp.exp(log_p) * log_q).sum(1), mask)
+    if class_mask is None:
+        return loss
+    # With no class both softmaxes are uniform, which gives a constant and no gradient.
+    return loss - jnp.where(jnp.asarray(class_mask).any(), 0, jax.lax.stop_gradient(loss))
 
 
 def feature_transfer(
@@ -83,12 +90,13 @@ def _paired(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     if a.shape != b.shape or a.ndim != 2:
         raise ValueError(f"expected two arrays of one shape [N, d], not {a.shape} and {b.shape}")
-    mask = full_mask(mask, len(a))
+    mask = _checks.mask("mask", mask, a.shape[:1])
     a, b = (zero_masked_rows(jnp.asarray(x, jnp.float32), mask) for x in (a, b))
     return mask, a, b
 
 
 def _log_softmax(logits: jax.Array, class_mask: jax.Array | None) -> jax.Array:
-    return jax.nn.log_softmax(
-        logits if class_mask is None else jnp.where(class_mask, logits, MASKED)
-    )
+    if class_mask is not None:
+        class_mask = _checks.column_mask("class_mask", class_mask, logits.shape)
+        logits = jnp.where(class_mask, logits, MASKED)
+    return jax.nn.log_softmax(logits)

@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from ocl_jax._arrays import MASKED, cosine, full_mask, zero_masked_rows
+from ocl_jax import _checks
+from ocl_jax._arrays import MASKED, cosine, zero_masked_rows
 from ocl_jax.losses.classification import cross_entropy
 
 
@@ -29,8 +30,11 @@ def proxy_logits(
         >>> proxy_logits(jnp.array([[2.0, 0.0]]), jnp.eye(2)).round(3).tolist()
         [[10.0, 0.0]]
     """
-    logits = scale * cosine(features, proxies)
-    return logits if proxy_mask is None else jnp.where(proxy_mask, logits, MASKED)
+    _checks.shape("proxies", proxies, ("P", *jnp.shape(features)[-1:]))
+    logits = _checks.positive("scale", scale) * cosine(features, proxies)
+    if proxy_mask is None:
+        return logits
+    return jnp.where(_checks.column_mask("proxy_mask", proxy_mask, logits.shape), logits, MASKED)
 
 
 def proxy_distribution(
@@ -42,11 +46,16 @@ def proxy_distribution(
 ) -> jax.Array:
     """Eq. 3: the softmax of `proxy_logits`, `[N, P]`, with the same arguments.
 
+    A row with no proxy under the mask is NaN.
+
     Example:
         >>> proxy_distribution(jnp.array([[1.0, 1.0]]), jnp.eye(2)).tolist()
         [[0.5, 0.5]]
     """
-    return jax.nn.softmax(proxy_logits(features, proxies, scale=scale, proxy_mask=proxy_mask))
+    shares = jax.nn.softmax(proxy_logits(features, proxies, scale=scale, proxy_mask=proxy_mask))
+    if proxy_mask is None:
+        return shares
+    return _checks.nan_unless(jnp.asarray(proxy_mask).any(-1, keepdims=True), shares)
 
 
 def proxy_loss(
@@ -73,6 +82,9 @@ def proxy_loss(
         >>> round(float(proxy_loss(features, jnp.eye(2), labels)), 3)  # log 2
         0.693
     """
-    mask = full_mask(mask, len(features))
+    count, _ = _checks.shape("features", features, ("N", "d"))
+    mask = _checks.mask("mask", mask, (count,))
     logits = proxy_logits(zero_masked_rows(features, mask), proxies, scale=scale)
+    if proxy_mask is not None:
+        proxy_mask = _checks.column_mask("proxy_mask", proxy_mask, logits.shape)
     return cross_entropy(logits, labels, mask=mask, class_mask=proxy_mask)

@@ -10,8 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from ocl_jax import _checks
 from ocl_jax.attacks import pgd
+from ocl_jax.attacks.ball import per_image
 from ocl_jax.losses.distillation import consistency, distillation, feature_transfer
 
 Model = Callable[[jax.Array], jax.Array]
@@ -32,7 +35,7 @@ def robust_distillation(
     loss = functools.partial(
         distillation, temperature=temperature, mask=mask, class_mask=class_mask
     )
-    return _worst_case(key, lambda x: loss(model(x), teacher_logits), images, attack)
+    return _worst_case(key, lambda x: loss(model(x), teacher_logits), _real(images, mask), attack)
 
 
 def robust_feature_transfer(
@@ -45,6 +48,7 @@ def robust_feature_transfer(
     **attack: Any,
 ) -> jax.Array:
     """RFT: `feature_transfer` of `model`'s features `[N, d]` to the teacher's clean ones."""
+    images = _real(images, mask)
     return _worst_case(
         key, lambda x: feature_transfer(model(x), teacher_features, mask=mask), images, attack
     )
@@ -60,8 +64,16 @@ def robust_consistency(
     **attack: Any,
 ) -> jax.Array:
     """RTC, which is TRADES without labels: `consistency` of `model`'s logits with its own."""
+    images = _real(images, mask)
     loss = functools.partial(consistency, clean_logits=model(images), mask=mask)
     return _worst_case(key, lambda x: loss(model(x), class_mask=class_mask), images, attack)
+
+
+def _real(images: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Blackens the masked images: a NaN in one would reach the gradient of the model's weights."""
+    if mask is None:
+        return images
+    return jnp.where(per_image(_checks.mask("mask", mask, images.shape[:1]), images), images, 0)
 
 
 def _worst_case(
