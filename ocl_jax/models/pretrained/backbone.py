@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from ocl_jax._arrays import exact_product, fenced
 from ocl_jax.errors import UserError
 from ocl_jax.models.pretrained import dinov2
 from ocl_jax.models.pretrained.preprocessing import LARGEST_SIZE
@@ -68,9 +69,7 @@ class Pretrained(nn.Module):
         params = variable(self._collection, "network").value
         stats = variable("batch_stats", "statistics")
         architecture = self.weights.architecture
-        shape = (images.shape[0], self.image_size, self.image_size, 3)
-        if images.shape != shape:
-            images = jax.image.resize(images, shape, "bicubic")
+        images = _resized(_resized(images, 1, self.image_size), 2, self.image_size)
         mean, std = (jnp.array(architecture[name]) for name in ("pixel_mean", "pixel_std"))
         images = (images - mean) / std
         if architecture["kind"] == "dinov2":
@@ -85,6 +84,16 @@ class Pretrained(nn.Module):
         if train and not self.is_initializing():
             stats.value = changed["batch_stats"]
         return jnp.asarray(features)
+
+
+def _resized(images: jax.Array, axis: int, size: int) -> jax.Array:
+    """A bicubic `jax.image.resize` of one axis, as a matrix product that is `fenced`."""
+    if (old := images.shape[axis]) == size:
+        return images
+    lines = jnp.moveaxis(images, axis, -1)
+    weights = jax.image.resize(jnp.eye(old), (old, size), "bicubic")
+    resized = fenced(exact_product(fenced(lines.reshape(-1, old)), weights))
+    return jnp.moveaxis(resized.reshape(*lines.shape[:-1], size), -1, axis)
 
 
 def load_pretrained(name: str, *, frozen: bool = True, image_size: int = 0) -> Pretrained:

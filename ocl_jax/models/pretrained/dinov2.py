@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ocl_jax._arrays import join
+from ocl_jax._arrays import fenced, join
 
 _LINEAR = {
     "query": "attention.attention.query",
@@ -89,8 +89,9 @@ def embed(params: Mapping[str, Any], images: jax.Array, heads: int, epsilon: flo
 
 
 def _linear(x: jax.Array, weights: Mapping[str, jax.Array]) -> jax.Array:
-    flat = x.reshape(-1, x.shape[-1]) @ weights["kernel"] + weights["bias"]
-    return flat.reshape(*x.shape[:-1], flat.shape[-1])
+    rows, kernel = fenced((x.reshape(-1, x.shape[-1]), weights["kernel"]))
+    flat = rows @ kernel + weights["bias"]
+    return fenced(flat).reshape(*x.shape[:-1], flat.shape[-1])
 
 
 def _tokens(params: Mapping[str, Any], images: jax.Array) -> jax.Array:
