@@ -15,6 +15,8 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy import special
 
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED
@@ -61,7 +63,7 @@ class FACT(PretrainedMethod):
         supervised = self.cross_entropy(jnp.where(seen, logits, MASKED), batch, task)
 
         partners = _shuffle_real_rows(pair_key, batch.mask)
-        share = jax.random.beta(share_key, self.mixup_alpha, self.mixup_alpha)
+        share = mixing_share(share_key, self.mixup_alpha)
         own = jnp.eye(len(partners))
         mixing = share * own + (1 - share) * own[partners]
         mixed = self.logits(state, self._mixed_features(state, batch, features, mixing))
@@ -102,6 +104,12 @@ def virtual_losses(
             loss(mixed, nearest(mixed, seen), mask=differ, class_mask=without(virtual)),
         ]
     )
+
+
+def mixing_share(key: jax.Array, alpha: float) -> jax.Array:
+    """A draw from Beta(alpha, alpha). `jax.random.beta` has loops that a GPU's host waits for."""
+    quantiles = special.betaincinv(alpha, alpha, (np.arange(1024) + 0.5) / 1024)
+    return jax.random.choice(key, quantiles)
 
 
 def _shuffle_real_rows(key: jax.Array, mask: jax.Array) -> jax.Array:
