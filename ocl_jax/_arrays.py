@@ -39,9 +39,10 @@ def cosine(a: jax.Array, b: jax.Array) -> jax.Array:
 def exact_product(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """`a @ b` in full float32, for a product that decides a class, a cluster or a neighbour.
 
-    By default a GPU rounds the operands to 11 significant bits, and a TPU to 8.
+    By default a GPU rounds the operands to 11 significant bits, and a TPU to 8. They are
+    `fenced`, or XLA would concatenate those of two products that share one.
     """
-    return jnp.matmul(a, b, precision="highest")
+    return jnp.matmul(*fenced((a, b)), precision="highest")
 
 
 def fenced(arrays: T) -> T:

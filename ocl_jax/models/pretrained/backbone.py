@@ -92,7 +92,7 @@ def _resized(images: jax.Array, axis: int, size: int) -> jax.Array:
         return images
     lines = jnp.moveaxis(images, axis, -1)
     weights = jax.image.resize(jnp.eye(old), (old, size), "bicubic")
-    resized = fenced(exact_product(fenced(lines.reshape(-1, old)), weights))
+    resized = fenced(exact_product(lines.reshape(-1, old), weights))
     return jnp.moveaxis(resized.reshape(*lines.shape[:-1], size), -1, axis)
 
 
