@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from jax._src import hardware_utils, xla_bridge
 
@@ -218,6 +219,14 @@ def test_a_loop_of_links_is_named_by_any_verb_that_resolves_it(main, monkeypatch
     Path("loop").symlink_to("loop")
     monkeypatch.setattr("ocl_jax.cli.evaluate.main", lambda _: Path("loop").resolve().stat())
     assert "Too many levels of symbolic links" in main("evaluate")
+
+
+@pytest.mark.parametrize("library", [np, jax.numpy])
+def test_memory_that_runs_out_is_named(library, main, monkeypatch):
+    monkeypatch.setattr(
+        "ocl_jax.cli.evaluate.main", lambda _: float(library.ones([2**25] * 2)[0, 0])
+    )
+    assert "there is not enough memory" in main("evaluate")
 
 
 def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):

@@ -146,6 +146,13 @@ def test_a_run_that_is_only_planned_is_not_held_to_this_machine():
     assert planned.method.memory_size == 10**9
 
 
+def test_the_activations_that_a_gradient_keeps_are_counted_through_every_convolution():
+    fields = {"model.width": 64, "model.blocks": (8,), "method.replay_size": 30_000}
+    given = configs.with_fields(config("er", "model.width", 4), fields)
+    with pytest.raises(UserError, match="is too large: the run needs"):
+        build_experiment(given)
+
+
 def test_a_footprint_counts_products_that_are_held_together_and_nested_loops():
     def program(x):
         first = x @ x.T  # 40,000 bytes each.

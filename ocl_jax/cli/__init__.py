@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import ocl_jax
 from ocl_jax.cli import process
 from ocl_jax.cli.parser import HelpShown
-from ocl_jax.errors import UserError, blaming
+from ocl_jax.errors import UserError, blaming, describe
 
 __all__: list[str] = []
 
@@ -69,13 +69,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _blaming_the_machine() -> Iterator[None]:
-    """Turns what any verb may meet into a `UserError`: a bad path, and a missing accelerator."""
+    """Turns what any verb may meet into a `UserError`: a bad path, no accelerator, no memory."""
     from ocl_jax import _backend
 
     with blaming("a file"):
         try:
             yield
-        except (AssertionError, RuntimeError) as error:
+        except (AssertionError, MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED"):
+                raise UserError(
+                    f"there is not enough memory ({describe(error)}); "
+                    "use smaller batches, images or networks, or a larger machine"
+                ) from error
             cause = error.__context__
             if isinstance(cause, OSError) and cause.errno == errno.ELOOP:
                 raise cause from None  # Before Python 3.13, `Path.resolve` hides it.

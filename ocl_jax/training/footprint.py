@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core
@@ -30,20 +32,33 @@ class Footprint:
     operands: int = 0
 
 
+@dataclasses.dataclass(eq=False)
+class _Array:
+    size: int
+
+
+class _Operation(NamedTuple):
+    equation: core.JaxprEqn
+    operands: list[_Array]
+    results: list[_Array]
+
+
 def footprint(program: core.Jaxpr) -> Footprint:
     """Follows each array of a program from where it is made to where it is last used."""
-    last_use = {v: i for i, eqn in enumerate(program.eqns) for v in _variables(eqn.invars)}
-    products = (eqn for eqn in program.eqns if eqn.primitive.name in _PRODUCTS)
-    held = {v for eqn in products for v in _variables([*eqn.invars, *eqn.outvars])}
+    operations: list[_Operation] = []
+    _inline(program, [], operations)
+    last_use = {x: i for i, operation in enumerate(operations) for x in operation.operands}
+    products = (each for each in operations if each.equation.primitive.name in _PRODUCTS)
+    held = {x for product in products for x in (*product.operands, *product.results)}
     freed: collections.Counter[int] = collections.Counter()
     live = peak = largest = operands = 0
     rounds = 1
-    for index, eqn in enumerate(program.eqns):
-        for v in eqn.outvars:
-            largest = max(largest, size := array_bytes(v.aval))
-            if v in held:
-                live += size
-                freed[last_use.get(v, index)] += size
+    for index, (eqn, _, results) in enumerate(operations):
+        for x in results:
+            largest = max(largest, x.size)
+            if x in held:
+                live += x.size
+                freed[last_use.get(x, index)] += x.size
         peak, operands = max(peak, live), operands + len(eqn.invars)
         for inner in map(footprint, core.jaxprs_in_params(eqn.params)):
             peak, largest = max(peak, live + inner.peak_bytes), max(largest, inner.largest_bytes)
@@ -53,11 +68,33 @@ def footprint(program: core.Jaxpr) -> Footprint:
     return Footprint(peak, largest, rounds, operands)
 
 
+def _inline(program: core.Jaxpr, arguments: list[_Array], found: list[_Operation]) -> list[_Array]:
+    """Adds a program's operations to `found`, with those of its calls. Returns its results."""
+    arrays = dict(zip(program.invars, arguments, strict=False))
+
+    def read(variables: Sequence[Any]) -> list[_Array]:
+        outside = _Array(0)
+        return [
+            outside if isinstance(v, core.Literal) else arrays.get(v, outside) for v in variables
+        ]
+
+    for eqn in program.eqns:
+        if eqn.primitive.name == "jit":
+            results = _inline(eqn.params["jaxpr"].jaxpr, read(eqn.invars), found)
+        elif choices := eqn.params.get("branches_platforms"):
+            own = (not names or jax.default_backend() in names for names in choices)
+            branch = next(
+                itertools.compress(eqn.params["branches"], own), eqn.params["branches"][0]
+            )
+            results = _inline(branch.jaxpr, read(eqn.invars[1:]), found)
+        else:
+            results = [_Array(array_bytes(v.aval)) for v in eqn.outvars]
+            found.append(_Operation(eqn, read(eqn.invars), results))
+        arrays.update(zip(eqn.outvars, results, strict=True))
+    return read(program.outvars)
+
+
 def array_bytes(tree: Any) -> int:
     """The size of a tree of arrays, or of their shapes and types."""
     arrays = (x for x in jax.tree.leaves(tree) if hasattr(x, "dtype"))
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in arrays)
-
-
-def _variables(operands: list[Any]) -> list[core.Var]:
-    return [v for v in operands if not isinstance(v, core.Literal)]
