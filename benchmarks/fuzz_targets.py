@@ -113,7 +113,8 @@ def tables(root: Path) -> Iterator[Sample]:
         folder = root / Path(name).stem
         miniatures.write_images(folder, [f"images/{number:03}.png" for number in range(1, 6)])
         table = put(folder / name, content)
-        yield table, _loading(table if name.endswith(".json") else folder)
+        is_found = name not in ("predictions.csv", "studio.json")
+        yield table, _loading(folder if is_found else table)
         yield table, functools.partial(labels.read, table, root / "model")
     miniatures.write_images(root / "review", "1.png 2.png")
     groups = put(root / "review/to_label.csv", "group,label,images\n1,a,1\n2,b,1\n")

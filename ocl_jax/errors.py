@@ -2,14 +2,22 @@
 
 import contextlib
 import os
+import re
 import traceback
 from collections.abc import Container, Iterator
 
 __all__ = ["UserError"]
 
+_LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+
 
 class UserError(Exception):
     """A problem that the user can fix. The message is one line that names the cause."""
+
+    def __str__(self) -> str:
+        # It may quote a damaged file, with line breaks and at any length.
+        text = _LINE_BREAK.sub(lambda found: ascii(found[0])[1:-1], super().__str__())
+        return text if len(text) <= 4000 else f"{text[:2500]} ... {text[-1000:]}"
 
 
 class DamagedError(UserError):

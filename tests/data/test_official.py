@@ -10,6 +10,7 @@ import pytest
 import scipy.io
 
 from ocl_jax.data.readers.stanford_cars import official_names
+from ocl_jax.errors import UserError
 from tests.data import miniatures as mini
 from tests.data.miniatures import assert_split, load, noise, put, refusal
 
@@ -65,6 +66,13 @@ def test_pickles_admit_only_arrays(data):
     assert "test_batch was refused" in refusal(data)
 
 
+def test_a_refusal_that_quotes_a_file_stays_one_short_line(data):
+    folder, _, _ = mini.cifar(data, binary=False)
+    put(folder / "test_batch", b"c" + b"x" * 50_000 + b"\ny\n.")
+    assert len(refusal(data)) < 4000
+    assert str(UserError("a\nb")) == r"a\nb"
+
+
 @pytest.mark.parametrize(
     ("binary", "name", "content", "cause"),
     [
@@ -74,8 +82,11 @@ def test_pickles_admit_only_arrays(data):
         (True, "test_batch.bin", b"\x0a" + bytes(3072), "labels outside 0 to 9"),
         (True, "batches.meta.txt", b"one\n", "names 1 classes"),
         (False, "data_batch_3", b"\x80\2}(U", "data_batch_3 is damaged"),
+        (False, "data_batch_3", b"\x80\2}r\0\0\0\x10.", "under the number 268435456"),
+        (False, "data_batch_3", b"\x80\4\x8e" + bytes(5) + b"\1\0\0.", "only 1 remain"),
+        (False, "batches.meta", pickle.dumps({"label_names": [[]] * 10}), "is not text"),
     ],
-    ids=["missing", "cut", "empty", "label", "names", "pickle"],
+    ids=["missing", "cut", "empty", "label", "names", "pickle", "memo", "length", "no text"],
 )
 def test_broken_cifar(data, binary, name, content, cause):
     folder, _, _ = mini.cifar(data, binary=binary)

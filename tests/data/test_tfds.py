@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from tensorboardX.record_writer import RecordWriter
 
+from ocl_jax.data.readers import tfds as reader
 from ocl_jax.data.readers.tfds import library
 from tests.data.miniatures import assert_split, load, noise, put, refusal
 
@@ -102,6 +103,20 @@ def test_a_damaged_shard(folder, tfrecord, damage):
     if damage == "missing":
         shard.unlink()
     assert shard.name in refusal(folder)
+
+
+def test_a_record_that_claims_a_terabyte(folder):
+    to_tfrecord(folder)
+    size = (2**40).to_bytes(8, "little")
+    put(next(folder.glob("*-train.*")), size + reader._masked_crc(size))
+    assert "cut short" in refusal(folder)
+
+
+@pytest.mark.parametrize("change", [{"splits": []}, {"name": ""}])
+def test_an_incomplete_description(folder, change):
+    info = folder / "dataset_info.json"
+    put(info, json.dumps(json.loads(info.read_text()) | change))
+    assert "dataset_info.json is damaged" in refusal(folder)
 
 
 def test_the_name_and_the_newest_version_choose_among_sets(folder, data):

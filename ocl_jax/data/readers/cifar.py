@@ -68,6 +68,8 @@ class Cifar:
             names = file.lines() if is_text else read_pickle(file)[self.key_prefix + "label_names"]
             if len(names) != self.classes:
                 raise ValueError(f"it names {len(names)} classes, not {self.classes}")
+            if not all(isinstance(name, str | bytes) for name in names):
+                raise ValueError("a class name is not text")
             return tuple(map(as_text, names))
 
     def _images(self, files: Sequence[File]) -> Iterator[Pixels]:

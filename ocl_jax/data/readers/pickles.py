@@ -1,6 +1,8 @@
 """Reads pickled dictionaries of numeric arrays without running anything that they name."""
 
+import io
 import pickle
+import pickletools
 import re
 from typing import Any
 
@@ -13,7 +15,9 @@ from ocl_jax.errors import UserError
 
 def read_pickle(file: File) -> dict[str, Any]:
     """Returns the dictionary in `file`, which Python 2 or 3 may have written."""
-    with reading(file.name), file.open() as stream:
+    stream = io.BytesIO(file.read())
+    with reading(file.name):
+        _check_sizes(stream)
         try:
             content = _Unpickler(stream, encoding="bytes").load()
         except _Refused as error:
@@ -29,6 +33,14 @@ def read_pickle(file: File) -> dict[str, Any]:
 def as_text(value: str | bytes) -> str:
     """Returns a string that Python 2 may have stored as bytes."""
     return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+def _check_sizes(stream: io.BytesIO) -> None:
+    """The unpickler allocates whatever length or memo index a file declares."""
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        if opcode.name.endswith("PUT") and int(argument or 0) > count:
+            raise ValueError(f"it stores an object under the number {argument}")
+    stream.seek(0)
 
 
 class _Refused(Exception):

@@ -60,11 +60,16 @@ def read(files: Sequence[File]) -> Source:
         info = tfds.builder_from_directory(folder).info
         image, label = choose_features(tfds, info)
         names = tuple(info.features[label].names) if label else ()
-        splits = dict(info.splits.items())
+        splits = {
+            name: list(zip(split.filenames, split.shard_lengths, strict=True))
+            for name, split in info.splits.items()
+        }
+        if not splits:
+            raise ValueError("it lists no split")
     train = parts.training_part(splits)
 
     def part(name: str) -> Iterator[Encoded]:
-        for shard, length in zip(splits[name].filenames, splits[name].shard_lengths, strict=True):
+        for shard, length in splits[name]:
             yield from _examples(folder / shard, length, image, label, len(names))
 
     def has_labels(name: str) -> bool:  # A competition's test part has -1 throughout.
@@ -121,10 +126,11 @@ def _examples(
 
 
 def _tfrecords(shard: Path) -> Iterator[bytes]:
+    most = shard.stat().st_size
     with shard.open("rb") as stream:
 
         def checked(size: int) -> bytes:
-            content, checksum = stream.read(size), stream.read(4)
+            content, checksum = stream.read(min(size, most)), stream.read(4)
             if checksum != _masked_crc(content):
                 raise ValueError("a record is cut short or fails its checksum")
             return content
