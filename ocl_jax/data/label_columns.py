@@ -3,10 +3,10 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ocl_jax.data.images import is_image_name
-from ocl_jax.data.readers.parts import ROLE_OF_WORD
+from ocl_jax.data.readers.parts import is_divided, role_of
 from ocl_jax.data.table_files import Grid, Row, TableError, header_with, keys_of, place_of
 
 PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
@@ -14,9 +14,10 @@ LABEL = (
     *("label", "class", "classname", "category", "labels", "labelname", "choice", "target"),
     *("species", "breed", "diagnosis", "classid", "categoryid", "labelid"),
 )
+ROBOFLOW = "_classes.csv"  # Its classes may be called anything, such as `target` or `file`.
 ID = ("imageid", "imgid", "img", "imgname", "imagefilename", "idcode", "id")
 _PART = ("split", "set", "subset", "partition", "dataset", "usage", "part")
-_IS_PART = {"isvalid": "valid", "istest": "test", "istrain": "train", "istraining": "train"}
+_IS_PART = re.compile("(is)?(train|training|test|testing|val|valid|validation)(?:image|set)?")
 # What pandas and Label Studio add to a table.
 _BOOKKEEPING = (
     *("", "unnamed:0", "index", "id", "annotator", "annotationid", "createdat", "updatedat"),
@@ -26,6 +27,7 @@ _NO_LABELS = (
     *(*_BOOKKEEPING, "score", "unknown", "error", "group", "text", "caption", "prompt"),
     *("description", "note", "notes", "comment", "url", "width", "height", "date"),
 )
+_MOST_PARTS = 5
 _ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?(e\+?0+)?|true|false", re.IGNORECASE)
 
 
@@ -102,16 +104,18 @@ def _columns(
 ) -> Columns | None:
     keys, rows = keys_of(header), list(grid.below(line, header))
     values = [{cells[place] for _, cells in rows} - {""} for place in range(len(header))]
+    are_marks = all(_ZERO_OR_ONE.fullmatch(cell) for cells in values[1:] for cell in cells)
+    if grid.name.lower().endswith(ROBOFLOW) and keys[0] == "filename" and are_marks and keys[2:]:
+        return Columns(grid, header, rows, 0, list(range(1, len(keys))), False, None, "", None)
     image = _image_column(keys, values, names_image, grid.name)
-    part = next((p for p, key in enumerate(keys) if _holds_parts(key, values[p])), None)
-    others = [place for place in range(len(keys)) if place not in (image, part)]
     label = place_of(keys, (key for key in label_keys if key != keys[image]), grid.name)
+    part, part_if_true = _part_column(keys, values, (image, label), grid.name)
+    others = [place for place in range(len(keys)) if place not in (image, part)]
     labels = _unnamed_labels(keys, values, others, len(rows)) if label is None else [label]
     if not labels:
         return None
     unknown = place_of(keys, ("unknown",), grid.name) if len(labels) == 1 else None
     is_guess = label is None and len(labels) == 1
-    part_if_true = "" if part is None else _IS_PART.get(keys[part], "")
     return Columns(grid, header, rows, image, labels, is_guess, part, part_if_true, unknown)
 
 
@@ -129,8 +133,32 @@ def _image_column(
     return place
 
 
-def _holds_parts(key: str, values: Iterable[str]) -> bool:
-    return key in _IS_PART or (key in _PART and any(v.lower() in ROLE_OF_WORD for v in values))
+def _part_column(
+    keys: list[str], values: list[set[str]], taken: tuple[int, int | None], table: str
+) -> tuple[int | None, str]:
+    """Returns `Columns.part` and `part_if_true`, given the columns of images and of labels."""
+    free = [place for place in range(len(keys)) if place not in taken]
+    for place in free:
+        key, cells = keys[place], values[place]
+        if key in _PART and any(map(role_of, cells)):
+            return place, ""
+        # Without a column of labels, `train` may be the column of a class.
+        are_marks = taken[1] is not None and all(map(_ZERO_OR_ONE.fullmatch, cells))
+        if (found := _IS_PART.fullmatch(key)) and (found[1] or (cells and are_marks)):
+            return place, found[2]
+    for place in free:
+        if len(free) > (taken[1] is None) and _are_parts(values[place]):
+            return place, ""
+        if keys[place] == "split" and len(values[place]) > 1:
+            raise TableError(
+                f"the column split of {table} does not say which rows to train on; write train "
+                "and test in it, or rename it"
+            )
+    return None, ""
+
+
+def _are_parts(cells: set[str]) -> bool:
+    return len(cells) <= _MOST_PARTS and is_divided(cells) and all(map(role_of, cells))
 
 
 def _unnamed_labels(

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _FALSE = "FALSE 0 NO FAUX FALSCH FALSO ONWAAR FALSKT FALSK USANN EPÄTOSI FAŁSZ
 _TRUTH = dict.fromkeys([*_TRUE.split(), "Y"], True) | dict.fromkeys(
     [*_FALSE.split(), "N", ""], False
 )
-_FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!)")
+_FAILED_FORMULA = re.compile(r"#(N/?[ABDV]|Н/Д|\S{2,}[!?])")  # In any language.  # noqa: RUF001
 _SUBMISSION = re.compile(r"sample.?submission", re.IGNORECASE)
 _FILE_NUMBER = re.compile(r"[-_. ]?\d+(-of-\d+)?$")  # A part may have several tables.
 _NO_CLASS = "unlabeled"  # Roboflow's column for images that have none.
@@ -88,7 +89,7 @@ def read(
     for grid in grids:
         sheets[grid.sheet].append(grid)
     found = [c for c in (find_columns(s, finder.names_image, target) for s in sheets.values()) if c]
-    found = [columns for columns in found if not columns.is_guess] or found
+    found = [c for c in found if not c.is_guess or parts.role_of(c.grid.sheet)] or found
     if len(found) > 1 and not all(parts.role_of(columns.grid.sheet) for columns in found):
         raise TableError(
             f"{grids[0].name} has labels on the sheets {found[0].grid.sheet} and "
@@ -130,6 +131,8 @@ def label_of(cell: str, where: str) -> str:
         raise TableError(f"the class name from {where} has a line break; is a quote left open?")
     if cell.startswith('{"choices"'):
         raise TableError(f"{where} gives an image several classes; it can have only one")
+    if cell.startswith('[{"'):
+        raise TableError(f"{where} has boxes or a taxonomy for a label; give each image one class")
     if _FAILED_FORMULA.fullmatch(cell):
         raise TableError(f"{where} has a spreadsheet's error, {cell}, for a label; type the class")
     return naming.class_name(cell)
@@ -209,9 +212,9 @@ def _part(columns: Columns, cells: list[str], where: str) -> str:
     if columns.part is None:
         return ""
     if not columns.part_if_true:
-        part = cells[columns.part].casefold()
-        return parts.ROLE_OF_WORD.get(part, part)
-    otherwise = "test" if columns.part_if_true == parts.TRAIN else parts.TRAIN
+        part = unicodedata.normalize("NFKC", cells[columns.part]).rstrip(".")
+        return parts.ROLE_OF_WORD.get(part.casefold(), part)
+    otherwise = "test" if parts.role_of(columns.part_if_true) == parts.TRAIN else parts.TRAIN
     return columns.part_if_true if _is_true(columns, columns.part, cells, where) else otherwise
 
 
@@ -241,11 +244,6 @@ def _in_words(columns: Columns) -> str:
 
 def _parts_of_folders(examples: Sequence[tuple[File, str]]) -> dict[str, str]:
     """Returns the part of each image's folder, unless the folders are named after the classes."""
-    folders = {file.folder for file, _ in examples}
-    try:
-        found = {f: place.part or "" for f, place in folder_tree.places(folders).items()}
-    except folder_tree.AmbiguousFolders:
-        return dict.fromkeys(folders, "")
+    found = folder_tree.parts_of({file.folder for file, _ in examples})
     are_classes = any(found[file.folder] == name != "" for file, name in examples)
-    has_training_part = parts.TRAIN in map(parts.role_of, found.values())
-    return found if has_training_part and not are_classes else dict.fromkeys(folders, "")
+    return dict.fromkeys(found, "") if are_classes else found

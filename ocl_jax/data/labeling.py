@@ -34,11 +34,11 @@ class Labeling:
 
     @classmethod
     def of(
-        cls, rows: Iterable[tuple[str, File, str]], layout: str, warnings: Iterable[str] = ()
+        cls, rows: list[tuple[str, File, str]], layout: str, warnings: Iterable[str] = ()
     ) -> "Labeling":
         """Chooses the parts, given each image's part, file and class name."""
         by_part = collections.defaultdict(list)
-        for part, file, name in rows:
+        for part, file, name in _with_parts_from_names(rows):
             by_part[part].append((file, name))
         train = parts.training_part(by_part)
         held_out = parts.held_out_parts(by_part, train, _HELD_OUT)
@@ -70,6 +70,15 @@ class Labeling:
             return (file.as_image(index[name]) for file, name in part.items())
 
         return Source(names, images(train), images(test), self.origin)
+
+
+def _with_parts_from_names(rows: list[tuple[str, File, str]]) -> list[tuple[str, File, str]]:
+    """Divides images that no folder divides, if all are named as `train_7.jpg` or `test_7.jpg`."""
+    if not all(not part and parts.role_of(file.base) for part, file, _ in rows):
+        return rows
+    divided = [(parts.role_of(file.base) or "", file, name) for _, file, name in rows]
+    classes = {name for part, _, name in divided if part == parts.TRAIN}
+    return divided if classes == {name for _, _, name in rows} else rows
 
 
 def _once_each(examples: Sequence[Example]) -> dict[File, str]:

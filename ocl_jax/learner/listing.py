@@ -9,7 +9,7 @@ from ocl_jax.data.images import is_image_name
 from ocl_jax.data.origin import Origin, counted
 from ocl_jax.data.readers import folder_tree
 from ocl_jax.data.readers.files import File, walk
-from ocl_jax.data.readers.parts import HELD_OUT, TRAIN, role_of
+from ocl_jax.data.readers.parts import HELD_OUT, role_of
 from ocl_jax.errors import UserError
 
 Place = str | os.PathLike[str]
@@ -38,7 +38,7 @@ def images(places: Iterable[Path], model: Path) -> Iterator[str]:
 
 
 def to_train_on(places: Iterable[Path], model: Path) -> Iterator[str]:
-    """As `images`, but without the held-out parts of a folder that has a training part."""
+    """As `images`, but without a folder's held-out parts, unless it has no other."""
     for place in places:
         yield from _below(place, model, _held_out(place, model)) if place.is_dir() else [str(place)]
 
@@ -46,12 +46,7 @@ def to_train_on(places: Iterable[Path], model: Path) -> Iterator[str]:
 def _held_out(folder: Path, model: Path) -> dict[str, str]:
     """The part of each folder below this one that must not be trained on."""
     folders = {File(name, "").folder for name, _, _ in walk(folder, model) if is_image_name(name)}
-    try:
-        found = {f: place.part or "" for f, place in folder_tree.places(folders).items()}
-    except folder_tree.AmbiguousFolders:  # A pile needs no classes.
-        return {}
-    if TRAIN not in map(role_of, found.values()):
-        return {}
+    found = folder_tree.parts_of(folders)
     return {name: part for name, part in found.items() if role_of(part) in HELD_OUT}
 
 

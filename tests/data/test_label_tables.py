@@ -155,7 +155,13 @@ def test_label_studio_finds_the_original_or_its_own_copy(data):
     [
         {"labels.csv": "path,label,split\nimages/01.png,a,Train\nimages/02.png,a,eval\n"},
         {"labels.csv": "path,label,is_valid\nimages/01.png,a,False\nimages/02.png,a,True\n"},
+        {"labels.csv": "id,label,phase\n01,a,train\n02,a,test\n"},
+        {"labels.csv": "id,label,split\n01,a,train_set\n02,a,test_set\n"},
+        {"labels.csv": "id,label,is_training_image\n01,a,1\n02,a,0\n"},
+        {"labels.csv": "id,label,test\n01,a,0\n02,a,1\n"},
+        {"birdsTrain.csv": "id,label\n01,a\n", "birdsTest.csv": "id,label\n02,a\n"},
         {
+            "submission.csv": "id,label\n03,b\n",
             "train.csv": "id,label\n01,a\n",
             "dev.csv": "id,label\n02,a\n",
             "test.csv": "id,label\n03,-1\n",
@@ -167,6 +173,24 @@ def test_held_out_rows_are_not_trained_on(images, files):
         put(images / name, content)
     assert training_labels(images) == ["a"]
     assert load(images).test.images.tobytes() == noise(3)[1].tobytes()
+
+
+@pytest.mark.parametrize("name", ["target", "index", "file", "train"])
+def test_roboflows_classes_may_be_called_like_columns(images, name):
+    put(images / "_classes.csv", lines(f"filename, heron, {name}", "{path}, {h}, {s}"))
+    assert training_labels(images) == ["heron", name, "heron"]
+
+
+def test_label_studios_export_is_found_in_its_folder(images):
+    put(images / "project-1.json", json.dumps([{"image": p, "choice": n} for p, n in ROWS]))
+    assert training_labels(images) == NAMES
+
+
+@pytest.mark.parametrize("paths", ["images/0.png test/0.png", "train_0.png test_0.png"])
+def test_rows_are_held_out_by_their_paths(data, paths):
+    write_images(data, paths)
+    put(data / "labels.csv", "path,label\n" + "".join(f"{path},a\n" for path in paths.split()))
+    assert training_labels(data) == ["a"]
 
 
 def test_a_part_may_have_several_tables(images):
@@ -197,6 +221,10 @@ def test_a_table_outranks_folders_that_are_no_classes(data):
         ("filename,a,b\n01.png,1,0\n02.png,1,1\n", "line 3 of .* marks both a and b"),
         ('image,choice\n01.png,"{""choices"": [""a"", ""b""]}"\n', "line 2 .* several classes"),
         ("path,label\n01.png,#N/A\n", "a spreadsheet's error"),
+        ("path,label\n01.png,#NV\n", "a spreadsheet's error"),
+        ("path,label\n01.png,#WERT!\n", "a spreadsheet's error"),
+        ('path,label\n01.png,"[{""x"": 3}]"\n', "boxes or a taxonomy"),
+        ("path,label,split\n01.png,a,0\n02.png,a,1\n", "does not say which rows to train on"),
         ("id,label\n04,a\n", "line 2 .* may mean images/04.jpg or images/04.png"),
         ("left,right,kind\n01.png,02.png,a\n", "several columns of images"),
         ("path,site,kind\n01.png,x,a\n", "needs a header row with the columns path and label"),

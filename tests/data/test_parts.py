@@ -1,6 +1,8 @@
 """Which folders and files are parts, for a research run and for an update alike."""
 
 import logging
+import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from ocl_jax.data.readers import layouts
 from ocl_jax.learner import labels, listing
 from tests.data.miniatures import (
     common_refusal,
+    encode,
     load,
     noise,
     put,
@@ -39,6 +42,10 @@ def in_folders(root, folders):
         ("train/a train/b train_noisy/a test/b", 1),
         ("train/images/a train/images/b test/images/b", 1),
         ("a/train b/train a/test", 1),
+        ("a/train_images b/train_images a/test_images a/masks", 1),
+        ("a/a_train b/b_train b/b_test", 1),
+        ("BirdsTrain/a BirdsTrain/b BirdsTest/b", 1),
+        ("a b $RECYCLE.BIN", 0),
         ("train/a train/b", 0),
         ("download/birds/a download/birds/b", 0),
         ("my_test/train/a my_test/train/b my_test/val/a", 1),
@@ -72,6 +79,7 @@ def test_classes_may_sound_like_parts(data, folders):
         ("train/a train/b others/a others/b", "train holds 2 folders and lies beside others"),
         ("test/a test/b val/a val/b", "the parts test and val, but no training part"),
         ("train1/a train1/b train2/a test/a", "train1 and train2 claim the same part"),
+        ("set/train/a set/test/a samples", "set holds a training and a test part"),
         ("a b test/a test/b", "test looks like a test part"),
         ("photos/a photos/b test/a test/b", "test looks like a test part"),
     ],
@@ -101,6 +109,8 @@ def test_a_delivery_may_have_one_class(data, folders, known, expected):
 @pytest.mark.parametrize(
     ("folders", "warning"),
     [
+        ("lernen/a lernen/b prüfen/a prüfen/b", "though they hold the same folders"),
+        ("train/images test/images", "a label table may be missing"),
         ("a b test", "the folder test is a class, not a part"),
         ("test/a test/b", "test is trained on, since there is no other part"),
         ("grey_heron Grey-Heron", "'grey_heron' and 'Grey-Heron' are two classes"),
@@ -110,6 +120,50 @@ def test_doubtful_folders_are_warned_about(data, folders, warning, caplog):
     in_folders(data, folders)
     load(data)
     assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "warning"),
+    [
+        ("meta/test.txt", "a/0", "meta/test.txt is not read"),
+        ("data.csv", "path,label\na/0.png,x\nb/0.png,x\n", "data.csv has other labels"),
+    ],
+)
+def test_a_list_that_the_folders_override_is_named(data, name, content, warning, caplog):
+    in_folders(data, "a b")
+    put(data / name, content)
+    assert training_labels(data) == ["a", "b"]
+    assert warning in caplog.text
+
+
+def zipped(path, names, seed):
+    with zipfile.ZipFile(put(path, b""), "w") as archive:
+        for name, image in zip(names.split(), noise(9, seed=seed), strict=False):
+            archive.writestr(name, encode(image))
+
+
+def test_archives_keep_their_parts_apart(data):
+    zipped(data / "train.zip", "images/a/0.png images/b/0.png", seed=1)
+    write_images(data, "test/a/0.png")
+    assert load(data).train.images.tobytes() == noise(9, seed=1)[:2].tobytes()
+    shutil.rmtree(data / "test")
+    zipped(data / "test.zip", "images/a/0.png images/b/0.png", seed=2)
+    assert load(data).train.images.tobytes() == noise(9, seed=1)[:2].tobytes()
+    assert load(data).test.images.tobytes() == noise(9, seed=2)[:2].tobytes()
+    for old, new in (("train.zip", "may.zip"), ("test.zip", "june.zip")):
+        (data / old).rename(data / new)
+    assert "hold different images as images/a/0.png" in refusal(data)
+
+
+def test_a_shard_of_several_parts_is_refused(data):
+    shard(data / "all.parquet", noise(2), label=[0, 1], split=["train", "test"])
+    assert "marks training and test rows" in refusal(data)
+
+
+def test_a_stray_image_does_not_bring_a_test_part_into_a_pile(data):
+    write_images(data, "preview.png set/train/0.png set/test/0.png")
+    kept = listing.to_train_on([data], Path("model"))
+    assert [Path(path).parent.name for path in kept] == [data.name, "train"]
 
 
 def test_a_pile_is_learned_without_its_held_out_parts_but_predicted_whole(data):

@@ -19,11 +19,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from ocl_jax.data import text
+from ocl_jax.data.images import is_image_name
+from ocl_jax.data.readers.parts import is_divided, role_of
 from ocl_jax.data.readers.source import Encoded, reading
 from ocl_jax.errors import UserError
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$", re.IGNORECASE)
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+_DEBRIS = ("__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 _ZIP_UTF8_FLAG = 1 << 11
 
 
@@ -139,6 +142,7 @@ def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: P
         The files, sorted by name. One that is there both packed and unpacked is listed once.
     """
     archives = [file for file in files if not file.folder and is_archive_name(file.name)]
+    has_parts = is_divided({file.name.partition("/")[0] for file in files})
     found: dict[str, File] = {}
     for archive in archives:
         with reading(archive.name):
@@ -147,9 +151,21 @@ def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: P
         has_folder = len({name.partition("/")[0] for name in members}) == 1 and all(
             "/" in name for name in members
         )
+        if has_folder and has_parts and (role := role_of(archive.name)):
+            has_folder = role == role_of(min(members).partition("/")[0])
         prefix = "" if has_folder else _ARCHIVE.sub("/", archive.name)
         for name, member in members.items():
-            found[prefix + name] = dataclasses.replace(member, name=prefix + name)
+            file = dataclasses.replace(member, name=prefix + name)
+            if (
+                is_image_name(name)
+                and file.name in found
+                and found[file.name].read() != file.read()
+            ):
+                raise UserError(
+                    f"{archive.name} and another archive hold different images as {name}; "
+                    "unpack them into folders of their own."
+                )
+            found[file.name] = file
     found |= {file.name: file for file in files if file not in archives}
     return [found[name] for name in sorted(found)]
 
@@ -157,11 +173,7 @@ def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: P
 def _is_hidden(part: str) -> bool:
     # Excel keeps `~$labels.xlsx` beside a workbook that is open.
     is_lock = part.startswith("~$") and part.endswith(".xlsx")
-    return (
-        is_lock
-        or part.startswith(".")
-        or part in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
-    )
+    return is_lock or part.startswith(".") or part in _DEBRIS
 
 
 def _state(name: str, status: os.stat_result) -> bytes:

@@ -3,14 +3,23 @@
 Only the set of folders matters, so a pile of any size can be divided without holding its files.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from ocl_jax.data.readers.parts import HELD_OUT, ROLE_OF_WORD, TRAIN, role_of
+from ocl_jax.data.readers.parts import (
+    HELD_OUT,
+    ROLE_OF_WORD,
+    TRAIN,
+    is_divided,
+    role_of,
+    shared_folder,
+)
 from ocl_jax.errors import UserError
 
 # Each folder that holds images, such as "train/heron/", and the names in it with no meaning yet.
 _Tree = dict[str, tuple[str, ...]]
+_HELD_OUT_WORDS = {word for word, role in ROLE_OF_WORD.items() if role in HELD_OUT}
 
 
 class AmbiguousFolders(UserError):
@@ -43,8 +52,9 @@ def places(folders: Collection[str], known: Sequence[str] | None = None) -> dict
     while (lone := _lone_folder(tree)) and not _is_lone_class(lone, tree, known):
         tree, wrapper = _below(tree, lone), lone
     if _has_parts_within_classes(tree):
-        return {folder: Place(names[1], names[0]) for folder, names in tree.items()}
+        return {folder: _part_within_class(names) for folder, names in tree.items()}
     if not _has_parts(tree):
+        _refuse_parts_within_some(tree)
         part = wrapper if wrapper.lower() in ROLE_OF_WORD else ""
         return {folder: Place(part, names[0] if names else "") for folder, names in tree.items()}
     found = {folder: Place(None, "") for folder, names in tree.items() if not names}
@@ -60,8 +70,28 @@ def places(folders: Collection[str], known: Sequence[str] | None = None) -> dict
     return found
 
 
+def parts_of(folders: Collection[str]) -> dict[str, str]:
+    """Returns the part of each folder or "", for images whose classes do not come from folders."""
+    with contextlib.suppress(AmbiguousFolders):
+        found = {folder: place.part or "" for folder, place in places(folders).items()}
+        if TRAIN in map(role_of, found.values()):
+            return found
+    # As in `images/` beside `test/`. Folders that all images are in say nothing.
+    root = shared_folder(folders) if folders else ""
+    names = {folder: folder.removeprefix(root).split("/") for folder in folders}
+    found = {f: next((n for n in names[f] if n.lower() in _HELD_OUT_WORDS), "") for f in folders}
+    return found if not all(found.values()) else dict.fromkeys(folders, "")
+
+
 def _children(tree: _Tree) -> set[str]:
     return {names[0] for names in tree.values() if names}
+
+
+def _grandchildren(tree: _Tree) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {child: set() for child in _children(tree)}
+    for names in filter(None, tree.values()):
+        found[names[0]].update(names[1:2])
+    return found
 
 
 def _below(tree: _Tree, child: str) -> _Tree:
@@ -105,11 +135,32 @@ def _is_lone_class(lone: str, tree: _Tree, known: Sequence[str] | None) -> bool:
 
 def _has_parts_within_classes(tree: _Tree) -> bool:
     """Returns whether the tree is like `heron/train`, `heron/test`, `stork/train`."""
-    if any(len(names) < 2 or names[1].lower() not in ROLE_OF_WORD for names in tree.values()):
-        return False
-    roles = {role_of(names[1]) for names in tree.values()}
+    roles = [
+        {role_of(_part_within_class((child, name)).part or "") for name in names}
+        for child, names in _grandchildren(tree).items()
+    ]
+    found = set().union(*roles) - {None}
+    are_all_parts = all(len(n) > 1 and n[1].lower() in ROLE_OF_WORD for n in tree.values())
+    are_all_trained = len(roles) > 1 and all(TRAIN in own for own in roles)
     has_classes = not all(map(role_of, _children(tree)))
-    return has_classes and TRAIN in roles and len(roles) > 1
+    return has_classes and TRAIN in found and len(found) > 1 and (are_all_parts or are_all_trained)
+
+
+def _part_within_class(names: tuple[str, ...]) -> Place:
+    if len(names) < 2:
+        return Place(None, "")
+    is_word = names[1].lower() in ROLE_OF_WORD
+    return Place(names[1] if is_word else role_of(names[1]), names[0])
+
+
+def _refuse_parts_within_some(tree: _Tree) -> None:
+    """Refuses `download/train` and `download/test` beside other images."""
+    for child, names in sorted(_grandchildren(tree).items()):
+        if is_divided(names):
+            raise AmbiguousFolders(
+                f"The folder {child} holds a training and a test part, but there are images "
+                f"beside it; give the path of {child}, or divide every class alike."
+            )
 
 
 def _has_parts(tree: _Tree) -> bool:
@@ -144,10 +195,10 @@ def _has_parts(tree: _Tree) -> bool:
 
 def _refuse_hidden_test_part(tree: _Tree, others: list[str]) -> None:
     """Refuses `test/heron` beside `heron`, or beside `photos/heron`."""
-    elsewhere = {name for other in others for name in (other, *_children(_below(tree, other)))}
-    for child in sorted(_children(tree)):
-        is_held_out = ROLE_OF_WORD.get(child.lower()) in HELD_OUT
-        if is_held_out and len(_children(_below(tree, child)) & elsewhere) > 1:
+    below = _grandchildren(tree)
+    elsewhere = {name for other in others for name in (other, *below[other])}
+    for child in sorted(below):
+        if child.lower() in _HELD_OUT_WORDS and len(below[child] & elsewhere) > 1:
             raise AmbiguousFolders(
                 f"The folder {child} looks like a test part, but there is no training part; move "
                 "the other classes' folders into a folder called train."

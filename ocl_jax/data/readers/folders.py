@@ -1,13 +1,15 @@
 """Image files, labeled by the folders that they are in or by tables among them."""
 
 import collections
+import contextlib
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ocl_jax.data import label_tables, table_files
 from ocl_jax.data.image_finder import ImageFinder
 from ocl_jax.data.images import is_image_name
+from ocl_jax.data.label_columns import ROBOFLOW
 from ocl_jax.data.label_tables import Table
 from ocl_jax.data.labeling import Labeling
 from ocl_jax.data.origin import counted
@@ -18,9 +20,14 @@ from ocl_jax.data.table_files import TableError
 from ocl_jax.errors import UserError
 
 # Hugging Face's and Roboflow's tables, which are the labels whatever the folders are called.
-_DECLARED = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
+_DECLARED = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ROBOFLOW)
 _NAMED_AS_LABELS = re.compile("label|annotation|metadata|truth|^project-", re.IGNORECASE)
-_OURS = re.compile(r"prediction|^(to_label|members)\.csv$", re.IGNORECASE)
+_LABEL_STUDIO = re.compile(r"project-.*\.json")
+# Answers, a competition's or ours.
+_NEVER_LABELS = re.compile(
+    r"prediction|submission|(?<![a-z])solution|^(to_label|members)\.csv$", re.I
+)
+_LISTS = (".txt", ".lst", ".csv", ".json")
 
 
 def matches(files: Sequence[File]) -> bool:
@@ -55,8 +62,9 @@ def label_tables_among(files: Sequence[File]) -> list[File]:
     return [
         file
         for file in files
-        if (file.base.lower() in _DECLARED or table_files.is_table_name(file.name))
-        and not (_OURS.search(file.base) or label_tables.is_submission(file.base))
+        if file.base.lower() in _DECLARED
+        or _LABEL_STUDIO.fullmatch(file.base)
+        or (table_files.is_table_name(file.name) and not _NEVER_LABELS.search(file.base))
     ]
 
 
@@ -75,17 +83,30 @@ def labeling_of(files: Sequence[File], known: Sequence[str] | None = None) -> La
     if len({name for _, name in plain.train} - {""}) < 2:  # As in `images/` beside `train.csv`.
         tables = _read_tables(candidates, files)
         tables = [table for table in tables if not table.is_guess] or tables
-        return _by_tables(tables, files) if tables else plain
-    candidates = [f for f in candidates if parts.role_of(f.base) or _NAMED_AS_LABELS.search(f.base)]
+        if tables:
+            return _by_tables(tables, files)
+        return plain.with_warnings(*(f"{file.name} gives no labels" for file in candidates[:1]))
+    named = [f for f in candidates if parts.role_of(f.base) or _NAMED_AS_LABELS.search(f.base)]
     try:
-        tables = [table for table in _read_tables(candidates, files) if not table.is_guess]
+        tables = [table for table in _read_tables(named, files) if not table.is_guess]
     except UserError as error:
         return plain.with_warnings(f"no table was read: {error}")
-    if not tables:
-        unread = [f"{file.name} gives no labels, so the folders do" for file in candidates[:1]]
-        return plain.with_warnings(*unread)
-    found = _by_tables(tables, files)
-    return plain if _agree(found, plain) else found
+    if tables:
+        found = _by_tables(tables, files)
+        return plain if _agree(found, plain) else found
+    unread = [f"{file.name} gives no labels, so the folders do" for file in named[:1]]
+    others = (file for file in candidates if file not in named)
+    return plain.with_warnings(*unread, *_contradictions(others, files, plain))
+
+
+def _contradictions(tables: Iterable[File], files: Sequence[File], plain: Labeling) -> list[str]:
+    """Returns a warning if one of these tables has other labels or parts than the folders."""
+    for file in tables:
+        with contextlib.suppress(UserError):  # Nothing says that it is meant as labels.
+            found = [table for table in _read_tables([file], files) if not table.is_guess]
+            if found and not _agree(_by_tables(found, files), plain):
+                return [f"{file.name} has other labels or parts; to use those, give its path"]
+    return []
 
 
 def _by_folders(files: Sequence[File], known: Sequence[str] | None) -> Labeling:
@@ -110,16 +131,15 @@ def _by_folders(files: Sequence[File], known: Sequence[str] | None) -> Labeling:
     warnings = [_left_out(what, found) for what, found in left_out.items()]
     warnings += _doubts(places)
     layout = "class folders" if any(name for _, _, name in rows) else "images without labels"
-    return Labeling.of(_with_parts_from_names(rows), layout, warnings)
+    found = Labeling.of(rows, layout, warnings)
+    lists = (f.name for f in files if f.name.lower().endswith(_LISTS) and f.folder not in places)
+    if not found.origin.train and (name := next(filter(_names_a_test_part, lists), None)):
+        return found.with_warnings(f"{name} is not read, so any image that it lists is trained on")
+    return found
 
 
-def _with_parts_from_names(rows: list[tuple[str, File, str]]) -> list[tuple[str, File, str]]:
-    """Divides images that no folder divides, if all are named as `train_7.jpg` or `test_7.jpg`."""
-    if not all(not part and parts.role_of(file.base) for part, file, _ in rows):
-        return rows
-    divided = [(parts.role_of(file.base) or "", file, name) for _, file, name in rows]
-    classes = {name for part, _, name in divided if part == parts.TRAIN}
-    return divided if classes == {name for _, _, name in rows} else rows
+def _names_a_test_part(name: str) -> bool:
+    return parts.role_of(name.rpartition("/")[2]) in parts.HELD_OUT
 
 
 def _doubts(places: dict[str, folder_tree.Place]) -> list[str]:
@@ -127,6 +147,16 @@ def _doubts(places: dict[str, folder_tree.Place]) -> list[str]:
     names = sorted({place.name for place in places.values() if place.name})
     if len(names) == 1 and len(places) > 1 and not any(f.endswith(f"{names[0]}/") for f in places):
         return [f"{names[0]} is one class; if the folders in it are the classes, give its path"]
+    if names == ["images"]:
+        return ["images is the only class, so a label table may be missing"]
+    inside = collections.defaultdict(set)
+    for folder, place in places.items():
+        below = f"/{folder}".partition(f"/{place.name}/")[2].split("/")
+        if place.name and place.part is not None:
+            inside[place.name].add(tuple(name for name in below if not parts.role_of(name)))
+    first, *rest = inside.values() or [set()]
+    if rest and len(first) > 1 and all(folders == first for folders in rest):
+        return [f"{names[0]} and {names[1]} are classes, though they hold the same folders"]
     as_parts = (name for name in names if parts.ROLE_OF_WORD.get(name.lower(), "train") != "train")
     return [f"the folder {name} is a class, not a part" for name in as_parts]
 

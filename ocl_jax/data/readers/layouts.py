@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Protocol
 
 from ocl_jax.data import text
+from ocl_jax.data.images import is_image_name
 from ocl_jax.data.readers import (
     cifar,
     folders,
     imagenet32,
     npz,
     parquet,
+    parts,
     stanford_cars,
     svhn,
     tfds,
     tiny_imagenet,
 )
-from ocl_jax.data.readers.files import File, open_archives
+from ocl_jax.data.readers.files import File, is_archive_name, open_archives
 from ocl_jax.data.readers.source import Source
 from ocl_jax.errors import UserError
 
@@ -82,7 +84,7 @@ def _detect(
             return own, files
     if own and own.matches(unpacked()):
         return own, unpacked()
-    for view in (lambda: files, unpacked):
+    for view in (unpacked,) if _trains_on_an_archive(files) else (lambda: files, unpacked):
         found = [other for other, reader in _OFFICIAL.items() if reader.matches(view())]
         if found and (own or len(found) > 1):
             remedy = f", not {name}." if own else "; name the one to read."
@@ -93,4 +95,15 @@ def _detect(
     raise UserError(
         f"{path} holds no data set: expected official files, folders of images, a label table, "
         ".npz, Parquet or a prepared TFDS folder."
+    )
+
+
+def _trains_on_an_archive(files: Sequence[File]) -> bool:
+    """Returns whether `train.zip` lies beside no images but stray ones and a test part."""
+    packed = [file for file in files if not file.folder and is_archive_name(file.name)]
+    loose = (file for file in files if file.folder and is_image_name(file.name))
+    return (
+        any(parts.role_of(file.name) == parts.TRAIN for file in packed)
+        and not any(reader.matches(files) for reader in _GENERAL if reader is not folders)
+        and all(parts.role_of(file.name.partition("/")[0]) in parts.HELD_OUT for file in loose)
     )

@@ -37,6 +37,8 @@ def read(files: Sequence[File]) -> Source:
     label_column = next((c for c in (*_LABEL_COLUMNS, *declared) if c in schema.names), None)
     names = declared.get(label_column)
 
+    if "split" in schema.names:
+        _refuse_mixed_parts(shards[train])
     labels = {train: _labels(shards[train], label_column, names)}
     test, by_name = None, bool(names) or labels[train].dtype.kind == "U"
     for part in parts.held_out_parts(shards, train):
@@ -66,6 +68,14 @@ def _by_part(shards: Sequence[File]) -> dict[str, list[File]]:
         is_named = stem != file.base and parts.role_of(stem) == role
         found[stem if is_named else role or ""].append(file)
     return found
+
+
+def _refuse_mixed_parts(shards: Sequence[File]) -> None:
+    if parts.is_divided(set(map(str, _labels(shards, "split", None, by_name=False)))):
+        raise UserError(
+            f"The column split of {shards[0].name} marks training and test rows; save each part "
+            "in a file of its own, such as train.parquet and test.parquet."
+        )
 
 
 def _check_complete(shards: Sequence[File]) -> None:

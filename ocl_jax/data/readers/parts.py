@@ -1,7 +1,7 @@
 """The names of a data set's parts, and which parts are trained and tested on."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ocl_jax.data.origin import Origin
 from ocl_jax.errors import UserError
@@ -29,8 +29,14 @@ def role_of(name: str) -> str | None:
     >>> role_of("data/valid-00000-of-00001.parquet"), role_of("TrainSet"), role_of("trains")
     ('validation', 'train', None)
     """
-    words = reversed(re.findall("[a-z]+", name.lower()))
+    words = reversed(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     return next((ROLE_OF_WORD[word[1]] for word in map(_WORD.fullmatch, words) if word), None)
+
+
+def is_divided(names: Iterable[str]) -> bool:
+    """Returns whether a training part and a held-out one are both among these names."""
+    roles = set(map(role_of, names))
+    return TRAIN in roles and not roles.isdisjoint(HELD_OUT)
 
 
 def training_part(names: Collection[str]) -> str:
