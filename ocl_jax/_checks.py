@@ -32,6 +32,8 @@ def shape(name: str, x: Any, *allowed: Shape) -> tuple[int, ...]:
 def integers(name: str, x: Any, *sizes: int | str) -> jax.Array:
     """Returns integers of this shape as int32, so that no arithmetic on them wraps around."""
     shape(name, x, sizes)
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+        within(name, x, -(2**31), 2**31 - 1)
     x = jnp.asarray(x)
     if jnp.issubdtype(x.dtype, jnp.inexact):
         raise ValueError(f"{name} must be integers, not {x.dtype}")
@@ -59,7 +61,7 @@ def mask(name: str, x: Any, *allowed: Shape) -> jax.Array:
 
 def column_mask(name: str, x: Any, table: tuple[int, ...]) -> jax.Array:
     """Returns a mask of a table's columns: one for all rows, or one for each."""
-    return mask(name, x, table[-1:], table, (1, table[-1]))
+    return mask(name, x, table[-1:], table, (1, table[-1]), ())
 
 
 def count(name: str, value: Any, low: int) -> None:

@@ -34,11 +34,12 @@ def random_view(
         Floats in [0, 1], of the same shape.
     """
     _checks.shape("images", images, ("N", "H", "W", 3))
-    _checks.shape("flip", flip, ())
+    _checks.mask("flip", flip, ())
     images = _checks.pixels(images)
     images = _checks.nan_unless(_checks.is_pixel(images), images)  # Clipping would hide them.
     crop_area = _checks.share("crop_area", crop_area)
-    color_jitter = _checks.share("color_jitter", color_jitter)
+    _checks.shape("color_jitter", color_jitter, (), (1,))
+    color_jitter = _checks.within("color_jitter", color_jitter, 0, 2)
     grayscale = _checks.share("grayscale", grayscale)
     crop_key, color_key = jax.random.split(key)
     images = _resized_crop(crop_key, images, crop_area, flip)
@@ -52,13 +53,14 @@ def crop_and_flip(
 
     Args:
         key: A random key.
-        images: `[N, H, W, C]` of any type, with 1 to 4 channels.
+        images: `[N, H, W, C]` of any type.
         padding: The most pixels that an image is moved by, in each direction.
         flip: Mirror half of the images.
     """
-    if _checks.shape("images", images, ("N", "H", "W", "C"))[3] > 4:
-        raise ValueError(f"images must have their 1 to 4 channels last, not shape {images.shape}")
-    _checks.shape("flip", flip, ())
+    _, height, width, channels = _checks.shape("images", images, ("N", "H", "W", "C"))
+    if height in (1, 3) and width == channels > 4:
+        raise ValueError(f"images must have their channels last, not shape {images.shape}")
+    _checks.mask("flip", flip, ())
     _checks.count("padding", padding, 0)
     return drawn_crop_and_flip(jax.random.uniform(key, (len(images), 3)), images, padding, flip)
 

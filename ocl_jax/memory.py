@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from ocl_jax import _checks
@@ -120,30 +121,30 @@ def _number(
     memory: Memory, items: Any, ring: int | jax.Array, mask: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
     """The mask, and each real row's place in the stream of all rows offered to the ring."""
-    mask = _checks.mask("mask", mask, (_batch_size(memory, items),))
+    fitting = _fitting(memory, items)
+    mask = _checks.mask("mask", mask, fitting.shape) & fitting
     return mask, memory.offered[ring] + jnp.cumsum(mask) - 1
 
 
-def _batch_size(memory: Memory, items: Any) -> int:
-    """Refuses items that a scatter would broadcast, round to integers or wrap around."""
+def _fitting(memory: Memory, items: Any) -> jax.Array:
+    """The rows whose integers fit the memory's. Refuses what a scatter would broadcast or round."""
     wanted, given = jax.tree.structure(memory.items), jax.tree.structure(items)
     if wanted != given:  # type: ignore[operator]
         raise ValueError(f"items must have the structure {wanted}, not {given}")
-    size: int | str = "N"
+    fitting = jnp.ones(jnp.shape(jax.tree.leaves(items)[0])[:1], bool)
     slots = jax.tree.leaves_with_path(memory.items)
     for (path, old), new in zip(slots, jax.tree.leaves(items), strict=True):
         name = f"items{jax.tree_util.keystr(path)}"
-        size = _checks.shape(name, new, (size, *old.shape[1:]))[0]
-        if not _holds(old.dtype, new.dtype):
-            raise ValueError(f"{name} must be {old.dtype}, as the memory is, not {new.dtype}")
-    return int(size)
-
-
-def _holds(stored: Any, given: Any) -> bool:
-    """Whether values survive storage, but for a float's precision and JAX's limit of 32 bits."""
-    if stored == given or jnp.issubdtype(stored, jnp.inexact):
-        return True
-    return jnp.can_cast(given, stored) or (stored == jnp.int32 and given == jnp.int64)
+        _checks.shape(name, new, (fitting.size, *old.shape[1:]))
+        if old.dtype == new.dtype or jnp.issubdtype(old.dtype, jnp.inexact):
+            continue
+        fits = (new.astype(old.dtype) == new).reshape(fitting.size, -1).all(1)
+        if jnp.issubdtype(new.dtype, jnp.inexact) or (
+            isinstance(fits, np.ndarray) and not all(fits)
+        ):
+            raise ValueError(f"{name} must fit {old.dtype}, the memory's type, and not be floats")
+        fitting &= fits
+    return fitting
 
 
 def _write(
@@ -153,7 +154,11 @@ def _write(
     overwritten = jnp.triu((slots[:, None] == slots) & mask, 1).any(1)
     slots = jnp.where(mask & ~overwritten, slots, len(memory.filled))
     return Memory(
-        jax.tree.map(lambda old, new: old.at[slots].set(new, mode="drop"), memory.items, items),
+        jax.tree.map(
+            lambda old, new: old.at[slots].set(new.astype(old.dtype), mode="drop"),
+            memory.items,
+            items,
+        ),
         memory.filled.at[slots].set(True, mode="drop"),
         memory.offered.at[ring].add(mask.sum(dtype=memory.offered.dtype)),
     )

@@ -125,8 +125,8 @@ def vote(features: jax.Array, bank: jax.Array, tags: jax.Array, k: int) -> jax.A
     _checks.count("k", k, 1)
     if not entries:
         return jnp.full(len(features), -1)
-    # Squares of small integers would wrap around.
-    features, bank = (jnp.asarray(x, jnp.result_type(x, 1.0)) for x in (features, bank))
+    # Squares of narrow numbers would wrap around, overflow or lose their differences.
+    features, bank = (jnp.asarray(x, jnp.result_type(x, jnp.float32)) for x in (features, bank))
     distances = jnp.where(tags >= 0, squared_distances(features, bank), jnp.inf)
     voters = tags[jax.lax.top_k(-distances, min(k, len(tags)))[1]]
     support = ((voters[:, :, None] == voters[:, None]) & (voters[:, None] >= 0)).sum(2)

@@ -92,8 +92,8 @@ def traced(function, **changes):
     return jax.jit(lambda changes: call(function, **changes))(changes)
 
 
-MASKS = [ALL[:1], ALL[:2], ALL[:, None], True]
-INTEGERS = [Y[:, None], Y[:1], Y + 0.5, np.eye(3, dtype=int)]
+MASKS = [ALL[:1], ALL[:2], ALL[:, None]]
+INTEGERS = [Y[:, None], Y[:1], np.eye(3, dtype=int)]
 ROWS = [Z[0], Z[None], Z[:, :2]]
 # What no function may take for an argument of this name.
 WRONG = {
@@ -101,7 +101,7 @@ WRONG = {
     **dict.fromkeys(["labels", "tags", "rows"], INTEGERS),
     "quotas": [Y[:, None], Y[:1]],
     **dict.fromkeys(["temperature", "scale"], (0, -1.0, np.nan, np.inf, np.ones(3))),
-    **dict.fromkeys(["epsilon", "step_size"], (8, np.float32(-0.1), np.nan, np.full(3, 0.1))),
+    **dict.fromkeys(["epsilon", "step_size"], (8, np.float32(-0.1), np.nan, np.full(2, 0.1))),
     **dict.fromkeys(["crop_area", "color_jitter", "grayscale"], (-0.1, 50, np.ones(3))),
     **dict.fromkeys(["steps", "padding", "count"], (-1, 2.5)),
     **dict.fromkeys(["k", "capacity"], (0, 2.5)),
@@ -109,10 +109,11 @@ WRONG = {
     **dict.fromkeys(["proxies", "centroids", "bank"], ROWS),
     **dict.fromkeys(["logits", "first", "points", "anchors"], ROWS[:2]),
     "rounds": [2.5, Y],
+    "flip": [2, ALL],
     "ring": [2, -1, np.int64(2), 0.5, Y],
     "items": [
         ITEMS | {"x": IMAGES},
-        ITEMS | {"x": BYTES.astype(np.int32)},
+        ITEMS | {"x": BYTES.astype(np.int32) + 256},
         ITEMS | {"x": BYTES[..., :1]},
         ITEMS | {"x": BYTES[:1]},
         ITEMS | {"y": Y[:, None]},
@@ -122,7 +123,7 @@ WRONG = {
     "sizes": [5, [5], [5, -5], [5, np.nan]],
     "before_training": [[1], [[1], [2]]],
     "votes": [Y, -np.eye(3), np.eye(3) * np.nan],
-    "assigned": [*INTEGERS, Y - 1, Y + 1],
+    "assigned": [*INTEGERS, Y + 0.5, Y - 1, Y + 1],
     "confidence": [[90, 60], [[0.9], [0.6]]],
     "novel": [[1], [0, 2]],
     "threshold": [50, np.nan],
@@ -160,7 +161,10 @@ def test_wrong_arguments_are_refused(function):
         (augment.random_view, "images", [IMAGES[0], IMAGES[..., :1]]),
         (augment.crop_and_flip, "images", [IMAGES[0], IMAGES.transpose(0, 3, 1, 2)]),
         (attacks.apgd, "objective", [lambda x: (x.sum(), ALL), lambda x: (total(x), ALL[:1])]),
-        (losses.cross_entropy, "mask", [Y, ALL / 2]),
+        (losses.cross_entropy, "mask", [Y, ALL / 2, True]),
+        *((f, "labels", [Y + 0.5, Y + 2**32]) for f in (losses.cross_entropy, attacks.margin)),
+        (neighbors.vote, "tags", [Y + 0.5]),
+        (neighbors.offer, "rows", [Y + 0.5]),
         (memory.sample, "eligible", [np.arange(5)]),
         (neighbors.offer, "anchors", [Z[:2]]),
         (metrics.gem_backward_transfer, "matrix", [[[10, 10], *MATRIX]]),
@@ -224,6 +228,8 @@ def test_what_cannot_be_nan_is_left_out():
     for ring in (-1, 2):
         stored = traced(memory.add_to_ring, ring=ring)
         assert not stored.filled.any() and not stored.offered.any()
+    too_large = ITEMS | {"x": BYTES + np.int32(256) * (Y == 1)[:, None, None, None]}
+    assert traced(memory.add_to_ring, items=too_large).items["y"][:2].tolist() == [0, 2]
     assert traced(losses.distillation, class_mask=~ALL) == 0
     assert traced(kmeans.cosine_kmeans, centroid_mask=~ALL)[1].tolist() == [-1] * 3
     assert traced(kmeans.cosine_kmeans, points=lost)[1][1] == -1
@@ -238,6 +244,26 @@ def test_what_cannot_be_nan_is_left_out():
 @pytest.mark.parametrize("how", [call, traced])
 def test_whole_floats_are_labels_too(function, how):
     assert np.array_equal(how(function, labels=np.float32(Y)), how(function, labels=Y))
+
+
+@pytest.mark.parametrize(
+    ("function", "changes"),
+    [
+        (attacks.pgd, {"epsilon": np.full(3, EPSILON)}),
+        (losses.cross_entropy, {"class_mask": True}),
+        (losses.labeled_contrast, {"labels": Y + 0.5}),
+        (memory.add_to_ring, {"items": ITEMS | {"x": BYTES.astype(np.int32)}}),
+    ],
+)
+def test_what_release_0_1_0_took_rightly_is_still_taken(function, changes):
+    found, wanted = traced(function, **changes), call(function)
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_half_precision_does_not_blur_a_vote():
+    bank = jnp.bfloat16(np.array([[100, 100], [100, 101]]))
+    assert neighbors.vote(bank, bank, Y[:2], 1).tolist() == [0, 1]
 
 
 def test_bytes_do_not_wrap_around_in_a_distance():

@@ -21,10 +21,10 @@ def projection(images: jax.Array, epsilon: float | jax.Array) -> Callable[[jax.A
 
 
 def distance(name: str, value: float | jax.Array, images: jax.Array) -> float | jax.Array:
-    """Checks a distance between pixels: one number, or an array with all of the images' axes."""
-    if jnp.size(value) != 1 or jnp.ndim(value) > images.ndim:
-        own = (1 if n == 1 else m for n, m in zip(jnp.shape(value), images.shape, strict=False))
-        _checks.shape(name, value, (), (*own, *images.shape[jnp.ndim(value) :]))
+    """Checks a distance between pixels: one number, or an array that broadcasts to the images."""
+    sizes = zip(reversed(jnp.shape(value)), reversed(images.shape), strict=False)
+    if jnp.ndim(value) > images.ndim or any(own not in (1, size) for own, size in sizes):
+        raise ValueError(f"{name} has shape {jnp.shape(value)}, unlike images of {images.shape}")
     return _checks.within(name, value, 0, 1, example="8 / 255")
 
 

@@ -36,7 +36,7 @@ def cross_entropy(
         class_mask = _checks.column_mask("class_mask", class_mask, logits.shape)
         logits = jnp.where(class_mask, logits, MASKED)
         # With no class at all, the softmax would be uniform.
-        labels = jnp.where(class_mask.any(-1), labels, -1)
+        labels = jnp.where(jnp.broadcast_to(class_mask, logits.shape).any(-1), labels, -1)
     # An index past the end reads NaN, where a negative one would wrap around unnoticed.
     labels = jnp.where(mask, jnp.where(labels < 0, classes, labels), 0)
     picked = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1)

@@ -65,7 +65,7 @@ def labeled_contrast(
             f"{first.shape}, {second.shape} and {jnp.shape(labels)}"
         )
     mask = join([_checks.mask("mask", mask, first.shape[:1])] * 2)
-    labels = join([_checks.labels("labels", labels, len(first))] * 2)
+    labels = join([labels] * 2)
     views = zero_masked_rows(join([first, second]), mask)
     logits = cosine(views, views) / _checks.positive("temperature", temperature)
     others = mask & ~jnp.eye(len(views), dtype=bool)

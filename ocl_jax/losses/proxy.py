@@ -55,7 +55,7 @@ def proxy_distribution(
     shares = jax.nn.softmax(proxy_logits(features, proxies, scale=scale, proxy_mask=proxy_mask))
     if proxy_mask is None:
         return shares
-    return _checks.nan_unless(jnp.asarray(proxy_mask).any(-1, keepdims=True), shares)
+    return _checks.nan_unless(jnp.atleast_1d(jnp.asarray(proxy_mask)).any(-1)[..., None], shares)
 
 
 def proxy_loss(

@@ -52,7 +52,8 @@ def _orthogonalised(leaves: list[jax.Array], padding: bool) -> list[jax.Array]:
     Rows of zeros change nothing, so with `padding` all kernels with as many outputs share a stack.
     That trades arithmetic for launches.
     """
-    stacks, results = collections.defaultdict(dict), list(leaves)
+    stacks: dict[Any, dict[int, jax.Array]] = collections.defaultdict(dict)
+    results = list(leaves)
     for place, leaf in enumerate(leaves):
         if leaf.ndim == 4:
             matrix = leaf.reshape(-1, leaf.shape[-1])
