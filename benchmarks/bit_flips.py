@@ -138,7 +138,7 @@ _KINDS = [
     _Kind("decoded data", "stopped", "../cache/decoded*/*.bin", 20, tail=400),
     _Kind("download", "stopped", "../cache/downloads/*/*", 10),
     _Kind("download", "stopped", "../cache/downloads/*/*", 5, ("train, with no server",)),
-    _Kind("compiled program", "stopped", "../xla/jit__run_chunk*", 5, ("train, compiling",)),
+    _Kind("compiled program", "stopped", "../xla/jit_looped*", 5, ("train, compiling",)),
     _Kind("sweep: results.json", "sweep", "runs/*/results.json", 46, ("report",)),
     _Kind("sweep: results.json", "sweep", "runs/*/results.json", 4, ("sweep",)),
     _Kind("sweep: other files", "sweep", "runs/*/log.txt", 10, ("sweep", "report")),

@@ -229,6 +229,18 @@ def test_memory_that_runs_out_is_named(library, main, monkeypatch):
     assert "there is not enough memory" in main("evaluate")
 
 
+def test_reads_that_outlive_a_failed_one_print_no_traceback():
+    script = """if True:
+        import asyncio, weakref, ocl_jax.cli.process
+        ocl_jax.cli.process.prepare()
+        (loop := asyncio.new_event_loop()).close()
+        for late in (lambda _: loop.call_soon_threadsafe(print), lambda _: 1 / 0):
+            watched = weakref.ref(set(), late)
+    """
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "ZeroDivisionError" in printed and "Event loop is closed" not in printed
+
+
 def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):
     def closed(*_):
         raise BrokenPipeError

@@ -9,6 +9,7 @@ import platform
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 from ocl_jax import _interrupts
 
@@ -70,3 +71,10 @@ def _show_own_messages_only() -> None:
     own.propagate = False
     # Orbax logs dozens of lines for each save, and a traceback for errors that it also raises.
     logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+    sys.unraisablehook = _unless_from_a_failed_read
+
+
+def _unless_from_a_failed_read(event: Any) -> None:
+    """When one of Orbax's reads fails, the others end on a closed loop, each with a traceback."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)

@@ -1,6 +1,7 @@
 """Fetches data sets into the cache."""
 
 import hashlib
+import logging
 import importlib.util
 import urllib.parse
 from collections.abc import Sequence
@@ -83,6 +84,8 @@ def _retrieve(name: str, file: Path, download: Download) -> None:
 
     from ocl_jax.data import transfer
 
+    if file.exists():
+        logging.getLogger(__name__).warning("%s is damaged; downloading it again", file)
     partial = file.with_name(f".{file.name}.partial")
     _require_reachable(name, download.url, download.other_copy)
     # What an earlier call left may be damaged, so a wrong checksum then gets a fresh start.

@@ -90,7 +90,7 @@ def server(data, monkeypatch):
         server.shutdown()
 
 
-def test_a_set_downloads_once(server, cache_folder, capsys):
+def test_a_set_downloads_once(server, cache_folder, capsys, caplog):
     for _ in range(2):
         assert_split(load("", "cifar10").train, *(part[:10] for part in server.train))
     assert server.starts == [0]
@@ -100,7 +100,7 @@ def test_a_set_downloads_once(server, cache_folder, capsys):
     archive.write_bytes(b"damaged")
     leftover = mini.put(archive.with_name("tmp1234"), b"from a killed download")
     assert len(load("", "cifar10").train.labels) == 10
-    assert server.starts == [0, 0]
+    assert server.starts == [0, 0] and f"{archive} is damaged" in caplog.text
     assert not leftover.exists()
 
 
