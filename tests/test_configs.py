@@ -171,6 +171,8 @@ def test_a_dictionary_is_checked_like_flags():
         configs.complete({"data": {"nam": "digits"}})
     with pytest.raises(UserError, match=r"method\.epochs must be of type int"):
         configs.complete({"method": {"epochs": "2"}})
+    with pytest.raises(UserError, match="method must be a dictionary of fields, not 'er'"):
+        configs.complete({"method": "er"})
 
 
 def test_muon_orthogonalises_the_convolutions_and_leaves_the_rest_to_adam():

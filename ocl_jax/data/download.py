@@ -1,8 +1,8 @@
 """Fetches data sets into the cache."""
 
 import hashlib
-import logging
 import importlib.util
+import logging
 import urllib.parse
 from collections.abc import Sequence
 from pathlib import Path

@@ -160,8 +160,8 @@ def _loosely(name: str) -> str:
     >>> _loosely("Cat.JPG"), _loosely("007"), _loosely("7.0")
     ('/cat.jpg', '/7', '/7')
     """
-    number = re.fullmatch(r"0*(\d+)([.,]0+)?", name)
-    return "/" + (number[1] if number else name.casefold())
+    number = re.fullmatch(r"(\d+)([.,]0+)?", name)
+    return "/" + ((number[1].lstrip("0") or "0") if number else name.casefold())
 
 
 def _as_uploaded(name: str) -> str:

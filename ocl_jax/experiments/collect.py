@@ -128,7 +128,10 @@ def _read(path: Path) -> Group:
         own = settings.of_result(results["config"])
         fingerprints = tuple(sorted(results["data"]["fingerprints"].items()))
         hash((frozenset(own.items()), fingerprints, settings.section_title(own)))
-        if not (isinstance(own["method.name"], str) and isinstance(own["data.num_tasks"], int)):
+        if not (
+            isinstance(results["config"]["method"]["name"], str)
+            and isinstance(own["data.num_tasks"], int)
+        ):
             raise TypeError
         return Group(own, fingerprints, {int(results["config"]["seed"]): _run(path, results)})
     except OSError as error:

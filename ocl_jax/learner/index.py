@@ -14,11 +14,13 @@ from ocl_jax.training import formats
 FORMAT_VERSION = 1
 NAME, BACKUP = "model.json", "model.backup.json"
 
-_FIELDS: dict[str, Any] = {
+# What is read of an entry, nested as it is stored. A file without a checksum may lack any of it.
+_ENTRY: dict[str, Any] = {
     **dict.fromkeys(("time", "backbone_name", "fingerprint"), str),
     **dict.fromkeys(("threshold", "false_alarm_rate", "finetune_epochs"), int | float),
-    **dict.fromkeys(("backbone", "report"), dict),
-    "classes": list,
+    "backbone": dict,
+    "report": {"labeled": int, "unlabeled": int, "classes": [{"name": str, "new": bool}]},
+    "classes": [str],
 }
 
 Entry = dict[str, Any]
@@ -79,14 +81,18 @@ def write(folder: Path, index: Index) -> None:
 
 def _parse(path: Path) -> Index:
     content = formats.read_json(path, FORMAT_VERSION)
-    updates = content.get("updates")
-    if not isinstance(updates, list) or not all(map(_is_entry, updates)):
+    updates: Any = content.get("updates")
+    if not _has_form(updates, [_ENTRY]):
         raise DamagedError(f"{path} is damaged: its list of updates is incomplete")
     return Index(updates, content.get("unfinished", ""))
 
 
-def _is_entry(entry: Any) -> bool:
-    return isinstance(entry, dict) and all(isinstance(entry.get(k), v) for k, v in _FIELDS.items())
+def _has_form(value: Any, form: Any) -> bool:
+    if isinstance(form, list):
+        return isinstance(value, list) and all(_has_form(item, form[0]) for item in value)
+    if isinstance(form, dict):
+        return isinstance(value, dict) and all(_has_form(value.get(k), v) for k, v in form.items())
+    return isinstance(value, form)
 
 
 def _remedy(folder: Path) -> str:

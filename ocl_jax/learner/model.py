@@ -58,7 +58,7 @@ class Model:
             if len(classes) != len(head.proxies) or "kind" not in described["architecture"]:
                 raise ValueError
             return cls(classes, backbone, head, float(entry["threshold"]), examples)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise DamagedError(
                 f"{folder.path / 'model.json'} is damaged: it does not describe its arrays; "
                 "restore it from a copy of the folder"

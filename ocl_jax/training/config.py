@@ -38,6 +38,9 @@ _GROUPS = {
 
 def complete(config: Mapping[str, Any]) -> Config:
     """A config as plain dictionaries, with every field present and of the right type."""
+    for group in (*_GROUPS, "method"):
+        if not hasattr(config.get(group, {}), "items"):
+            raise UserError(f"{group} must be a dictionary of fields, not {config[group]!r}")
     top = {name: config[name] for name in config if name not in (*_GROUPS, "method")}
     result = _options.read(RunOptions, "", top)
     method = method_class(config.get("method", {}).get("name", "openacl"))

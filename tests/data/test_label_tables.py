@@ -193,6 +193,13 @@ def test_rows_are_held_out_by_their_paths(data, paths):
     assert training_labels(data) == ["a"]
 
 
+def test_a_cell_of_endless_digits(images):
+    digits = "0" * 100_000
+    assert "000x" in refusal(put(images / "a.csv", f"id,label\n01,1\n{digits}x,1\n"))
+    table = put(images / "a.csv", f"id,label\n01,1\n02,2{digits}\n")
+    assert load(table).class_names == ("1", f"2{digits}")
+
+
 def test_a_part_may_have_several_tables(images):
     put(images / "train_0.csv", "id,label\n01,a\n")
     put(images / "train_1.csv", "id,label\n02,b\n")

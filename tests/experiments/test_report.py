@@ -126,6 +126,7 @@ def test_a_row_with_a_readout_shows_that_readout():
         (lambda text: text[:500], "is damaged"),
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "upgrade"),
+        (lambda text: text.replace('"method":', '"other":'), "it lacks 'method'"),
         (lambda text: text.replace('"metrics"', '"other"'), "it lacks 'metrics'"),
         (lambda text: text.replace('"acc": 1,', '"acc": "high",'), "is damaged"),
         (lambda text: text.replace('"acc": 1,', '"acc": NaN,'), "is damaged"),

@@ -1,6 +1,7 @@
 """Damage to a model folder or its cache is noticed, and the remedy that is named works."""
 
 import contextlib
+import json
 import os
 import shutil
 import sqlite3
@@ -49,6 +50,16 @@ def test_a_damaged_index_names_both_ways_back(learner, damage):
     damage(Path("model/model.json"))
     with pytest.raises(UserError, match=r"to model.json for update 1$"):
         learner.rollback()
+
+
+@pytest.mark.parametrize(
+    "change", [{"report": {"labeled": 1}}, {"classes": [None]}, {"threshold": 10**400}]
+)
+def test_an_index_without_a_checksum_may_lack_anything(learner, change):
+    (entry,), index = Folder(Path("model")).history(), Path("model/model.json")
+    index.write_text(json.dumps({"format_version": 1, "updates": [entry | change]}))
+    with pytest.raises(UserError, match=r"model\.json is damaged"):
+        Learner("model").predict(write_pile("pile", [0], count=1))
 
 
 def test_a_damaged_backup_harms_nothing_and_is_written_again(learner):

@@ -76,7 +76,9 @@ def sort_names(names: Iterable[str]) -> tuple[str, ...]:
     (('2', '10'), ('a10', 'a2', 'b'))
     """
     ordered = sorted(set(names))
-    return tuple(sorted(ordered, key=int) if all(map(str.isdecimal, ordered)) else ordered)
+    return tuple(
+        sorted(ordered, key=decimal.Decimal) if all(map(str.isdecimal, ordered)) else ordered
+    )
 
 
 def numerals(count: int) -> tuple[str, ...]:
