@@ -10,6 +10,8 @@ import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
+from ocl_jax._arrays import join
+
 # Pages of a mapped file count as the process's memory for as long as it keeps them.
 _KEPT_MAPPED_BYTES = 256 * 2**20
 
@@ -30,7 +32,7 @@ class Batch(struct.PyTreeNode):
     @classmethod
     def join(cls, parts: Sequence["Batch"]) -> "Batch":
         """One batch after another."""
-        return jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+        return jax.tree.map(lambda *x: join(x), *parts)
 
     @property
     def pixels(self) -> jax.Array:

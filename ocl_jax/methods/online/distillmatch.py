@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import optax
 
 from ocl_jax import losses
-from ocl_jax._arrays import MASKED, masked_mean
+from ocl_jax._arrays import MASKED, join, masked_mean
 from ocl_jax._options import option
 from ocl_jax.data.benchmark import Origin
 from ocl_jax.data.tasks import Batch, Task, TaskData
@@ -81,7 +81,7 @@ class DistillMatch(Method):
         guesses = jnp.where(task.seen & ~task.current, teacher, MASKED).argmax(1)
         targets = both.replace(
             labels=guesses.at[: len(labeled.mask)].set(labeled.labels),
-            mask=jnp.concatenate([labeled.mask, known & (unlabeled.labels == Origin.PAST)]),
+            mask=join([labeled.mask, known & (unlabeled.labels == Origin.PAST)]),
         )
         counts = targets.mask @ jax.nn.one_hot(targets.labels, self.num_classes)
         if axis_name is not None:

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from ocl_jax import losses, memory
-from ocl_jax._arrays import unit
+from ocl_jax._arrays import join, unit
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.base import Batches, Scalars, State
@@ -93,7 +93,7 @@ class GSS(ReplayMethod):
         drawn = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
         references = unit(jax.lax.map(gradient, drawn))
         own = jax.lax.map(gradient, jax.tree.map(lambda x: x[:, None], batch))
-        cosines = unit(jnp.concatenate([own, own.sum(0, keepdims=True)])) @ references.T
+        cosines = unit(join([own, own.sum(0, keepdims=True)])) @ references.T
         scores = jnp.where(drawn.mask.any(1), cosines, -1).max(1)
         return scores[:-1], scores[-1]
 
