@@ -33,6 +33,8 @@ except errors.UserError as error:
 _TPU_PORT = 8476
 _log = logging.getLogger(__name__)
 
+KILLED = "killed by SIGKILL"
+
 Outcome = tuple[Job, str]
 """A job, and why it failed, or nothing."""
 

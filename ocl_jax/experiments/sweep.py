@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ocl_jax._text import shown
 from ocl_jax.experiments.collect import Group, collect
 from ocl_jax.experiments.jobs import Job, Planner
-from ocl_jax.experiments.local import Outcome
+from ocl_jax.experiments.local import KILLED, Outcome
 from ocl_jax.experiments.study import Study
 from ocl_jax.experiments.tuning import Tuning
 
@@ -34,11 +34,14 @@ class Sweep:
         study = self.study
         if self.tuning:
             trials = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
-            groups, failures = _finish(trials, execute)
+            groups, failed = _finish(trials, execute)
+            failures = _in_words(failed)
+            if KILLED in failed.values():  # That says nothing against the trial's settings.
+                return groups, [*failures, "the tuning is undecided, since a trial was killed"]
             study, undecided = self.tuning.winners(groups)
             failures += [f"{c.section}: {c.row}: not run, as no trial finished" for c in undecided]
         results, failed = _finish(self.planner.jobs(study, self.seeds), execute)
-        return groups + results, failures + failed
+        return groups + results, failures + _in_words(failed)
 
     def preview(self) -> tuple[str, int]:
         """Each run with its state and its command, the missing data, and how many are refused."""
@@ -72,8 +75,8 @@ class Sweep:
         return "finished" if job.is_finished() else "begun" if job.folder.exists() else "new"
 
 
-def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], list[str]]:
-    failures = [f"{job.label}: {job.obstacle}" for job in jobs if job.obstacle]
+def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], dict[Job, str]]:
+    failures = {job: job.obstacle for job in jobs if job.obstacle}
     possible = [job for job in jobs if not job.obstacle]
     left = [job for job in possible if not job.is_finished()]
     _log.info(
@@ -84,8 +87,16 @@ def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], list[s
         outcome = f"FAILED: {failure}" if failure else "done"
         _log.info("[%d/%d] %s", number, len(left), shown(f"{job.label}: {outcome}"))
         if failure:
-            failures.append(f"{job.label}: {failure} (its command and its output are in {job.log})")
+            failures[job] = failure
     return _results(possible), failures
+
+
+def _in_words(failures: dict[Job, str]) -> list[str]:
+    return [
+        f"{job.label}: {failure}"
+        + ("" if job.obstacle else f" (its command and its output are in {job.log})")
+        for job, failure in failures.items()
+    ]
 
 
 def _results(jobs: Sequence[Job]) -> list[Group]:

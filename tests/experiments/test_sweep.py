@@ -124,6 +124,15 @@ def test_a_failed_trial_loses_and_is_reported(started, capsys):
     assert started[-1].is_finished()
 
 
+def test_a_killed_trial_does_not_lose(capsys):
+    script = Path("mine.py")
+    script.write_text(MINE.replace('raise ValueError("it fails")', "os.kill(os.getpid(), 9)"))
+    script.write_text(f"import os\n{script.read_text()}")
+    assert cli.main([*SWEEP, "--seeds=0", "--tune.method.fails=True,False"]) == 1
+    assert "undecided, since a trial was killed" in capsys.readouterr().err
+    assert len(list(Path("runs").iterdir())) == 2
+
+
 def test_a_killed_sweep_ends_with_the_table_of_an_unbroken_one(started, capsys):
     options = [*SWEEP, "--seeds=0,1"]
     script = Path(sys.executable).with_name("ocl-jax")
