@@ -125,10 +125,15 @@ def _arguments() -> argparse.Namespace:
         "targets": (*gpu_compiler.TARGETS, "tpu"),
     }.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
-    parser.add_argument("--programs", nargs="+", default=(), help="such as step; by default all")
+    parser.add_argument("--programs", nargs="+", default=(), help="such as step or query (all)")
     parser.add_argument("--out", type=Path, help="a CSV file to add to, and to continue from")
     parser.add_argument("--jobs", type=int, default=usable_cores(), help="compilations at once")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    if arguments.out and (arguments.out.is_dir() or not arguments.out.parent.is_dir()):
+        parser.error("--out must name a file, in a folder that exists")
+    return arguments
 
 
 def main() -> None:

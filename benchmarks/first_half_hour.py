@@ -25,6 +25,7 @@ from accelerators import agenda
 from accelerators.agenda import Job
 
 from ocl_jax import _files
+from ocl_jax.errors import UserError, blaming
 from ocl_jax.methods.inference import usable_cores
 
 _SECONDS_TO_SAVE = 15
@@ -38,7 +39,10 @@ class Sitting:
         self.out, self.workdir = out, workdir
         self.stop, self._lock = threading.Event(), threading.Lock()
         self._file = out / "jobs.json"
-        self.outcomes = json.loads(self._file.read_text()) if self._file.exists() else {}
+        try:
+            self.outcomes = dict(json.loads(self._file.read_bytes()) if self._file.exists() else {})
+        except (TypeError, ValueError):
+            raise UserError(f"{self._file} is damaged; delete it, and runs continue") from None
 
     def attend(self, job: Job) -> None:
         """Runs a job unless it is done, it cannot run here, or the time is up."""
@@ -100,14 +104,16 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--out", type=Path, required=True, help="the folder for the results")
     add("--data", type=Path, help="a folder with cifar10, cifar100 and perhaps imagenet32")
-    add("--minutes", type=float, default=30, help="the time limit (30)")
+    add("--minutes", type=float, default=30, help="the limit, of which 15 s are for saving (30)")
     add("--stages", nargs="+", choices=agenda.STAGES, default=agenda.STAGES, help="(all)")
     add("--workdir", type=Path, default=Path("runs/first_half_hour"), help="for logs and runs")
     add("--jobs", type=int, help="methods whose first steps are checked at once (up to 4)")
     add("--miniature", action="store_true", help="a rehearsal: tiny networks, and the digits")
     arguments = parser.parse_args()
-    if not arguments.minutes > 0 or (arguments.jobs is not None and arguments.jobs < 1):
-        parser.error("--minutes and --jobs must be above 0")
+    if not 60 * arguments.minutes > _SECONDS_TO_SAVE:
+        parser.error(f"--minutes must leave more than the {_SECONDS_TO_SAVE} s that saving takes")
+    if arguments.jobs is not None and arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     if arguments.data and not arguments.data.is_dir():
         parser.error(f"--data: there is no folder {arguments.data}")
     return arguments
@@ -125,9 +131,7 @@ def main() -> None:
     sitting = Sitting(out, workdir)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, lambda *_: sitting.stop.set())
-    signal.setitimer(
-        signal.ITIMER_REAL, min(max(60 * arguments.minutes - _SECONDS_TO_SAVE, 0.01), 1e8)
-    )
+    signal.setitimer(signal.ITIMER_REAL, min(60 * arguments.minutes - _SECONDS_TO_SAVE, 1e8))
     data = (arguments.data or workdir / "data").absolute()
     jobs = [job for job in agenda.jobs(data, arguments.miniature) if job.stage in arguments.stages]
     at_once = arguments.jobs or min(4, max(1, usable_cores() // 2))
@@ -138,9 +142,15 @@ def main() -> None:
     outcomes = [sitting.outcomes[job.title] for job in jobs]
     for outcome in dict.fromkeys(outcomes):
         print(f"{outcomes.count(outcome)} {outcome}")
+    if all(job.lacks for job in jobs):
+        raise UserError("none of these stages can run here")
     print(f"The results are in {out}. The same command continues what is not done.")
     sys.exit("failed" in outcomes)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        with blaming("a file"):
+            main()
+    except UserError as error:
+        sys.exit(f"error: {error}")

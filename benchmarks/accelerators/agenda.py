@@ -55,7 +55,7 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
 
     def lacking(*names: str) -> str:
         missing = [name for name in names if not miniature and not (data / name).exists()]
-        return f"--data has no {' and no '.join(missing)}" if missing else ""
+        return f"it needs --data with {' and '.join(missing)}" if missing else ""
 
     tiny = tuple(f"--config.{field}" for field in _TINY)
 
