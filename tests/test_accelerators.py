@@ -25,6 +25,7 @@ from tests.support import QUICK_COMPILER, ROOT, lowered_for
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(6, 4)).astype(np.float32)
+STAGES = ("first_steps", "speed", "cil_qud")  # `.ci/run` rehearses all.
 # As XLA prints a compiled program.
 HLO = """HloModule step
 
@@ -139,22 +140,22 @@ def test_the_first_half_hour_stops_in_time_continues_and_can_be_committed(tmp_pa
     hurried = half_hour(tmp_path, "--miniature", "--minutes=0.26")
     assert hurried.returncode == 0, hurried.stderr
     outcomes = json.loads((out / "jobs.json").read_text())
-    assert (outcomes["first_steps/openacl"], outcomes["cil_qud/cil_qud"]) == (
-        "stopped",
-        "not reached",
-    )
+    assert tuple(dict.fromkeys(title.split("/")[0] for title in outcomes)) == agenda.STAGES
+    assert outcomes["first_steps/openacl"] == "stopped"
+    assert outcomes["cil_qud/cil_qud"] == "not reached"
 
-    whole = half_hour(tmp_path, "--miniature")
+    some = "--miniature", "--stages", *STAGES
+    whole = half_hour(tmp_path, *some)
     assert whole.returncode == 0, whole.stdout
     outcomes = json.loads((out / "jobs.json").read_text())
-    assert tuple(dict.fromkeys(title.split("/")[0] for title in outcomes)) == agenda.STAGES
+    outcomes = {title: end for title, end in outcomes.items() if title.startswith(STAGES)}
     assert set(outcomes.values()) <= {"done", "skipped: PyTorch is not installed"}
     assert json.loads((out / "first_steps/openacl.json").read_text())["agrees"]
-    assert len(list(out.glob("runs/*/results.json"))) >= 5
+    assert len(list(out.glob("runs/*/results.json"))) == 1
     for text in (path.read_text() for path in out.rglob("*.*")):
         assert str(tmp_path) not in text and str(ROOT) not in text
     assert cli.main(["report", str(out / "runs")]) == 0
-    assert " after " not in half_hour(tmp_path, "--miniature").stdout
+    assert " after " not in half_hour(tmp_path, *some).stdout
 
 
 def test_the_first_half_hours_real_commands_are_accepted(monkeypatch, tmp_path):

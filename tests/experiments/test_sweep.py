@@ -16,7 +16,7 @@ import jax
 import pytest
 
 from ocl_jax import _backend, cli
-from ocl_jax.data import load_dataset
+from ocl_jax.data import load
 from ocl_jax.experiments import local, slurm, study
 from ocl_jax.experiments.jobs import Job, Planner
 
@@ -92,11 +92,10 @@ def test_a_run_that_cannot_start_is_reported_and_stops_no_other(started, capsys)
 
 def test_test_accuracy_never_chooses(started, monkeypatch, capsys):
     """With the test labels swapped within each task, the best rate is the worst on test."""
-    digits = load_dataset("digits")
+    digits, origin = load._load_digits(0)
     test = dataclasses.replace(digits.test, labels=digits.test.labels ^ 1)
-    monkeypatch.setattr(
-        "ocl_jax.data.load._load_digits", lambda _: dataclasses.replace(digits, test=test)
-    )
+    swapped = dataclasses.replace(digits, test=test)
+    monkeypatch.setattr(load, "_load_digits", lambda _: (swapped, origin))
     assert cli.main([*SWEEP, "--seeds=0", "--tune.method.learning_rate=0,0.05"]) == 0
     assert "(chosen)" in capsys.readouterr().out
     *trials, final = (json.loads((job.folder / "results.json").read_text()) for job in started)
@@ -124,13 +123,15 @@ def test_a_failed_trial_loses_and_is_reported(started, capsys):
     assert started[-1].is_finished()
 
 
-def test_a_killed_trial_does_not_lose(capsys):
-    script = Path("mine.py")
-    script.write_text(MINE.replace('raise ValueError("it fails")', "os.kill(os.getpid(), 9)"))
-    script.write_text(f"import os\n{script.read_text()}")
-    assert cli.main([*SWEEP, "--seeds=0", "--tune.method.fails=True,False"]) == 1
+def test_a_killed_trial_does_not_lose(started, monkeypatch, capsys):
+    def run(jobs, slots, run=local.run):
+        yield jobs[0], local._failure(jobs[0], -signal.SIGKILL)
+        yield from run(jobs[1:], slots)
+
+    monkeypatch.setattr(local, "run", run)
+    assert cli.main([*SWEEP, "--seeds=0", "--tune.method.learning_rate=0.05,0"]) == 1
     assert "undecided, since a trial was killed" in capsys.readouterr().err
-    assert len(list(Path("runs").iterdir())) == 2
+    assert [job.arguments[-1] for job in started] == ["--config.seed=100"]
 
 
 def test_a_killed_sweep_ends_with_the_table_of_an_unbroken_one(started, capsys):
