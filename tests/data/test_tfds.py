@@ -1,6 +1,7 @@
 """Prepared TFDS folders, and preparing a set that needs no download."""
 
 import json
+import re
 import shutil
 import socket
 import types
@@ -117,6 +118,14 @@ def test_an_incomplete_description(folder, change):
     info = folder / "dataset_info.json"
     put(info, json.dumps(json.loads(info.read_text()) | change))
     assert "dataset_info.json is damaged" in refusal(folder)
+
+
+def test_a_description_of_a_billion_classes(folder):
+    features = folder / "features.json"
+    put(features, re.sub(r'(?<="numClasses": ")\d+', str(10**9), features.read_text()))
+    for names in folder.glob("*.labels.txt"):
+        names.unlink()
+    assert "more than 1,000,000 classes" in refusal(folder)
 
 
 def test_the_name_and_the_newest_version_choose_among_sets(folder, data):

@@ -14,6 +14,7 @@ from ocl_jax.data.readers.source import NO_LABEL, Encoded, Source, reading
 from ocl_jax.errors import UserError
 
 _INFO = "dataset_info.json"
+_MOST_CLASSES = 10**6
 _SHARD = re.compile(r"\.(tfrecord|array_record|riegeli|parquet)-\d+-of-\d+$")
 
 
@@ -59,6 +60,8 @@ def read(files: Sequence[File]) -> Source:
     with library() as tfds, reading(file.name):
         info = tfds.builder_from_directory(folder).info
         image, label = choose_features(tfds, info)
+        if label and (info.features[label].num_classes or 0) > _MOST_CLASSES:
+            raise ValueError(f"it declares more than {_MOST_CLASSES:,} classes")
         names = tuple(info.features[label].names) if label else ()
         splits = {
             name: list(zip(split.filenames, split.shard_lengths, strict=True))
