@@ -1,5 +1,6 @@
 import gc
 import importlib.metadata
+import logging
 import os
 
 import pytest
@@ -53,3 +54,11 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OCL_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_logger():
+    """A command that is called in this process sets our logger up, which must not outlast it."""
+    logger = logging.getLogger("ocl_jax")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
