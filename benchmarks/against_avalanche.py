@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 from absl import flags as absl_flags
 
-from ocl_jax.presets import flags
-from ocl_jax.training.experiment import build_experiment
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
 
 _ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
@@ -41,14 +41,14 @@ _PROTOCOL = [
 
 def save_stream(arguments: list[str], path: Path, same_evaluations: bool) -> None:
     """Writes the images and the settings of our run for Avalanche to read."""
-    experiment = build_experiment(flags.parse(arguments, absl_flags.FlagValues()))
-    benchmark, method, arrays = experiment.benchmark, experiment.method, {}
+    blueprint = build_blueprint(flags.parse(arguments, absl_flags.FlagValues()))
+    benchmark, method, arrays = blueprint.benchmark, blueprint.method, {}
     for index, (data, test) in enumerate(zip(benchmark.tasks, benchmark.evaluation, strict=True)):
         for part, images in {"train": data.labeled, "test": test}.items():
             (batch,) = images.batches(len(images))
             arrays |= {f"{part}_images{index}": batch.images, f"{part}_labels{index}": batch.labels}
-    options = experiment.config["method"] | {
-        "seed": experiment.options.seed,
+    options = blueprint.config["method"] | {
+        "seed": blueprint.options.seed,
         "tasks": len(benchmark.tasks),
         "classes": method.num_classes,
         "same_evaluations": same_evaluations,

@@ -17,7 +17,8 @@ from torch.nn import functional
 
 from ocl_jax.cli.process import prepare
 from ocl_jax.data import ImageSet
-from ocl_jax.training import rescoring, robustness
+from ocl_jax.evaluation import robustness
+from ocl_jax.training import rescoring
 
 
 def tensor(array: object) -> torch.Tensor:
@@ -68,16 +69,16 @@ def main() -> None:
     prepare()
     settings = {"attacks": "pgd,apgd_ce", "steps": 20, "apgd_steps": 100, "restarts": 1}
     settings["images"] = arguments.images
-    experiment, state = rescoring.open_run(arguments.workdir, settings)
+    blueprint, state = rescoring.open_run(arguments.workdir, settings)
     scores = rescoring.rescore(arguments.workdir, settings, readouts=["primary"])
-    counts, epsilon = scores["images"], experiment.attack.epsilon
+    counts, epsilon = scores["images"], blueprint.attack.epsilon
     ours = {k: np.average(v, weights=counts) for k, v in scores["task_accuracy"]["primary"].items()}
 
-    images = ImageSet.join(robustness.samples(experiment.benchmark, experiment.attack))
+    images = ImageSet.join(robustness.samples(blueprint.benchmark, blueprint.attack))
     batch = images.take(np.arange(len(images)))
     pixels, labels = batch.pixels.transpose(0, 3, 1, 2), batch.labels
-    classes = int(experiment.benchmark.tasks[-1].task.seen.sum())
-    twin = Twin(state, experiment.config["model"]["strided_stem"], classes)
+    classes = int(blueprint.benchmark.tasks[-1].task.seen.sum())
+    twin = Twin(state, blueprint.config["model"]["strided_stem"], classes)
     loss = torch.nn.CrossEntropyLoss()
     model = PyTorchClassifier(twin, loss, pixels.shape[1:], classes, clip_values=(0.0, 1.0))
     shared = {"eps": epsilon, "batch_size": 50, "verbose": False}

@@ -262,9 +262,9 @@ def _noting_the_weights() -> Iterator[list[bytes]]:
     open_run, weights = rescoring.open_run, []
 
     def open_and_note(*arguments: Any) -> Any:
-        experiment, state = open_run(*arguments)
+        blueprint, state = open_run(*arguments)
         weights.extend(np.asarray(array).tobytes() for array in jax.tree.leaves(state))
-        return experiment, state
+        return blueprint, state
 
     with mock.patch.object(rescoring, "open_run", open_and_note):
         yield weights

@@ -25,7 +25,7 @@ from accelerators import agenda
 from accelerators.agenda import Job
 
 from ocl_jax import _files
-from ocl_jax.errors import UserError, blaming
+from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.methods.inference import usable_cores
 
 _SECONDS_TO_SAVE = 15
@@ -150,7 +150,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     try:
-        with blaming("a file"):
+        with reporting_os_errors("a file"):
             main()
     except UserError as error:
         sys.exit(f"error: {error}")

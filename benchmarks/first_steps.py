@@ -19,10 +19,10 @@ import numpy as np
 from accelerators import cases
 
 from ocl_jax.cli.process import prepare
+from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.methods import State
 from ocl_jax.training import chunks, loop
-from ocl_jax.training.experiment import Experiment
 from ocl_jax.training.results import machine
 
 # Rounding flips a few ReLUs and signs of gradients, which the update feels more than the loss.
@@ -33,10 +33,10 @@ _STEPS = 2  # The second replays what the first has stored.
 _RATE = np.float32(1e-3)
 
 
-def differences(experiment: Experiment) -> dict[str, float]:
+def differences(blueprint: Blueprint) -> dict[str, float]:
     """The relative differences of the steps' losses, and of the change of all weights."""
-    method, key = experiment.method, jax.random.key(0)
-    data = experiment.benchmark.stages(method.merges_tasks)[-1]
+    method, key = blueprint.method, jax.random.key(0)
+    data = blueprint.benchmark.stages(method.merges_tasks)[-1]
     with jax.default_matmul_precision("highest"):
         with jax.default_device(jax.devices("cpu")[0]):
             init = jax.jit(method.init, static_argnums=1)
@@ -87,8 +87,8 @@ def main() -> None:
     parser.add_argument("--miniature", action="store_true", help="with a tiny network")
     arguments = parser.parse_args()
     prepare()
-    experiment = cases.experiment(specs[arguments.case], MINIATURE if arguments.miniature else {})
-    found = differences(experiment)
+    blueprint = cases.experiment(specs[arguments.case], MINIATURE if arguments.miniature else {})
+    found = differences(blueprint)
     agrees = all(found[name] <= most for name, most in TOLERANCES.items())
     outcome = vars(arguments) | {"relative_differences": found, "agrees": agrees}
     print(json.dumps(outcome | machine(), indent=1))

@@ -13,8 +13,9 @@ from PIL import Image
 
 from ocl_jax.data import load_dataset
 from ocl_jax.data.readers import pickles, tfds
-from ocl_jax.data.readers.files import File
-from ocl_jax.learner import Learner, labels
+from ocl_jax.data.sources.files import File
+from ocl_jax.learner import Learner
+from ocl_jax.learner.inputs import labels
 from tests.data import miniatures
 from tests.data.miniatures import noise, put
 
@@ -126,7 +127,8 @@ def tables(root: Path) -> Iterator[Sample]:
 def stored_json(root: Path) -> Iterator[Sample]:
     """The first release's `results.json`, `run.json` and `model.json`, which have no checksum."""
     from ocl_jax.cli import report, update
-    from ocl_jax.training import config, workdir
+    from ocl_jax.configuration import config
+    from ocl_jax.training import workdir
 
     def quietly(verb: Callable[[list[str]], object], *arguments: object) -> None:
         with contextlib.redirect_stdout(io.StringIO()):

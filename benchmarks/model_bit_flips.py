@@ -23,8 +23,8 @@ import jax
 import kills
 import model_trials
 
-from ocl_jax.learner import finetune
-from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.updating import finetune
 
 _MODEL, _OUT = Path("trial/model"), Path("trial/out")
 _COMMANDS = {

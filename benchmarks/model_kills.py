@@ -25,7 +25,7 @@ import kills
 import model_trials
 
 from ocl_jax.learner import Learner
-from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.storage.folder import Folder
 
 _MODEL = Path("trial/model")
 # So short a fine-tuning would never reach a checkpoint.

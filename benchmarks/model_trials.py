@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax.learner import Learner
-from ocl_jax.learner.folder import Folder
+from ocl_jax.learner.storage.folder import Folder
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.learner.pictures import snapshot, write_classes, write_pile

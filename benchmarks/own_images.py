@@ -21,9 +21,9 @@ from own_images_data import write_bank
 
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
-from ocl_jax.learner.clusters import unit
-from ocl_jax.learner.features import Embedder, key_of
-from ocl_jax.learner.update import DEFAULT_BACKBONE
+from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner.inputs.features import Embedder, key_of
+from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
 from ocl_jax.models import load_pretrained
 
 UPDATES, LABELS, PILE = 5, 10, 1000

@@ -15,10 +15,11 @@ import jax
 import numpy as np
 from absl import flags as absl_flags
 
+from ocl_jax._keys import Purpose, key_for
 from ocl_jax.cli.process import prepare
-from ocl_jax.presets import flags
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.training import loop
-from ocl_jax.training.experiment import build_experiment
 
 
 def main() -> None:
@@ -26,9 +27,9 @@ def main() -> None:
     prepare()
     values = absl_flags.FlagValues()
     steps = absl_flags.DEFINE_integer("steps", 3, "Steps to take.", flag_values=values)
-    experiment = build_experiment(flags.parse(sys.argv[1:], values))
-    method, (first, second, *_) = experiment.method, experiment.benchmark.tasks
-    key = loop.key_for(0, loop.Purpose.INIT)
+    blueprint = build_blueprint(flags.parse(sys.argv[1:], values))
+    method, (first, second, *_) = blueprint.method, blueprint.benchmark.tasks
+    key = key_for(0, Purpose.INIT)
     state = jax.jit(method.init, static_argnums=1)(key, first.labeled.image_shape)
     print(f"{sum(x.size for x in jax.tree.leaves(state.params)):,} parameters")
 

@@ -15,9 +15,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from ocl_jax._keys import Purpose, key_for
 from ocl_jax.cli.process import keep_freed_memory
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.training import loop, run
-from ocl_jax.training.experiment import build_experiment
 
 _TASKS = 8
 # Images, classes and stored images.
@@ -51,14 +52,14 @@ def measure(folder: Path, classes: int, memory: int) -> tuple[float, float, floa
         "model": {"width": 4, "blocks": (1,), "strided_stem": True},
         "method": {"memory_size": memory, "num_proxies": classes},
     }
-    experiment = build_experiment(config)
-    method, tasks = experiment.method, experiment.benchmark.tasks
+    blueprint = build_blueprint(config)
+    method, tasks = blueprint.method, blueprint.benchmark.tasks
     run(config, folder / "compiles", progress=False)
     started = time.perf_counter()
     run(config, folder / "timed", progress=False)
     seconds = time.perf_counter() - started
 
-    state = method.init(loop.key_for(0, loop.Purpose.INIT), tasks[0].labeled.image_shape)
+    state = method.init(key_for(0, Purpose.INIT), tasks[0].labeled.image_shape)
     starts = []
     for data in tasks:
         starts.append(state)

@@ -19,15 +19,16 @@ from twin.network import Backend, embed, pixels
 from twin.network import ResNet as TwinResNet
 
 from ocl_jax import methods
+from ocl_jax._keys import Purpose, key_for
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data import Batch, Column, ImageSet, Task, TaskData
+from ocl_jax.evaluation.clean import evaluate
+from ocl_jax.evaluation.model_attacks import attack_head
 from ocl_jax.kmeans import cosine_kmeans
 from ocl_jax.methods.inference import map_batches
 from ocl_jax.methods.qud.query import search
 from ocl_jax.models import ResNet
 from ocl_jax.training import loop, run
-from ocl_jax.training.evaluation import evaluate
-from ocl_jax.training.experiment import build_experiment
-from ocl_jax.training.model_attacks import attack_head
 
 Round = Callable[[], object]
 """Does one round's work. It returns only when the results have reached the host."""
@@ -77,7 +78,7 @@ class Case(abc.ABC):
 
 
 def _untrained(method: methods.Method) -> methods.State:
-    return jax.jit(method.init, static_argnums=1)(loop.key_for(0, loop.Purpose.INIT), (32, 32, 3))
+    return jax.jit(method.init, static_argnums=1)(key_for(0, Purpose.INIT), (32, 32, 3))
 
 
 def _training(method: methods.Method, data: TaskData) -> Round:
@@ -196,7 +197,7 @@ class _PGD(Case):
 
     def ours(self) -> Round:
         method, batches = self._online(methods.ER), self._batches()
-        task, key = Task.at(0, np.arange(80) // 5), loop.key_for(0, loop.Purpose.ATTACK)
+        task, key = Task.at(0, np.arange(80) // 5), key_for(0, Purpose.ATTACK)
         arguments = method, "primary", "pgd", 20, _untrained(method), task, 8 / 255, 2 / 255
         attack = functools.partial(attack_head, *arguments, key)
         return lambda: jax.device_get(list(map_batches(lambda i: attack(batches[i]), range(4))))
@@ -280,11 +281,11 @@ class _Run(Case):
 
     def theirs(self, backend: Backend) -> Round:
         def whole() -> object:
-            experiment = build_experiment(self._config())
+            blueprint = build_blueprint(self._config())
             torch.manual_seed(0)
             with tempfile.TemporaryDirectory() as folder:
-                model = twin.online.OpenACL(experiment.method, backend)
-                return twin.run.run(experiment, model, backend, Path(folder))
+                model = twin.online.OpenACL(blueprint.method, backend)
+                return twin.run.run(blueprint, model, backend, Path(folder))
 
         return whole
 

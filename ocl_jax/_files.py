@@ -67,7 +67,7 @@ def _owning(lock: Path, wait: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def held(folder: Path, refusal: str) -> Iterator[None]:
+def locked(folder: Path, refusal: str) -> Iterator[None]:
     """Makes a folder and holds its lock, which the system releases however the process ends."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", timeout=0)
@@ -81,10 +81,10 @@ def held(folder: Path, refusal: str) -> Iterator[None]:
         lock.release()
 
 
-def is_held(folder: Path) -> bool:
+def is_locked(folder: Path) -> bool:
     """Whether some process holds a folder's lock."""
     try:
-        with held(folder, ""):
+        with locked(folder, ""):
             return False
     except UserError:
         return True

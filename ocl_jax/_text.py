@@ -1,4 +1,4 @@
-"""Keeps users' text inert in a terminal and in a spreadsheet."""
+"""Keeps users' text from acting as a command in a terminal, or as a formula in a spreadsheet."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def shown(text: str) -> str:
+def printable(text: str) -> str:
     """The text with its control characters spelled out, for a terminal or a picture."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
@@ -16,10 +16,10 @@ def is_formula(text: str) -> bool:
     return bool(_FORMULA.match(text))
 
 
-def inert(cell: Any) -> Any:
+def as_text_cell(cell: Any) -> Any:
     """A CSV cell, with an apostrophe before text that would be computed.
 
-    >>> inert("=1+1"), inert("a=1"), inert(-1)
+    >>> as_text_cell("=1+1"), as_text_cell("a=1"), as_text_cell(-1)
     ("'=1+1", 'a=1', -1)
     """
     return f"'{cell}" if isinstance(cell, str) and is_formula(cell) else cell

@@ -38,7 +38,7 @@ def last_place(error: BaseException, files: Container[str]) -> str:
 
 
 @contextlib.contextmanager
-def blaming(place: str | os.PathLike[str]) -> Iterator[None]:
+def reporting_os_errors(place: str | os.PathLike[str]) -> Iterator[None]:
     """Turns a full disk, a lack of permission and the like into a `UserError`."""
     try:
         yield

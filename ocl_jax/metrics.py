@@ -28,6 +28,7 @@ __all__ = [
     "pooled_accuracy",
 ]
 
+Accuracies = list[float | None]
 Row = Sequence[float | None] | np.ndarray
 Matrix = Sequence[Row] | np.ndarray
 

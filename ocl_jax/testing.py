@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax._keys import Purpose, key_for
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, Phase, State
 from ocl_jax.training import chunks, loop
-from ocl_jax.training.experiment import build_experiment
 
 __all__ = ["check_contract"]
 
@@ -31,8 +32,8 @@ def check_contract(config: Mapping[str, Any]) -> None:
     config = config.to_dict() if hasattr(config, "to_dict") else config
     if not isinstance(config, Mapping):
         raise UserError('check_contract takes a config, such as get_config("class_il")')
-    experiment = build_experiment(config)
-    method, benchmark = experiment.method, experiment.benchmark
+    blueprint = build_blueprint(config)
+    method, benchmark = blueprint.method, blueprint.benchmark
     try:
         trial = Trial(method, benchmark.stages(method.merges_tasks))
     except UserError as error:
@@ -52,7 +53,7 @@ class Trial:
 
     def __init__(self, method: Method, tasks: Sequence[TaskData]) -> None:
         self.method, self.tasks = method, tasks
-        init, key = jax.jit(method.init, static_argnums=1), loop.key_for(0, loop.Purpose.INIT)
+        init, key = jax.jit(method.init, static_argnums=1), key_for(0, Purpose.INIT)
         self.states: list[State] = [init(key, tasks[0].labeled.image_shape)]
         counts = [chunks.compiled_steps()]
         for data in tasks:
@@ -82,7 +83,7 @@ class Trial:
     def begun(self, index: int = -1) -> tuple[State, TaskData]:
         """A copy of the state as a task's training starts, and that task."""
         data, state = self.tasks[index], jax.tree.map(jnp.copy, self.states[:-1][index])
-        key = loop.key_for(0, loop.Purpose.BEGIN_TASK, data.task.index)
+        key = key_for(0, Purpose.BEGIN_TASK, data.task.index)
         return self.method.begin_task(key, state, data)[0], data
 
 

@@ -15,9 +15,10 @@ from pathlib import Path
 import matplotlib
 
 from ocl_jax.cli import report, studies
-from ocl_jax.experiments import plots, recipes, render, tables
+from ocl_jax.experiments import plots, recipes, tables
 from ocl_jax.experiments.collect import Group, collect, matching
-from ocl_jax.experiments.layout import Grid, lay_out
+from ocl_jax.experiments.layout import lay_out
+from ocl_jax.reporting.tables import Grid, markdown
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs/results.md"
@@ -63,9 +64,9 @@ def _table(command: str, groups: Sequence[Group], shown: list[Group]) -> str:
     study = request.tuning.as_study() if request.tuning else request.study
     shown += [group for cell in study.cells for group in matching(groups, cell.setup)]
     if request.tuning:
-        return render.markdown([*map(_tried, request.tuning.grids(groups))])
+        return markdown([*map(_tried, request.tuning.grids(groups))])
     sections = report.arrange(given, request, groups)[1]
-    return render.markdown([lay_out(s) for s in map(_measured, sections) if s.lines])
+    return markdown([lay_out(s) for s in map(_measured, sections) if s.lines])
 
 
 def _expanded(word: str) -> list[str]:

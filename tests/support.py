@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax._keys import Purpose, key_for
 from ocl_jax.data import load_dataset
-from ocl_jax.data.benchmark import DataOptions, make_benchmark
+from ocl_jax.data.scenarios.benchmark import DataOptions, make_benchmark
+from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import AddOn
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.models import layers
 from ocl_jax.testing import Trial
 from ocl_jax.training import loop
-from ocl_jax.training.evaluation import evaluate
-from ocl_jax.training.loop import Purpose, key_for
 
 ROOT = Path(__file__).parent.parent
 # A run of two tasks, four steps each.

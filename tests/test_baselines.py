@@ -11,8 +11,8 @@ import scipy.optimize
 from ocl_jax.data import Batch, Task
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS
-from ocl_jax.methods.base import network
 from ocl_jax.methods.online import gem, gss, icarl, vr_mcl
+from ocl_jax.methods.state import network
 from ocl_jax.training import loop
 from tests.support import (
     Transparent,

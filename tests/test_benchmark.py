@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.data import Dataset, ImageSet, Split
-from ocl_jax.data.benchmark import DataOptions, make_benchmark
+from ocl_jax.data.scenarios.benchmark import DataOptions, make_benchmark
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACL
 from tests.support import digits

@@ -14,7 +14,7 @@ from hypothesis import strategies
 from orbax.checkpoint import PyTreeCheckpointHandler
 from orbax.checkpoint import v1 as ocp
 
-from ocl_jax._files import held
+from ocl_jax._files import locked
 from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.training import checkpoints, workdir
 from ocl_jax.training.checkpoints import Checkpoints
@@ -47,7 +47,7 @@ def folder(request, tmp_path):
 def test_a_work_folder_of_any_spelling_keeps_its_checkpoints(names):
     with tempfile.TemporaryDirectory() as parent:
         folder = workdir.locate(str(Path(parent, *names)))
-        with held(folder, "in use"):
+        with locked(folder, "in use"):
             Monitor(folder, 0, 1, progress=False).close()
             Checkpoints(folder / "checkpoints").save(STATE, Record(task_steps=1))
             assert is_restored(folder / "checkpoints")

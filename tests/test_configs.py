@@ -7,11 +7,11 @@ import pytest
 from absl import flags as absl_flags
 
 from ocl_jax import cli
+from ocl_jax.configuration import config as configs
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.options import OptimizerOptions
 from ocl_jax.errors import UserError
-from ocl_jax.presets import flags
-from ocl_jax.training import config as configs
-from ocl_jax.training.experiment import build_experiment
-from ocl_jax.training.options import OptimizerOptions
 
 OPENACL = "--config=configs/openacl.py"
 
@@ -92,8 +92,8 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         "data": {"label_fraction": fraction},
         "method": {"memory_size": 0},
     }
-    experiment = build_experiment(config)
-    assert experiment.method.memory_size == experiment.config["method"]["memory_size"] == size
+    blueprint = build_blueprint(config)
+    assert blueprint.method.memory_size == blueprint.config["method"]["memory_size"] == size
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ TUTORIAL = documented_commands("docs/own_images.md")
 
 def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(cli.process, "prepare", lambda: None)
-    monkeypatch.setattr("ocl_jax.training.registry._entries", {})
+    monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     docs = ("baselines", "extending", "openacl_plus", "robustness")

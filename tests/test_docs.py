@@ -9,9 +9,9 @@ import subprocess
 import pytest
 
 from ocl_jax import cli
+from ocl_jax.configuration import config as configs
 from ocl_jax.methods import METHODS
 from ocl_jax.testing import check_contract
-from ocl_jax.training import config as configs
 from tests.support import ROOT
 
 
@@ -22,7 +22,7 @@ def test_the_library_examples_run():
 
 
 def test_the_examples_of_own_parts_run(monkeypatch):
-    monkeypatch.setattr("ocl_jax.training.registry._entries", {})
+    monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     page = (ROOT / "docs/extending.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(blocks) == 3

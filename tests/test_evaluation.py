@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ocl_jax.data import ImageSet, Task
+from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import Method, State, inference
 from ocl_jax.models import ResNet
 from ocl_jax.models.pretrained import Pretrained
-from ocl_jax.training.evaluation import evaluate
 
 EMPTY = State(0, {}, {}, (), None, {})
 TASKS = [Task.at(index, [0, 0, 1, 1, 2, 2]) for index in range(3)]

@@ -6,7 +6,7 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image, ImageDraw
 
-from ocl_jax.training import lettering
+from ocl_jax.reporting import lettering
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def labels_of(stored):
     return labels
 
 
-def held(state):
+def locked(state):
     return sorted(labels_of(state.items)[np.asarray(state.filled)])
 
 
@@ -68,7 +68,7 @@ def test_a_new_memory_has_the_examples_types_and_nothing_to_draw():
     state = create(100)
     assert (state.items["image"].shape, state.items["image"].dtype) == ((100, 2, 2), np.uint8)
     assert (state.items["label"].shape, state.items["label"].dtype) == ((100,), np.int32)
-    assert held(state) == drawn(KEYS[0], state, 120) == []
+    assert locked(state) == drawn(KEYS[0], state, 120) == []
 
 
 @pytest.mark.parametrize(("capacity", "rings"), [(5, 10), (0, 1), (5, 0)])
@@ -84,19 +84,19 @@ def test_a_memory_of_rings_is_refused_as_a_reservoir():
 
 def test_a_reservoir_of_100_holds_10_then_100_and_never_replays_an_empty_slot():
     state = add_to_reservoir(KEYS[0], create(100), batch(0))
-    assert held(state) == drawn(KEYS[0], state, 120) == list(range(1, 11))
+    assert locked(state) == drawn(KEYS[0], state, 120) == list(range(1, 11))
     for i in range(1, 21):
         state = add_to_reservoir(KEYS[i], state, batch(i))
         if i < 10:
-            assert held(state) == list(range(1, 11 + i * BATCH))
-    assert len(set(held(state))) == 100
-    assert drawn(KEYS[0], state, 120) == held(state)
+            assert locked(state) == list(range(1, 11 + i * BATCH))
+    assert len(set(locked(state))) == 100
+    assert drawn(KEYS[0], state, 120) == locked(state)
     assert state.offered.tolist() == [210]
 
 
 def test_a_class_of_3_images_with_a_quota_of_20_is_replayed_once_each():
     state = add_to_ring(create(100, rings=5), batch(0), 2, mask=first(3))
-    assert held(state) == drawn(KEYS[0], state, 20) == [1, 2, 3]
+    assert locked(state) == drawn(KEYS[0], state, 20) == [1, 2, 3]
 
 
 OFFERED = np.array([first(3), ~first(2), first(0), np.arange(BATCH) % 4 > 0])
@@ -147,14 +147,14 @@ def test_each_ring_holds_its_newest_items(seed):
         state = add_to_ring(state, batch(i), ring, mask=mask)
         queues[ring].extend(batch(i)["label"][mask])
         offered[ring] += mask.sum()
-        assert held(state) == sorted(label for queue in queues for label in queue)
+        assert locked(state) == sorted(label for queue in queues for label in queue)
         assert state.offered.tolist() == offered
 
 
 def test_an_unmasked_batch_larger_than_its_ring_leaves_its_last_rows():
     state = add_to_ring(create(14, rings=3), batch(0), 1)
-    assert held(state) == [7, 8, 9, 10]
-    assert held(add_to_ring(state, batch(1), 1, mask=first(1))) == [8, 9, 10, 11]
+    assert locked(state) == [7, 8, 9, 10]
+    assert locked(add_to_ring(state, batch(1), 1, mask=first(1))) == [8, 9, 10, 11]
 
 
 def test_samples_are_distinct_and_uniform_over_the_filled_eligible_slots():

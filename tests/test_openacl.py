@@ -11,9 +11,9 @@ import pytest
 from ocl_jax import losses
 from ocl_jax.data import ImageSet
 from ocl_jax.errors import UserError
+from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import OpenACL
 from ocl_jax.training import learn_task
-from ocl_jax.training.evaluation import evaluate
 from tests.support import batches_of, digits, initial, key, same, small
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import scipy.special
 
+from ocl_jax.configuration.flags import load
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACLPlus
 from ocl_jax.methods.openacl.plus import view_contrast
-from ocl_jax.presets.flags import load
 from tests.support import ROOT, batches_of, digits, history, key, same, small
 
 PLUS = small(OpenACLPlus)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from ocl_jax import cli, testing
+from ocl_jax.configuration import flags, registry
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Single
-from ocl_jax.presets import flags
-from ocl_jax.training import register, registry
+from ocl_jax.training import register
 from ocl_jax.training.checkpoints import _read
 from tests.support import ROOT, checkpoints_in, small, stages
 

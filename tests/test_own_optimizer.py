@@ -8,18 +8,19 @@ import numpy as np
 import optax
 import pytest
 
+from ocl_jax.configuration import config as configs
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.errors import UserError
 from ocl_jax.methods import ER, METHODS, Single
-from ocl_jax.presets import flags, offline_config, online_config
-from ocl_jax.training import config as configs
+from ocl_jax.presets import offline_config, online_config
 from ocl_jax.training import register, results
-from ocl_jax.training.experiment import build_experiment
 from tests.support import ROOT
 
 
 @pytest.fixture(autouse=True)
 def _alone(monkeypatch):
-    monkeypatch.setattr("ocl_jax.training.registry._entries", {})
+    monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
 
 
 def optimizer_of(config):
@@ -73,9 +74,9 @@ def test_a_configs_optimiser_steps_as_the_classs_does(name):
 def test_a_users_class_keeps_the_optimiser_that_it_sets(body):
     register("child")(type("Child", (register("mine")(type("Mine", (ER,), body)),), {}))
     for config in ({"method": {"name": "mine"}}, offline_config("child", "").to_dict()):
-        experiment = build_experiment(config, to_train=False)
-        assert experiment.config["optimizer"]["name"] == "own"
-        assert np.array_equal(second_update(experiment.method.optimizer), second_update(optax.lion))
+        blueprint = build_blueprint(config, to_train=False)
+        assert blueprint.config["optimizer"]["name"] == "own"
+        assert np.array_equal(second_update(blueprint.method.optimizer), second_update(optax.lion))
 
 
 @pytest.mark.parametrize(
@@ -135,5 +136,5 @@ def test_only_a_rate_that_falls_is_disclosed_as_annealed(changed, anneals):
         def phases(self, state, data):
             return changed(*super().phases(state, data))
 
-    experiment = build_experiment({"method": {"name": "mine"}}, to_train=False)
-    assert ("anneal" in str(results._disclosures(experiment, None))) == anneals
+    blueprint = build_blueprint({"method": {"name": "mine"}}, to_train=False)
+    assert ("anneal" in str(results._disclosures(blueprint, None))) == anneals

@@ -47,7 +47,7 @@ CAPACITY, BATCHES, ROWS, TRIALS = 5, 6, 8, 2000
 
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(0, None))
-def held(key, masks):
+def locked(key, masks):
     """Which of the stream's rows a reservoir ends with."""
 
     def offer(stored, batch):
@@ -66,7 +66,9 @@ def held(key, masks):
 )
 def test_the_reservoir_is_uniform_however_the_stream_is_batched(patterns, seed):
     masks = np.unpackbits(np.array(patterns, np.uint8)).astype(bool)
-    kept = np.asarray(held(jax.random.split(jax.random.key(seed), TRIALS), masks.reshape(-1, ROWS)))
+    kept = np.asarray(
+        locked(jax.random.split(jax.random.key(seed), TRIALS), masks.reshape(-1, ROWS))
+    )
     size = min(CAPACITY, masks.sum())
     assert (kept.sum(1) == size).all() and kept.max() <= 1 and not kept[:, ~masks].any()
     low, high = scipy.stats.binom.interval(1 - 1e-7, TRIALS, size / max(masks.sum(), 1))

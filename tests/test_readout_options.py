@@ -10,11 +10,11 @@ from sklearn.preprocessing import normalize
 
 from ocl_jax import testing
 from ocl_jax.errors import UserError
+from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import ER, METHODS, Single
 from ocl_jax.methods.averaging import swap_in, swap_out
 from ocl_jax.methods.readouts import all_readouts
 from ocl_jax.training import learn_task, loop, run
-from ocl_jax.training.evaluation import evaluate
 from tests.support import (
     TINY_RUN,
     digits,

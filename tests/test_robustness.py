@@ -12,12 +12,13 @@ from PIL import Image
 
 from ocl_jax import cli
 from ocl_jax.data import ImageSet, Task, TaskData, load_dataset
-from ocl_jax.data.benchmark import Benchmark
+from ocl_jax.data.scenarios.benchmark import Benchmark
+from ocl_jax.evaluation import robustness
+from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import CILQUD, ER, RCILQUD
 from ocl_jax.presets import offline_config
-from ocl_jax.training import robustness, run
-from ocl_jax.training.summary import closing_table
-from ocl_jax.training.threat import AttackOptions
+from ocl_jax.reporting.summary import closing_table
+from ocl_jax.training import run
 from tests.support import accuracies, digits, history, key, small
 
 QUD = small(CILQUD)

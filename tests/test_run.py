@@ -17,11 +17,11 @@ from orbax.checkpoint import v1 as ocp
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
-from ocl_jax import metrics
+from ocl_jax import _formats, metrics
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.errors import UserError
-from ocl_jax.training import checkpoints, chunks, formats, learn_task, loop, rescoring, run, workdir
-from ocl_jax.training.experiment import build_experiment
-from ocl_jax.training.summary import closing_table
+from ocl_jax.reporting.summary import closing_table
+from ocl_jax.training import checkpoints, chunks, learn_task, loop, rescoring, run, workdir
 from tests.support import TINY_RUN, checkpoints_in, key, same
 from tests.tiny_backbones import write_resnet
 
@@ -36,7 +36,7 @@ def outcome(results):
 
 
 def newest(folder, config=TINY_RUN):
-    method = build_experiment(config).method
+    method = build_blueprint(config).method
     template = jax.eval_shape(lambda: method.init(key(), (8, 8, 3)))
     return checkpoints.Checkpoints(folder / "checkpoints").restore(template)
 
@@ -92,10 +92,10 @@ def test_tensorboard_gets_every_steps_loss_and_each_tasks_accuracy(unbroken):
 
 
 def test_learn_task_is_what_a_run_does(unbroken):
-    experiment = build_experiment(TINY_RUN)
-    state = jax.jit(experiment.method.init, static_argnums=1)(key(), (8, 8, 3))
-    for data in experiment.benchmark.tasks:
-        state = learn_task(experiment.method, state, data)
+    blueprint = build_blueprint(TINY_RUN)
+    state = jax.jit(blueprint.method.init, static_argnums=1)(key(), (8, 8, 3))
+    for data in blueprint.benchmark.tasks:
+        state = learn_task(blueprint.method, state, data)
     assert same(state, newest(unbroken[0])[0])
 
 
@@ -179,7 +179,7 @@ def test_a_changed_config_is_refused_with_the_field(unfinished):
 
 def test_changed_images_are_refused(unfinished):
     path = unfinished / "run.json"
-    formats.write_json(path, formats.read_json(path, 1) | {"fingerprints": {"data": "other"}})
+    _formats.write_json(path, _formats.read_json(path, 1) | {"fingerprints": {"data": "other"}})
     with pytest.raises(UserError, match="images or their labels have changed"):
         run(TINY_RUN, unfinished)
 
@@ -194,14 +194,14 @@ def test_a_folder_from_a_release_with_fewer_fields_still_continues(unbroken, unf
 
 def test_default_folders_differ_exactly_when_the_result_can():
     configs = [TINY_RUN, TINY_RUN | {"checkpoint_seconds": 1}, TINY_RUN | {"seed": 1}]
-    names = [build_experiment(config).name for config in configs]
+    names = [build_blueprint(config).name for config in configs]
     assert names[0] == names[1] != names[2]
     assert names[0].startswith("openacl-digits-task_il-")
 
 
 def test_a_folder_in_use_or_of_another_program_is_refused(tmp_path):
     with (
-        workdir.claim(tmp_path / "a", build_experiment(TINY_RUN)),
+        workdir.claim(tmp_path / "a", build_blueprint(TINY_RUN)),
         pytest.raises(UserError, match="another process"),
     ):
         run(TINY_RUN, tmp_path / "a")
@@ -268,12 +268,12 @@ def test_a_run_starts_from_a_pretrained_backbone_and_notices_other_weights(froze
     write_resnet(tmp_path / "weights")
     model = {"pretrained": str(tmp_path / "weights"), "frozen": frozen, "input_size": 8}
     config = {"data": TINY_RUN["data"], "model": model, "method": {"name": "single"}}
-    experiment = build_experiment(config)
-    method, data = experiment.method, experiment.benchmark.tasks[0]
+    blueprint = build_blueprint(config)
+    method, data = blueprint.method, blueprint.benchmark.tasks[0]
     state, pixels = method.init(key(), (8, 8, 3)), data.labeled.take([0, 1]).pixels
     before, after = (method.embed(s, pixels) for s in (state, learn_task(method, state, data)))
     assert np.array_equal(before, after) == frozen
-    with workdir.claim(tmp_path / "run", experiment):
+    with workdir.claim(tmp_path / "run", blueprint):
         tensors = safetensors.numpy.load_file(path := tmp_path / "weights/model.safetensors")
         safetensors.numpy.save_file({name: x * 2 for name, x in tensors.items()}, path)
     with pytest.raises(UserError, match="pretrained weights have changed"):
@@ -361,6 +361,6 @@ def test_a_damaged_run_json_does_not_let_another_run_in(unfinished):
 
 
 def test_evaluate_notices_changed_code(finished, monkeypatch):
-    monkeypatch.setattr("ocl_jax.training.registry.code_digest", lambda _: "edited")
+    monkeypatch.setattr("ocl_jax.configuration.registry.code_digest", lambda _: "edited")
     with pytest.raises(UserError, match="your own code has changed since"):
         rescoring.open_run(finished, {})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.data import Batch, Task, load_dataset
-from ocl_jax.data.benchmark import Origin
+from ocl_jax.data.scenarios.benchmark import Origin
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, add_ons, views
 from ocl_jax.methods.online import autonovel, distillmatch, dvc, fact, orca

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from ocl_jax.configuration import config as configs
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.sizing import capacity
+from ocl_jax.configuration.sizing.footprint import footprint
 from ocl_jax.data import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Single
-from ocl_jax.presets import flags
-from ocl_jax.training import capacity, register
-from ocl_jax.training import config as configs
-from ocl_jax.training.experiment import build_experiment
-from ocl_jax.training.footprint import footprint
+from ocl_jax.training import register
 
 GB = 10**9
 
@@ -54,7 +55,7 @@ class Mine(Single):
 @pytest.fixture(autouse=True)
 def _a_16_gb_machine(monkeypatch):
     monkeypatch.setattr(capacity, "device_bytes", lambda: 16 * GB)
-    monkeypatch.setattr("ocl_jax.training.registry._entries", {})
+    monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     register("linear")(Linear)
     register("mine")(Mine)
 
@@ -98,7 +99,7 @@ def config(method, field, value):
 )
 def test_a_size_that_cannot_fit_is_named(method, field, value):
     with pytest.raises(UserError, match=rf"^{field}=.* is too large: the run (needs|would loop)"):
-        build_experiment(config(method, field, value))
+        build_blueprint(config(method, field, value), devices=1)
 
 
 @pytest.mark.parametrize("side", [0, 1024])
@@ -109,7 +110,7 @@ def test_a_refusal_allocates_little_and_loads_no_enlarged_image(side):
     tracemalloc.start()
     try:
         with pytest.raises(UserError, match="shrink its 1024x1024" if side else "batch_size"):
-            build_experiment(given)
+            build_blueprint(given, devices=1)
         assert tracemalloc.get_traced_memory()[1] < 0.3 * GB
     finally:
         tracemalloc.stop()
@@ -124,7 +125,7 @@ def test_a_refusal_allocates_little_and_loads_no_enlarged_image(side):
     ],
 )
 def test_a_large_size_that_fits_or_only_caps_a_count_is_accepted(method, field, value):
-    built = build_experiment(config(method, field, value))
+    built = build_blueprint(config(method, field, value), devices=1)
     assert getattr(built.method, field.removeprefix("method.")) == value
 
 
@@ -132,17 +133,17 @@ def test_a_papers_config_fits_16_gb():
     fields = {"data.name": "digits", "data.class_order": "listed", "data.image_size": 32}
     fields |= {"data.external_name": "digits", "method.queried_per_class": 9, "data.first_tasks": 2}
     paper = configs.with_fields(flags.load("configs/cil_qud.py:cifar10").to_dict(), fields)
-    assert build_experiment(paper).method.backbone.width == 64
+    assert build_blueprint(paper, devices=1).method.backbone.width == 64
 
 
 def test_an_ordinary_size_is_named_on_a_small_machine(monkeypatch):
     monkeypatch.setattr(capacity, "device_bytes", lambda: 10**6)
     with pytest.raises(UserError, match=r"memory_size=9000 is .* 1\.8 MB .* allows it 1\.0 MB"):
-        build_experiment(config("er", "method.memory_size", 9000))
+        build_blueprint(config("er", "method.memory_size", 9000), devices=1)
 
 
 def test_a_run_that_is_only_planned_is_not_held_to_this_machine():
-    planned = build_experiment(config("er", "method.memory_size", 10**9), load=load_dataset)
+    planned = build_blueprint(config("er", "method.memory_size", 10**9), load=load_dataset)
     assert planned.method.memory_size == 10**9
 
 
@@ -150,7 +151,7 @@ def test_the_activations_that_a_gradient_keeps_are_counted_through_every_convolu
     fields = {"model.width": 64, "model.blocks": (8,), "method.replay_size": 30_000}
     given = configs.with_fields(config("er", "model.width", 4), fields)
     with pytest.raises(UserError, match="is too large: the run needs"):
-        build_experiment(given)
+        build_blueprint(given, devices=1)
 
 
 def test_a_footprint_counts_products_that_are_held_together_and_nested_loops():

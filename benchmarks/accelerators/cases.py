@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
+from ocl_jax.configuration.config import complete, with_fields
 from ocl_jax.data import catalog, load_dataset
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.methods import METHODS
 from ocl_jax.methods.offline.base import OfflineMethod
-from ocl_jax.presets import flags
-from ocl_jax.training.config import complete, with_fields
-from ocl_jax.training.experiment import Experiment, build_experiment
 
 HEADLINE = ("openacl", "openacl_plus", "cil_qud", "rcil_qud")
 BACKBONES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
@@ -47,10 +47,10 @@ VARIANT_CASES = {
 }
 
 
-def experiment(spec: str, fields: Mapping[str, Any] | None = None) -> Experiment:
+def experiment(spec: str, fields: Mapping[str, Any] | None = None) -> Blueprint:
     """A config's method and tasks, with some fields changed."""
     config = with_fields(complete(flags.load(spec).to_dict()), fields or {})
-    return build_experiment(config, load=_noise)
+    return build_blueprint(config, load=_noise)
 
 
 def _noise(name: str, path: str, *, image_size: int = 0, need_labels: bool = True) -> Dataset:

@@ -12,18 +12,21 @@ import numpy as np
 from accelerators import cases
 from ocl_jax import attacks, neighbors
 from ocl_jax.attacks.search import random_search
+from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.configuration.sizing.needs import zeros_like_shape
 from ocl_jax.data import Batch, TaskData
-from ocl_jax.learner import features, finetune
-from ocl_jax.learner.head import Head
+from ocl_jax.evaluation import model_attacks
+from ocl_jax.learner.classifier.head import Head
+from ocl_jax.learner.inputs import features
+from ocl_jax.learner.updating import finetune
 from ocl_jax.methods import CILQUD, Method, OpenACL, ReplayMethod, State, inference, readouts
 from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.openacl import proxies
 from ocl_jax.methods.qud import query
+from ocl_jax.methods.qud.cem_attack import attack_cem
 from ocl_jax.methods.replay import stored_statistics
 from ocl_jax.models import load_pretrained
-from ocl_jax.training import chunks, loop, model_attacks
-from ocl_jax.training.experiment import Experiment
-from ocl_jax.training.needs import zeros_like_shape
+from ocl_jax.training import chunks, loop
 
 CASES = (
     *cases.METHOD_CASES,
@@ -53,8 +56,8 @@ def of_case(case: str, bfloat16: bool) -> Iterator[Program]:
     use, _, backbone = case.partition("-")
     if backbone not in cases.BACKBONES:
         spec = (cases.METHOD_CASES | cases.VARIANT_CASES)[case]
-        experiment = cases.experiment(spec, {"model.bfloat16": bfloat16})
-        yield from _of_run(experiment, attacked=case in cases.HEADLINE)
+        blueprint = cases.experiment(spec, {"model.bfloat16": bfloat16})
+        yield from _of_run(blueprint, attacked=case in cases.HEADLINE)
     elif use == "frozen" and not bfloat16:
         fields = {"model.pretrained": cases.BACKBONES[backbone], "model.frozen": True}
         yield from _of_run(cases.experiment(cases.METHOD_CASES["openacl"], fields), attacked=True)
@@ -62,9 +65,9 @@ def of_case(case: str, bfloat16: bool) -> Iterator[Program]:
         yield from _of_model_folder(cases.BACKBONES[backbone])
 
 
-def _of_run(experiment: Experiment, attacked: bool) -> Iterator[Program]:
-    method = experiment.method
-    stages = experiment.benchmark.stages(method.merges_tasks)
+def _of_run(blueprint: Blueprint, attacked: bool) -> Iterator[Program]:
+    method = blueprint.method
+    stages = blueprint.benchmark.stages(method.merges_tasks)
     data, shape = stages[-1], stages[-1].labeled.image_shape
     init = functools.partial(method.init, image_shape=shape)
     state = jax.eval_shape(init, _KEY)
@@ -135,7 +138,7 @@ def _attacks(method: Method, shared: tuple[Any, ...], batch: Batch) -> Iterator[
 
             def on_cem(*arguments: Any, optimizer: Any = optimizer) -> jax.Array:
                 before, after = arguments[: len(shared)], arguments[len(shared) :]
-                return model_attacks.attack_cem(method, 20, *before, optimizer, *after)
+                return attack_cem(method, 20, *before, optimizer, *after)
 
             yield Program(name, on_cem, (*shared, np.int32(0), _NUMBER, _KEY, batch))
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import ImageSet
-from ocl_jax.training.experiment import Experiment
 from twin.network import Backend, ResNet, embed, pixels
 from twin.online import OpenACL
 
@@ -45,9 +45,9 @@ def kmeans(points: Tensor, centroids: Tensor, rounds: int) -> tuple[Tensor, Tens
     return centroids, (points @ centroids.T).argmax(1)
 
 
-def run(experiment: Experiment, twin: OpenACL, backend: Backend, folder: Path) -> float:
+def run(blueprint: Blueprint, twin: OpenACL, backend: Backend, folder: Path) -> float:
     """Learns every task, and returns the final accuracy."""
-    benchmark, method, size = experiment.benchmark, experiment.method, twin.task_size
+    benchmark, method, size = blueprint.benchmark, blueprint.method, twin.task_size
     features, rng = embedder(twin.network, backend), np.random.default_rng(0)
 
     @torch.no_grad()

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import ocl_jax
 from ocl_jax.cli import process
 from ocl_jax.cli.parser import HelpShown
-from ocl_jax.errors import UserError, blaming, describe
+from ocl_jax.errors import UserError, describe, reporting_os_errors
 
 __all__: list[str] = []
 
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             process.prepare()
             # Imported only now: JAX takes seconds to load, and must see the process's settings.
             module = importlib.import_module(f"ocl_jax.cli.{verb}")
-            with _blaming_the_machine():
+            with _reporting_machine_faults():
                 module.main(rest)
             if arguments is None and "--rollback" in rest:
                 # A kill while Python shuts down would pass for a failure, and invite a second one.
@@ -68,11 +68,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 @contextlib.contextmanager
-def _blaming_the_machine() -> Iterator[None]:
+def _reporting_machine_faults() -> Iterator[None]:
     """Turns what any verb may meet into a `UserError`: a bad path, no accelerator, no memory."""
     from ocl_jax import _backend
 
-    with blaming("a file"):
+    with reporting_os_errors("a file"):
         try:
             yield
         except (AssertionError, MemoryError, RuntimeError) as error:

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
+from ocl_jax.configuration import registry
 from ocl_jax.errors import UserError, describe, last_place
-from ocl_jax.training import registry
 
 
 @contextlib.contextmanager

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
-from ocl_jax.learner.labels import TABLE_FILE
+from ocl_jax.learner.inputs.labels import TABLE_FILE
 
 _DESCRIPTION = """\
 Finds groups of images that are like no known class, and writes a contact sheet for each and a table
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     print("\nGroup  Images  Coherence  Novelty  Nearest class")
     for number, g in enumerate(found.groups, 1):
         figures = f"{len(g.paths):>6}  {g.coherence:>9.2f}  {g.novelty:>7.2f}"
-        print(f"{number:>5}  {figures}  {shown(g.nearest_class)}")
+        print(f"{number:>5}  {figures}  {printable(g.nearest_class)}")
     table = str(Path(given.out, TABLE_FILE))
-    print(f"\nLook at the sheets, name the groups that you want in {shown(table)}, and run:")
-    print(shown("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", table])))
+    print(f"\nLook at the sheets, name the groups that you want in {printable(table)}, and run:")
+    print(printable("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", table])))

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ocl_jax.cli.parser import Parser
-from ocl_jax.errors import UserError, blaming
-from ocl_jax.presets.flags import fraction, load
+from ocl_jax.configuration.flags import fraction, load
+from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.training import rescoring, workdir
 
 _DESCRIPTION = """\
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
         load(given.pop("config"))
     if not 0 <= seed < 2**31:
         raise UserError(f"seed must be from 0 to {2**31 - 1}, not {seed}")
-    with blaming(folder):
+    with reporting_os_errors(folder):
         scores = rescoring.rescore(folder, given, readouts=readouts, seed=seed, data_path=path)
         print(rescoring.table(scores), flush=True)
         print(f"Saved as {rescoring.save(folder, scores)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
 
@@ -19,4 +19,4 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--out", default="deploy", metavar="DIR", help="(deploy)")
     given = parser.parse_args(arguments)
     Learner(given.model).export(given.out)
-    print(shown(f"Saved in {given.out}; its serve.py shows how to use it."))
+    print(printable(f"Saved in {given.out}; its serve.py shows how to use it."))

@@ -6,11 +6,12 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
-from ocl_jax.errors import UserError, blaming
-from ocl_jax.learner import Learner, outputs, predictions_file, tables
-from ocl_jax.learner.listing import path_of
+from ocl_jax.errors import UserError, reporting_os_errors
+from ocl_jax.learner import Learner
+from ocl_jax.learner.inputs.listing import path_of
+from ocl_jax.learner.writing import csv_files, destinations, predictions_file
 
 _DESCRIPTION = """\
 Writes a CSV row for each image: its path, the nearest class, a score from 0 to 1, whether it is
@@ -28,21 +29,21 @@ def main(arguments: Sequence[str]) -> None:
     given = parser.parse_intermixed_args(arguments)
     predictions = Learner(given.model).predict(given.images)
     counts: collections.Counter[str] = collections.Counter()
-    with blaming(given.out or "the standard output"), contextlib.ExitStack() as stack:
+    with reporting_os_errors(given.out or "the standard output"), contextlib.ExitStack() as stack:
         if given.out:
             out = path_of(given.out)
-            outputs.require_outside(out, path_of(given.model))
+            destinations.require_outside(out, path_of(given.model))
             write = stack.enter_context(predictions_file.writing(out))
         else:
-            write = tables.writer(sys.stdout, predictions_file.COLUMNS)
+            write = csv_files.writer(sys.stdout, predictions_file.COLUMNS)
         for p in predictions:
             counts.update(["all", "error" if p.error else f"unknown={p.unknown}"])
             if p.error:
-                _log.warning("Cannot read %s", shown(f"{p.path}: {p.error}"))
-                write([tables.inert_path(p.path), "", "", "", p.error])
+                _log.warning("Cannot read %s", printable(f"{p.path}: {p.error}"))
+                write([csv_files.as_text_path(p.path), "", "", "", p.error])
             else:
                 score = float(f"{p.score:.6g}")
-                write([tables.inert_path(p.path), p.label, score, str(p.unknown).lower(), ""])
+                write([csv_files.as_text_path(p.path), p.label, score, str(p.unknown).lower(), ""])
     _log.info(
         "Images: %d; unknown: %d; unreadable: %d.",
         counts["all"],

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from ocl_jax.cli import studies
 from ocl_jax.cli.parser import Parser
-from ocl_jax.errors import UserError, blaming
-from ocl_jax.experiments import render, tables
+from ocl_jax.errors import UserError, reporting_os_errors
+from ocl_jax.experiments import tables
 from ocl_jax.experiments.collect import Group, collect, with_seeds
-from ocl_jax.experiments.layout import Grid, lay_out
+from ocl_jax.experiments.layout import lay_out
+from ocl_jax.experiments.spreadsheet import as_csv
+from ocl_jax.reporting.tables import LAYOUTS, Grid
 
 _DESCRIPTION = f"""\
 Gives the mean and the standard deviation over the seeds of each config, beside the paper's figure
@@ -18,6 +20,7 @@ where the protocol is the paper's. With a sweep's --recipe or --config it shows 
 with its missing rows; otherwise everything that it finds.
 {studies.FIELDS_HELP}
 """
+_SUFFIXES = {".txt": "terminal", ".md": "markdown", ".tex": "latex", ".csv": "csv"}
 _log = logging.getLogger(__name__)
 
 
@@ -26,10 +29,8 @@ def main(arguments: Sequence[str]) -> None:
     given, request = studies.parse(parser(), arguments)
     outs = [Path(out).expanduser() for out in given.out]
     for out in outs:
-        if out.suffix.lower() not in render.SUFFIXES:
-            raise UserError(
-                f"--out must end in one of {', '.join(render.SUFFIXES)}, not {out.name}"
-            )
+        if out.suffix.lower() not in _SUFFIXES:
+            raise UserError(f"--out must end in one of {', '.join(_SUFFIXES)}, not {out.name}")
     if given.feature_maps and not given.plots:
         raise UserError("--feature_maps needs --plots=DIR")
     groups, unread = collect(Path(place).expanduser() for place in given.places)
@@ -37,8 +38,8 @@ def main(arguments: Sequence[str]) -> None:
         raise UserError(f"there is no readable results.json in {', '.join(given.places)}")
     grids, sections = arrange(given, request, groups)
     for out in outs:
-        text = _text(given.format or render.SUFFIXES[out.suffix.lower()], grids, sections)
-        with blaming(out):
+        text = _text(given.format or _SUFFIXES[out.suffix.lower()], grids, sections)
+        with reporting_os_errors(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             out.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
         _log.info("Saved as %s", out)
@@ -72,7 +73,7 @@ def parser() -> Parser:
     add("places", nargs="+", metavar="DIR", help="folders to search for results, or their files")
     studies.add_options(made)
     add("--seeds", metavar="LIST", help="only these (all)")
-    add("--format", choices=list(render.SUFFIXES.values()), help="(that of --out, or terminal)")
+    add("--format", choices=list(_SUFFIXES.values()), help="(that of --out, or terminal)")
     add(
         "--out",
         action="append",
@@ -87,14 +88,14 @@ def parser() -> Parser:
 
 def _text(kind: str, grids: Sequence[Grid], sections: Sequence[tables.Section]) -> str:
     if kind == "csv":
-        return render.as_csv(sections)
-    return render.LAYOUTS[kind]([*grids, *map(lay_out, sections)])
+        return as_csv(sections)
+    return LAYOUTS[kind]([*grids, *map(lay_out, sections)])
 
 
 def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Namespace) -> None:
     from ocl_jax.experiments import feature_map, plots  # Matplotlib is slow to load.
 
-    with blaming(folder):
+    with reporting_os_errors(folder):
         saved = plots.save_all(sections, folder)
         if given.feature_maps:
             maps = feature_map.save_all(sections, folder, studies.data_paths(given.data))

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax.cli.parser import Parser
+from ocl_jax.configuration.words import split
 from ocl_jax.data.catalog import CATALOG, look_up
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import recipes, study, tables
 from ocl_jax.experiments.collect import Group
-from ocl_jax.experiments.layout import Grid
 from ocl_jax.experiments.tuning import Tuning
-from ocl_jax.presets.words import split
+from ocl_jax.reporting.tables import Grid
 
 FIELDS_HELP = """
 --config.FIELD=VALUE changes a field in every config that has it, and --tune.FIELD=VALUE picks its

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import jax
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.cli import studies
 from ocl_jax.cli.parser import Parser
-from ocl_jax.errors import UserError, blaming
-from ocl_jax.experiments import local, recipes, render
+from ocl_jax.errors import UserError, reporting_os_errors
+from ocl_jax.experiments import local, recipes
 from ocl_jax.experiments.jobs import Job, Planner
 from ocl_jax.experiments.layout import lay_out
 from ocl_jax.experiments.sweep import Sweep
+from ocl_jax.reporting.tables import terminal
 from ocl_jax.training.workdir import locate
 
 _DESCRIPTION = f"""\
@@ -43,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
     workdir = locate(given.workdir)
     planner = Planner(workdir, studies.data_paths(given.data), may_download=not given.dry_run)
     sweep = Sweep(request.study, seeds, request.tuning, planner)
-    with blaming(workdir):
+    with reporting_os_errors(workdir):
         if given.dry_run:
             text, refused = sweep.preview()
             print(text, flush=True)
@@ -55,9 +56,9 @@ def main(arguments: Sequence[str]) -> None:
     try:
         sections = studies.with_columns(given, sections)
     finally:  # A misspelled column hides neither the table nor the failures.
-        print("\n" + render.terminal([*grids, *map(lay_out, sections)]), flush=True)
+        print("\n" + terminal([*grids, *map(lay_out, sections)]), flush=True)
         for failure in failures:
-            print(shown(f"Failed: {failure}"), file=sys.stderr)
+            print(printable(f"Failed: {failure}"), file=sys.stderr)
     if failures:
         raise UserError(f"{len(failures)} of the runs failed; the same command tries them again")
 

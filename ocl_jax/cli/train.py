@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from absl import flags as absl_flags
 
 from ocl_jax.cli import debugging, hosts
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.config import Config, complete, flatten, method_class
+from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import OfflineMethod
-from ocl_jax.presets import flags
-from ocl_jax.presets.words import split
+from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import run
-from ocl_jax.training.config import Config, complete, flatten, method_class
-from ocl_jax.training.summary import closing_table
 
 _USAGE = """\
 usage: ocl-jax train --config=FILE[:WORDS] [--config.FIELD=VALUE ...] [--workdir=DIR]

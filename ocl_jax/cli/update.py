@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
-from ocl_jax.errors import UserError, blaming
+from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import Learner
-from ocl_jax.learner.folder import Folder
-from ocl_jax.learner.listing import path_of
-from ocl_jax.learner.update import DEFAULT_BACKBONE
+from ocl_jax.learner.inputs.listing import path_of
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
 
 _DESCRIPTION = """\
 Learns from new images, and makes MODEL the first time. Earlier images need not exist any more: the
@@ -36,13 +36,13 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _print_history(folder: Folder) -> None:
-    with blaming(folder.path):
+    with reporting_os_errors(folder.path):
         history = folder.updates()
     print(f"Update  {'Time':<25}  Labeled  Unlabeled  Classes  New")
     for number, entry in enumerate(history, 1):
         counts = f"{entry['report']['labeled']:>7}  {entry['report']['unlabeled']:>9}"
         new = ", ".join(one["name"] for one in entry["report"]["classes"] if one["new"])
-        new = textwrap.shorten(shown(new), _NAMES_WIDTH, placeholder=" ...") or "-"
+        new = textwrap.shorten(printable(new), _NAMES_WIDTH, placeholder=" ...") or "-"
         tuned = " (fine-tuned)" * bool(entry["finetune_epochs"])
         print(f"{number:>6}  {entry['time']}  {counts}  {len(entry['classes']):>7}  {new}{tuned}")
 

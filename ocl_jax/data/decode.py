@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import tqdm
 
-from ocl_jax.data.images import decode_image, resize
-from ocl_jax.data.readers.source import Encoded, Pixels, Record, Source
+from ocl_jax.data.sources.images import decode_image, resize
+from ocl_jax.data.sources.source import Encoded, Pixels, Record, Source
 from ocl_jax.errors import UserError, describe
 
 MAX_SIDE = 1024

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax._text import shown
+from ocl_jax import _formats
+from ocl_jax._text import printable
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import settings
+from ocl_jax.experiments import flat_configs
 from ocl_jax.experiments.study import Setup
-from ocl_jax.training import formats
-from ocl_jax.training.results import FORMAT_VERSION, Results
+from ocl_jax.reporting.summary import Results
+from ocl_jax.training.results import FORMAT_VERSION
 
 _RESULT_NAME = re.compile(r"(results|seed\d+)\.json")
 _NOT_SEARCHED = ("checkpoints", "tensorboard", "evaluations", "queries")
@@ -62,7 +63,7 @@ class Run:
 class Group:
     """The runs of one config on the same data and code, by seed."""
 
-    settings: settings.Settings
+    fields: flat_configs.FlatConfig
     fingerprints: tuple[tuple[str, str], ...]
     runs: dict[int, Run]
 
@@ -80,10 +81,10 @@ def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
         try:
             group = _read(path)
         except UserError as error:
-            _log.warning("Left out: %s", shown(str(error)))
+            _log.warning("Left out: %s", printable(str(error)))
             unread += 1
             continue
-        key = frozenset(group.settings.items()), group.fingerprints
+        key = frozenset(group.fields.items()), group.fingerprints
         ((seed, run),) = group.runs.items()
         first = groups.setdefault(key, group).runs.setdefault(seed, run)
         if first.results["metrics"] != run.results["metrics"]:
@@ -99,10 +100,10 @@ def with_seeds(groups: Sequence[Group], seeds: Sequence[int]) -> list[Group]:
 
 def matching(groups: Sequence[Group], setup: Setup) -> list[Group]:
     """The groups of a config with its present code: one, unless its data changed between runs."""
-    found = [group for group in groups if setup.settings.items() <= group.settings.items()]
+    found = [group for group in groups if setup.fields.items() <= group.fields.items()]
     current = [group for group in found if group.code == setup.code]
     if found and not current:
-        _log.warning("Left out: the runs of %s from before its code changed", shown(setup.spec))
+        _log.warning("Left out: the runs of %s from before its code changed", printable(setup.spec))
     return current
 
 
@@ -124,10 +125,10 @@ def _read(path: Path) -> Group:
     try:
         if not path.is_file() or path.stat().st_size > _LARGEST_BYTES:
             raise UserError(f"{path} is not a file of at most {_LARGEST_BYTES >> 20} MB")
-        results = formats.read_json(path, FORMAT_VERSION)
-        own = settings.of_result(results["config"])
+        results = _formats.read_json(path, FORMAT_VERSION)
+        own = flat_configs.of_result(results["config"])
         fingerprints = tuple(sorted(results["data"]["fingerprints"].items()))
-        hash((frozenset(own.items()), fingerprints, settings.section_title(own)))
+        hash((frozenset(own.items()), fingerprints, flat_configs.section_title(own)))
         if not (
             isinstance(results["config"]["method"]["name"], str)
             and isinstance(own["data.num_tasks"], int)

@@ -37,7 +37,7 @@ def _facts(line: Line) -> dict[str, Any]:
     """A line's settings, inputs, seeds and machines."""
     if not line.runs:
         return {}
-    facts = {k.removeprefix("method."): v for k, v in line.settings.items() if k != "method.name"}
+    facts = {k.removeprefix("method."): v for k, v in line.fields.items() if k != "method.name"}
     fingerprints = next(iter(line.runs.values())).results["data"]["fingerprints"]
     for part, name in _FINGERPRINTS.items():
         if part in fingerprints:

@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 import sklearn.manifold
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.data.tasks import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import plots
@@ -31,13 +31,13 @@ def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]
         if run and "num_proxies" in run.results["config"]["method"]:
             with matplotlib.rc_context(plots.STYLE):
                 figure, axes = plots.canvas(section)
-                axes.set_title(f"{shown(line.label)}: {axes.get_title()}", fontsize=9)
+                axes.set_title(f"{printable(line.label)}: {axes.get_title()}", fontsize=9)
                 try:
                     draw(
                         axes, run.path.parent, paths.get(run.results["config"]["data"]["name"], "")
                     )
                 except UserError as error:
-                    _log.warning("No feature map of %s", shown(f"{line.label}: {error}"))
+                    _log.warning("No feature map of %s", printable(f"{line.label}: {error}"))
                     continue
                 saved.append(plots.save(figure, folder, f"{section.title} map {line.label}", saved))
     return saved
@@ -45,12 +45,12 @@ def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]
 
 def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
     """Images of seen classes in colour and of novel ones in grey, and the proxies of each."""
-    experiment, state = rescoring.open_run(workdir, {}, data_path)
-    benchmark = experiment.benchmark
+    blueprint, state = rescoring.open_run(workdir, {}, data_path)
+    benchmark = blueprint.benchmark
     images = ImageSet.join([*benchmark.evaluation, benchmark.novel])
     images = images.select(np.random.default_rng(0).permutation(len(images))[:_IMAGES])
     features = map_images(
-        functools.partial(experiment.method.embed, state), images, experiment.method.backbone
+        functools.partial(blueprint.method.embed, state), images, blueprint.method.backbone
     )
     rows = np.flatnonzero(state.extras["active"])
     points, proxies = _project(features, np.asarray(state.params["head"])[rows])
@@ -62,7 +62,7 @@ def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
     dots = {"s": 5, "linewidths": 0}
     axes.scatter(*points[~known].T, color="0.7", label="Images of novel classes", **dots)
     for label in range(classes):
-        name = f" {shown(benchmark.class_names[label])}" if classes <= _NAMED_CLASSES else None
+        name = f" {printable(benchmark.class_names[label])}" if classes <= _NAMED_CLASSES else None
         name = name or ("Images of seen classes, by class" if label == 0 else None)
         color = colors[label % len(colors)]
         axes.scatter(*points[images.labels == label].T, color=color, label=name, **dots)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ocl_jax import _formats
+from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.data import catalog, download
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.experiments.study import MOST_RUNS, Setup, Study
-from ocl_jax.training import formats, results
-from ocl_jax.training.experiment import Experiment, build_experiment
+from ocl_jax.training import results
 from ocl_jax.training.workdir import check_place
 
 _PATH_FIELDS = {"name": "path", "external_name": "external_path"}
@@ -49,7 +50,7 @@ class Job:
     def is_finished(self) -> bool:
         """Whether it has a result that can be read."""
         try:
-            formats.read_json(self.place / "results.json", results.FORMAT_VERSION)
+            _formats.read_json(self.place / "results.json", results.FORMAT_VERSION)
         except (OSError, UserError):
             return False
         return True
@@ -93,9 +94,9 @@ class Planner:
         # Loaded anew, since another cell's file may have registered the same names.
         setup = dataclasses.replace(setup)
         check_place(self._workdir, setup.config)
-        built: Experiment | None
+        built: Blueprint | None
         try:
-            built, obstacle = build_experiment(setup.config, load=self._load), ""
+            built, obstacle = build_blueprint(setup.config, load=self._load), ""
         except UserError as error:
             built, obstacle = None, str(error)
         for seed in seeds:

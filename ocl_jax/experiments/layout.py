@@ -1,10 +1,8 @@
 """A section as rows of text, which every format but CSV shares."""
 
-import dataclasses
-from collections.abc import Sequence
-
 from ocl_jax.experiments.differences import differences
 from ocl_jax.experiments.tables import Line, Section, summary
+from ocl_jax.reporting.tables import Grid
 
 _LONGEST_LABEL = 70
 _NAMES = {
@@ -25,19 +23,6 @@ _NAMES = {
     "robust_cem_acc": "CEM, adaptive attack",
     "robust_cem_transfer_acc": "CEM, head attack",
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Grid:
-    """A table of text. The first row is the header, and the first column has the rows' names.
-
-    `differences` has an entry for each row, or set of rows, that departs from most of the others.
-    """
-
-    title: str
-    rows: list[list[str]]
-    notes: list[str]
-    differences: Sequence[str] = ()
 
 
 def lay_out(section: Section) -> Grid:

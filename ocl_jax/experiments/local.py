@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import filelock
 
-from ocl_jax._files import is_held
-from ocl_jax._text import shown
+from ocl_jax._files import is_locked
+from ocl_jax._text import printable
 from ocl_jax.errors import UserError
 from ocl_jax.experiments.jobs import Job
 from ocl_jax.training import signals
@@ -106,7 +106,7 @@ def run(jobs: Sequence[Job], room: Sequence[Slot], *stop_signals: int) -> Iterat
                         del running[index]
                         failure = "" if job.is_finished() else _failure(job, process.returncode)
                         # A training command, or the run of a killed sweep, may have come first.
-                        is_taken = bool(failure) and is_held(job.place)
+                        is_taken = bool(failure) and is_locked(job.place)
                         turn.release()
                         if is_taken:
                             waiting.append(job)
@@ -135,7 +135,7 @@ def _take_turn(job: Job) -> filelock.BaseFileLock | None:
         turn.acquire()
     except filelock.Timeout:
         return None
-    if is_held(job.place):
+    if is_locked(job.place):
         turn.release()
         return None
     return turn
@@ -146,7 +146,7 @@ def _start(job: Job, slot: Slot) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-m", "ocl_jax.main", *job.arguments, f"--workdir={place}"]
     environment = {**os.environ, **slot.environment}
     verb = "Continuing" if job.log.exists() else "Starting"
-    _log.info("%s", shown(f"{verb} {job.label}; its progress is in {job.log}"))
+    _log.info("%s", printable(f"{verb} {job.label}; its progress is in {job.log}"))
     with job.log.open("ab") as log, _on_cores(slot.cores):
         log.write(os.fsencode(f"ocl-jax train {shlex.join(command[3:])}\n"))
         log.flush()

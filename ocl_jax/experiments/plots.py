@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.experiments.collect import Run
-from ocl_jax.experiments.settings import without_split
+from ocl_jax.experiments.flat_configs import without_split
 from ocl_jax.experiments.tables import Line, Section, summary
-from ocl_jax.training.picture import draw_matrix
+from ocl_jax.reporting.run_plots import draw_matrix
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -64,7 +64,7 @@ def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
     title = [section.title.rpartition(": ")[2], *([_label(line)] if line else []), *section.caveats]
     figure = Figure(figsize=(4.6, 3.5))
     axes = figure.subplots()
-    axes.set_title("\n".join(map(shown, title)), fontsize=9)
+    axes.set_title("\n".join(map(printable, title)), fontsize=9)
     return figure, axes
 
 
@@ -124,7 +124,7 @@ def _style(index: int, line: Line) -> dict[str, str]:
 
 
 def _label(line: Line) -> str:
-    name = shown(line.label)
+    name = printable(line.label)
     name = name if len(name) <= _LABEL_LETTERS else name[: _LABEL_LETTERS - 1] + "…"
     return f"{name}, n = {len(line.runs)}"
 

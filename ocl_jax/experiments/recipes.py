@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ocl_jax._options import suggestion
+from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import settings
+from ocl_jax.experiments import flat_configs
 from ocl_jax.experiments.study import Cell, Figure, Setup, Study
-from ocl_jax.presets.words import split
 
 # The digits have one pool, and too few classes for more tasks.
 _NOT_FOR_DIGITS = ("imagenet32", "tasks10", "tasks20")
@@ -53,11 +53,11 @@ def on_digits(study: Study) -> Study:
     return dataclasses.replace(study, cells=kept, note="")
 
 
-def paper_figures(run: settings.Settings) -> Mapping[str, Figure]:
+def paper_figures(run: flat_configs.FlatConfig) -> Mapping[str, Figure]:
     """What the papers report for a run's main readout, if its protocol is theirs."""
     if run["preset"] != "paper" or run["data.evaluate_on"] != "test":
         return {}
-    return _by_protocol(run["data.name"]).get(settings.protocol(run), {})
+    return _by_protocol(run["data.name"]).get(flat_configs.protocol(run), {})
 
 
 @functools.cache
@@ -65,7 +65,7 @@ def _by_protocol(data: str) -> dict[Any, dict[str, Figure]]:
     figures: dict[Any, dict[str, Figure]] = {}
     for cell in (cell for study in recipes().values() for cell in study.cells):
         if cell.paper and not cell.readout and data in split(cell.setup.spec.partition(":")[2]):
-            key = settings.protocol(cell.setup.settings)
+            key = flat_configs.protocol(cell.setup.fields)
             figures[key] = {**cell.paper, **figures.get(key, {})}
             figures[key].pop("step_ms", None)  # Misleading without its recipe's note.
     return figures
@@ -111,7 +111,9 @@ def _setup(text: str) -> Setup:
 @functools.cache
 def _on_digits(setup: Setup) -> Setup:
     file, _, words = setup.spec.partition(":")
-    kept = [w for w in split(words) if w not in (*settings.DATA_TITLES, *_NOT_FOR_DIGITS, "small")]
+    kept = [
+        w for w in split(words) if w not in (*flat_configs.DATA_TITLES, *_NOT_FOR_DIGITS, "small")
+    ]
     fields = dict(setup.overrides)
     if "data.external_name" in fields:
         fields["data.external_name"] = "digits"

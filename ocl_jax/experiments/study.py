@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from absl import flags as absl_flags
 
+from ocl_jax.configuration import flags, registry
+from ocl_jax.configuration.config import Config, flatten
+from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import settings
-from ocl_jax.presets import flags
-from ocl_jax.presets.words import split
-from ocl_jax.training import registry
-from ocl_jax.training.config import Config, flatten
+from ocl_jax.experiments import flat_configs
 
 MOST_RUNS = 20_000
 
@@ -52,9 +51,9 @@ class Setup:
         return config, registry.code_digest(config)
 
     @functools.cached_property
-    def settings(self) -> settings.Settings:
+    def fields(self) -> flat_configs.FlatConfig:
         """What its results will say of it."""
-        return settings.of_plan(self.config)
+        return flat_configs.of_plan(self.config)
 
     def changed(self, overrides: Iterable[tuple[str, str]]) -> "Setup":
         """With these fields changed too."""
@@ -109,7 +108,7 @@ class Study:
     def with_splits(self) -> "Study":
         """Adds the tasks and their classes to each section's name, which parts unlike splits."""
         cells = (
-            dataclasses.replace(c, section=settings.with_split(c.section, c.setup.settings))
+            dataclasses.replace(c, section=flat_configs.with_split(c.section, c.setup.fields))
             for c in self.cells
         )
         return dataclasses.replace(self, cells=tuple(cells))
@@ -133,9 +132,9 @@ def grid(specs: Sequence[str], axes: Axes) -> Study:
     for base, combinations in zip(bases, combine(bases, axes), strict=True):
         for overrides in combinations:
             setup = base.changed(overrides)
-            own = {k: v for k, v in overrides if k not in settings.SECTION_FIELDS}
-            row = settings.label(_name(setup), _without_paths(own))
-            cells.append(Cell(settings.section_title(setup.settings), row, setup))
+            own = {k: v for k, v in overrides if k not in flat_configs.SECTION_FIELDS}
+            row = flat_configs.label(_name(setup), _without_paths(own))
+            cells.append(Cell(flat_configs.section_title(setup.fields), row, setup))
     return Study(tuple(cells))
 
 
@@ -152,8 +151,8 @@ def changed(cell: Cell, overrides: Overrides) -> Cell:
     if not overrides:
         return cell
     setup = cell.setup.changed(overrides)
-    same = settings.protocol(setup.settings) == settings.protocol(cell.setup.settings)
-    row = settings.label(cell.row, _without_paths(dict(overrides)))
+    same = flat_configs.protocol(setup.fields) == flat_configs.protocol(cell.setup.fields)
+    row = flat_configs.label(cell.row, _without_paths(dict(overrides)))
     return dataclasses.replace(cell, row=row, setup=setup, paper=cell.paper if same else {})
 
 

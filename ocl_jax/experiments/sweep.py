@@ -6,7 +6,7 @@ import logging
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from ocl_jax._text import shown
+from ocl_jax._text import printable
 from ocl_jax.experiments.collect import Group, collect
 from ocl_jax.experiments.jobs import Job, Planner
 from ocl_jax.experiments.local import KILLED, Outcome
@@ -66,7 +66,7 @@ class Sweep:
             f"Runs: {counts or 'none'}." + f" Up to {later} follow the tuning." * bool(later),
         ]
         lines += [f"Missing data: {name}; {how}." for name, how in self.planner.missing.items()]
-        return "\n".join(map(shown, lines)), states.count("refused")
+        return "\n".join(map(printable, lines)), states.count("refused")
 
     def _state(self, job: Job) -> str:
         if job.folder is None:
@@ -85,7 +85,7 @@ def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], dict[J
     )
     for number, (job, failure) in enumerate(execute(left) if left else (), 1):
         outcome = f"FAILED: {failure}" if failure else "done"
-        _log.info("[%d/%d] %s", number, len(left), shown(f"{job.label}: {outcome}"))
+        _log.info("[%d/%d] %s", number, len(left), printable(f"{job.label}: {outcome}"))
         if failure:
             failures[job] = failure
     return _results(possible), failures

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ocl_jax._options import suggestion
+from ocl_jax.configuration.blueprint import paper_memory
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import recipes, settings
+from ocl_jax.experiments import flat_configs, recipes
 from ocl_jax.experiments.collect import Group, Run, matching
 from ocl_jax.experiments.study import Figure, Study
 from ocl_jax.methods import METHODS
-from ocl_jax.training.experiment import paper_memory
 
 _READOUT_OPTIONS = ("class_means", "discriminant")
 _LISTED = 8
@@ -27,14 +27,14 @@ class Line:
         runs: By seed, in order; none for a missing cell.
         paper: The paper's figure for each metric, where the protocol is the paper's.
         readout: What it is scored by, if not the main readout.
-        settings: Those of its runs; none for a missing cell.
+        fields: Those of its runs; none for a missing cell.
     """
 
     label: str
     runs: Mapping[int, Run]
     paper: Mapping[str, Figure]
     readout: str = ""
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def values(self, metric: str) -> dict[int, float]:
         """By seed, for the runs that have this metric."""
@@ -95,7 +95,7 @@ def of_study(study: Study, groups: Sequence[Group]) -> list[Section]:
     for cell in study.cells:
         title = ": ".join(filter(None, [study.title, cell.section]))
         lines = sections.setdefault(title, Section(title, study.metrics, [], study.note)).lines
-        paper = recipes.paper_figures(cell.setup.settings) if cell.paper is None else cell.paper
+        paper = recipes.paper_figures(cell.setup.fields) if cell.paper is None else cell.paper
         found = matching(groups, cell.setup)
         for label, group in zip(_told_apart([cell.row] * len(found), found), found, strict=True):
             lines.append(_line(label, group, paper, cell.readout))
@@ -108,12 +108,12 @@ def of_groups(groups: Sequence[Group]) -> list[Section]:
     """A section for each data set and setting, and in it a line for each config."""
     titled: dict[str, list[Group]] = {}
     for group in groups:
-        title = settings.with_split(settings.section_title(group.settings), group.settings)
+        title = flat_configs.with_split(flat_configs.section_title(group.fields), group.fields)
         titled.setdefault(title, []).append(group)
     sections = []
     for title, members in sorted(titled.items()):
         lines = [
-            _line(label, group, recipes.paper_figures(group.settings))
+            _line(label, group, recipes.paper_figures(group.fields))
             for label, group in zip(_told_apart(_labels(members), members), members, strict=True)
         ]
         attacked = any(line.values("robust_acc") for line in lines)
@@ -154,7 +154,9 @@ def _named(lines: Sequence[Line], label: str) -> Line | None:
 
 def _with_split(section: Section) -> Section:
     """The split of the user's own data is known only from its results."""
-    titles = {settings.with_split(section.title, one.settings) for one in section.lines if one.runs}
+    titles = {
+        flat_configs.with_split(section.title, one.fields) for one in section.lines if one.runs
+    }
     return dataclasses.replace(section, title=titles.pop()) if len(titles) == 1 else section
 
 
@@ -170,22 +172,22 @@ def _with_further_readouts(section: Section) -> Section:
 
 
 def _line(label: str, group: Group, paper: Mapping[str, Figure], readout: str = "") -> Line:
-    return Line(label, dict(sorted(group.runs.items())), paper, readout, group.settings)
+    return Line(label, dict(sorted(group.runs.items())), paper, readout, group.fields)
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:
     """Each method's name, its variant, and what sets a config apart from the method's others."""
-    names = [_method(group.settings) for group in groups]
+    names = [_method(group.fields) for group in groups]
     values: dict[tuple[str, str], set[object]] = {}
     for name, group in zip(names, groups, strict=True):
-        for field, value in (group.settings | {"code": group.code}).items():
+        for field, value in (group.fields | {"code": group.code}).items():
             values.setdefault((name, field), set()).add(value)
     labels = []
     for name, group in zip(names, groups, strict=True):
-        own, method = group.settings, group.settings["method.name"]
-        usual = settings.of_result({"method": {"name": method}}) if method in METHODS else {}
+        own, method = group.fields, group.fields["method.name"]
+        usual = flat_configs.of_result({"method": {"name": method}}) if method in METHODS else {}
         variants = [
-            *settings.VARIANT_FIELDS,
+            *flat_configs.VARIANT_FIELDS,
             *(f"method.{option}" for option in _READOUT_OPTIONS),
             *["data.unlabeled"] * (not own.get("data.all_classes")),
         ]
@@ -198,16 +200,16 @@ def _labels(groups: Sequence[Group]) -> list[str]:
         }
         if len(values[name, "code"]) > 1:
             fields["code"] = group.code[:8]
-        labels.append(settings.label(name, fields))
+        labels.append(flat_configs.label(name, fields))
     return labels
 
 
-def _is_papers_memory(field: str, own: settings.Settings) -> bool:
+def _is_papers_memory(field: str, own: flat_configs.FlatConfig) -> bool:
     protocol = own["setting"], own["data.num_tasks"], own["data.label_fraction"]
     return field == "method.memory_size" and own[field] == paper_memory(*protocol)
 
 
-def _method(own: settings.Settings) -> str:
+def _method(own: flat_configs.FlatConfig) -> str:
     add_on = own.get("add_on.name", "none")
     return own["method.name"] + f" + {add_on}" * (add_on != "none")
 
@@ -215,7 +217,7 @@ def _method(own: settings.Settings) -> str:
 def _told_apart(labels: list[str], groups: Sequence[Group]) -> list[str]:
     """Adds the fingerprints to labels that would otherwise be equal."""
     return [
-        settings.label(label, {part: str(digest)[:8] for part, digest in group.fingerprints})
+        flat_configs.label(label, {part: str(digest)[:8] for part, digest in group.fingerprints})
         if labels.count(label) > 1
         else label
         for label, group in zip(labels, groups, strict=True)

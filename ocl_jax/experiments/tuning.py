@@ -6,10 +6,11 @@ import statistics
 from collections.abc import Sequence
 
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import settings, study
+from ocl_jax.experiments import flat_configs, study
 from ocl_jax.experiments.collect import Group, matching
-from ocl_jax.experiments.layout import Grid, spread
+from ocl_jax.experiments.layout import spread
 from ocl_jax.experiments.study import Axes, Cell, Overrides, Setup, Study
+from ocl_jax.reporting.tables import Grid
 
 _HELD_OUT = 0.25
 
@@ -56,7 +57,7 @@ class Tuning:
     def as_study(self) -> Study:
         """The trials, to be run."""
         cells = tuple(
-            Cell(f"Tuning: {cell.section}", settings.label(cell.row, dict(candidate)), setup)
+            Cell(f"Tuning: {cell.section}", flat_configs.label(cell.row, dict(candidate)), setup)
             for cell, trials in zip(self.base.cells, self.trials, strict=True)
             for candidate, setup in trials.items()
         )
@@ -77,7 +78,7 @@ class Tuning:
     def grids(self, groups: Sequence[Group]) -> list[Grid]:
         """For each section, every candidate's accuracy, and a mark on the winner."""
         candidates = list(dict.fromkeys(c for trials in self.trials for c in trials))
-        header = ["", *(settings.label("", dict(c))[2:-1] for c in candidates)]
+        header = ["", *(flat_configs.label("", dict(c))[2:-1] for c in candidates)]
         sections: dict[str, list[list[str]]] = {}
         for cell, trials, scores in zip(
             self.base.cells, self.trials, self._scores(groups), strict=True

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ocl_jax.learner import clusters, intake
-from ocl_jax.learner.clusters import unit
-from ocl_jax.learner.features import Embedded
-from ocl_jax.learner.model import Model
+from ocl_jax.learner.classifier import clusters
+from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner.inputs.features import Embedded
+from ocl_jax.learner.storage.model import Model
+from ocl_jax.learner.updating import intake
 
 MOST_IMAGES = 20_000
 

@@ -4,13 +4,16 @@ import functools
 import os
 from collections.abc import Iterator
 
-from ocl_jax.errors import UserError, blaming
-from ocl_jax.learner import discover, export, listing, outputs, review, update
+from ocl_jax.errors import UserError, reporting_os_errors
+from ocl_jax.learner import discover
 from ocl_jax.learner.discover import Discovery
-from ocl_jax.learner.folder import Folder
-from ocl_jax.learner.listing import Place, Places
-from ocl_jax.learner.model import Model, Prediction
-from ocl_jax.learner.report import UpdateReport
+from ocl_jax.learner.inputs import listing
+from ocl_jax.learner.inputs.listing import Place, Places
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.model import Model, Prediction
+from ocl_jax.learner.updating import update
+from ocl_jax.learner.updating.report import UpdateReport
+from ocl_jax.learner.writing import destinations, export, review
 
 
 class Learner:
@@ -28,7 +31,7 @@ class Learner:
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names, in the order of their arrival. None ever moves."""
-        with blaming(self._folder.path):
+        with reporting_os_errors(self._folder.path):
             history = self._folder.history()
         return tuple(history[-1]["classes"]) if history else ()
 
@@ -60,7 +63,7 @@ class Learner:
         request = update.Request(
             *sources, os.fspath(backbone), image_size, finetune_epochs, false_alarm_rate
         )
-        with blaming(self._folder.path):
+        with reporting_os_errors(self._folder.path):
             return update.update(self._folder, request)
 
     def rollback(self) -> int:
@@ -68,7 +71,7 @@ class Learner:
 
         After a rollback that was killed, it finishes that one and undoes no more.
         """
-        with blaming(self._folder.path):
+        with reporting_os_errors(self._folder.path):
             return self._folder.roll_back(functools.partial(Model.load, self._folder))
 
     def predict(self, images: Places) -> Iterator[Prediction]:
@@ -80,9 +83,9 @@ class Learner:
         """Finds groups that are like no class. With `out`, also writes their review there."""
         places, model = listing.existing(images), self._model()
         target = None if out is None else listing.path_of(out)
-        with blaming(target or self._folder.path):
+        with reporting_os_errors(target or self._folder.path):
             if target:
-                outputs.require_outside(target, self._folder.path, *places)
+                destinations.require_outside(target, self._folder.path, *places)
                 review.check_place(target)
             found = discover.discover(model, listing.images(places, self._folder.path))
             if not found.images:
@@ -94,12 +97,12 @@ class Learner:
     def export(self, out: Place) -> None:
         """Writes a folder that serves `predict`'s answers with only JAX and Pillow."""
         model, target = self._classifier(), listing.path_of(out)
-        with blaming(target):
-            outputs.require_outside(target, self._folder.path)
+        with reporting_os_errors(target):
+            destinations.require_outside(target, self._folder.path)
             export.save(model, target)
 
     def _model(self) -> Model:
-        with blaming(self._folder.path):
+        with reporting_os_errors(self._folder.path):
             history = self._folder.updates()
             if not self._loaded or self._loaded[0] != history[-1]:
                 self._loaded = history[-1], Model.latest(self._folder, history)

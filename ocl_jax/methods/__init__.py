@@ -2,7 +2,7 @@
 
 from ocl_jax._options import option
 from ocl_jax.methods.add_ons import AddOn
-from ocl_jax.methods.base import Method, Phase, State
+from ocl_jax.methods.base import Method, Phase
 from ocl_jax.methods.offline.bounds import MTATLower, MTLower, MTUpper
 from ocl_jax.methods.offline.dmc import DMC
 from ocl_jax.methods.offline.icarl import ICaRL
@@ -31,6 +31,7 @@ from ocl_jax.methods.qud.mtat_upper import MTATUpper
 from ocl_jax.methods.qud.rcil_qud import RCILQUD
 from ocl_jax.methods.qud.vanilla import Vanilla, VanillaAuxiliary
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import State
 
 __all__ = [
     "CILQUD",

@@ -12,7 +12,7 @@ SimCLR has no projection head, as in OpenACL's parameter counts.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,7 @@ from ocl_jax._arrays import MASKED, masked_mean, split
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import views
-
-if TYPE_CHECKING:
-    from ocl_jax.methods.base import Method, Scalars, State
+from ocl_jax.methods.state import Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,8 +52,8 @@ class AddOn:
         return self.name != "none"
 
     def loss(
-        self, key: jax.Array, method: "Method", state: "State", batch: Batch, task: Task
-    ) -> tuple[jax.Array, "Scalars"]:
+        self, key: jax.Array, method: Any, state: State, batch: Batch, task: Task
+    ) -> tuple[jax.Array, Scalars]:
         """The weighted loss, and values to log."""
         if self.name == "simclr":
             loss, _ = simclr(key, self, method, state, batch)
@@ -74,8 +72,8 @@ class AddOn:
 
 
 def simclr(
-    key: jax.Array, add_on: AddOn, method: "Method", state: "State", batch: Batch
-) -> tuple[jax.Array, "State"]:
+    key: jax.Array, add_on: AddOn, method: Any, state: State, batch: Batch
+) -> tuple[jax.Array, State]:
     """SimCLR's loss with an add-on's settings, and the state after its pass."""
     twice = jnp.concatenate([batch.pixels] * 2)
     pixels = augment.random_view(key, twice, crop_area=add_on.crop_area, flip=add_on.flip)

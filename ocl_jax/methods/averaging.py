@@ -4,31 +4,13 @@ Between steps the state's own weights are the average, so evaluation, attacks an
 use it without knowing. The trained weights are swapped in for a chunk of steps, and out after it.
 """
 
-from typing import TYPE_CHECKING
-
 import jax
 import jax.numpy as jnp
-from flax import struct
 
-if TYPE_CHECKING:
-    from ocl_jax.methods.base import Network, State
+from ocl_jax.methods.state import State
 
 
-class Average(struct.PyTreeNode):
-    """What averaging adds to a state.
-
-    Attributes:
-        trained: The network that the optimiser moves.
-        mean: The average, as the last step left it.
-        rate: The share of the newest network in it, in the long run.
-    """
-
-    trained: "Network"
-    mean: "Network"
-    rate: jax.Array
-
-
-def swap_in(state: "State") -> "State":
+def swap_in(state: State) -> State:
     """Before steps: makes the trained network the state's own."""
     if (average := state.average) is None:
         return state
@@ -40,7 +22,7 @@ def swap_in(state: "State") -> "State":
     return state.replace(**trained, average=average.replace(mean=mean))
 
 
-def averaged(state: "State") -> "State":
+def averaged(state: State) -> State:
     """After each step: moves the average towards the state's own network."""
     if (average := state.average) is None:
         return state
@@ -53,7 +35,7 @@ def averaged(state: "State") -> "State":
     return state.replace(average=average.replace(mean=mean))
 
 
-def swap_out(state: "State") -> "State":
+def swap_out(state: State) -> State:
     """After steps: makes the average the state's own network again."""
     if (average := state.average) is None:
         return state

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
 
 from ocl_jax import _options, losses
 from ocl_jax._arrays import exact_product
@@ -19,54 +18,13 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.memory import Memory
-from ocl_jax.methods import mistakes
+from ocl_jax.methods import diagnostics
 from ocl_jax.methods.add_ons import AddOn
-from ocl_jax.methods.averaging import Average
+from ocl_jax.methods.state import Average, Batches, Scalars, State, network
 from ocl_jax.models import ResNet, sharding
-
-Batches = Mapping[str, Batch]
-Scalars = dict[str, jax.Array]
-Network = dict[str, Any]
 
 ANNEALING_DISCLOSURE = "each task's length, to anneal its rate"
 _SLOWEST_AVERAGE = 1e-5  # Float32 would lose slower changes.
-
-
-class State(struct.PyTreeNode):
-    """Everything that a method has learned. It is complete without the data it came from.
-
-    Attributes:
-        step: How many batches have been trained on.
-        params: Trained arrays: `"backbone"` and `"head"`.
-        batch_stats: The backbone's running statistics.
-        opt_state: The optimiser's state.
-        memory: The replay memory, if the method has one.
-        extras: Whatever else the method keeps. Its shapes must not change.
-        average: With `averaging`, the trained network; `params` and `batch_stats` are then its
-            average, except within a step.
-        class_means: With `class_means`, `[C, d]`.
-        discriminant: With `discriminant`, `[d + 1, C]`: its weights, then its biases.
-    """
-
-    step: jax.Array
-    params: dict[str, Any]
-    batch_stats: Any
-    opt_state: optax.OptState
-    memory: Memory | None
-    extras: dict[str, Any]
-    average: Average | None = None
-    class_means: jax.Array | None = None
-    discriminant: jax.Array | None = None
-
-    def keeping(self, **extras: Any) -> "State":
-        """This state with entries of `extras` added or replaced."""
-        return self.replace(extras={**self.extras, **extras})
-
-
-def network(state: State) -> Network:
-    """The weights and the norm statistics, which `state.replace` takes back."""
-    return {"params": state.params, "batch_stats": state.batch_stats}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -254,9 +212,9 @@ class Method:
     ) -> tuple[jax.Array, tuple[State, Scalars]]:
         """`loss` plus the add-on's. An `update` of your own should differentiate this."""
         if not self.add_on:
-            return mistakes.require_loss_form(self.loss(key, state, batches, task))
+            return diagnostics.require_loss_form(self.loss(key, state, batches, task))
         key, add_on_key = jax.random.split(key)
-        loss, (state, scalars) = mistakes.require_loss_form(self.loss(key, state, batches, task))
+        loss, (state, scalars) = diagnostics.require_loss_form(self.loss(key, state, batches, task))
         added, more = self.add_on.loss(add_on_key, self, state, batches["unlabeled"], task)
         return loss + added, (state, scalars | more)
 
@@ -324,9 +282,9 @@ class Method:
         """
 
         def update(state: State, key: jax.Array) -> tuple[State, Scalars]:
-            with mistakes.explaining_missing_batches():
+            with diagnostics.explaining_missing_batches():
                 after, scalars = self.update(key, state, batches, task, learning_rate, axis_name)
-            mistakes.require_same_layout(state, after)
+            diagnostics.require_same_layout(state, after)
             return after, scalars
 
         state, scalars = jax.lax.scan(update, state, jax.random.split(key, self.updates_per_batch))

@@ -9,8 +9,9 @@ import numpy as np
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED, exact_product, unit
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
-from ocl_jax.methods.base import Method, State
+from ocl_jax.methods.base import Method
 from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.state import State
 
 _SHRINKAGE = 0.3  # Added to each variance, as a share of their mean.
 _LEAST_VARIANCE = 1e-5  # One image a class would leave none.

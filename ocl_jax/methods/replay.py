@@ -12,7 +12,8 @@ from ocl_jax import memory
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Method, Scalars, State
+from ocl_jax.methods.base import Method
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _NORM_BATCHES, _NORM_BATCH_SIZE = 30, 32
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ocl_jax._options import suggestion
+from ocl_jax.configuration.words import Fields, applying
 from ocl_jax.errors import UserError
-from ocl_jax.presets.words import Fields, applying
 
 BASELINES: dict[str, dict[str, Any]] = {
     "er": {},

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
+from ocl_jax.configuration.config import method_class
+from ocl_jax.configuration.options import optimizer_group
+from ocl_jax.configuration.words import Fields, assemble, choose, choose_data, split
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.lwf_mc import LwFMC
-from ocl_jax.presets.words import Fields, assemble, choose, choose_data, split
-from ocl_jax.training.config import method_class
-from ocl_jax.training.options import optimizer_group
 
 # The paper's 5.1 and S2. A method takes the fields that it has.
 _PROTOCOL: Fields = {

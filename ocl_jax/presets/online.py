@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
+from ocl_jax.configuration.words import Fields, assemble, choose, choose_data
 from ocl_jax.presets.baselines import tuned_fields
-from ocl_jax.presets.words import Fields, assemble, choose, choose_data
 
 # The protocol of OpenACL's B.1 and C.3. A method takes the fields that it has.
 _DATA: dict[str, Fields] = {

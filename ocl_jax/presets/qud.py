@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
+from ocl_jax.configuration.words import Fields, choose
 from ocl_jax.presets.offline import offline_config
-from ocl_jax.presets.words import Fields, choose
 
 _VARIANTS: dict[str, Fields] = {
     # Figure 6.

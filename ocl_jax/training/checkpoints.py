@@ -19,10 +19,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ocl_jax.data.readers.source import DISK_FULL
+from ocl_jax import _formats
+from ocl_jax.data.sources.source import DISK_FULL
 from ocl_jax.errors import DamagedError, UserError, describe
 from ocl_jax.methods import State
-from ocl_jax.training import formats, orbax_trees
+from ocl_jax.training import orbax_trees
 from ocl_jax.training.record import Record
 
 FORMAT_VERSION = 1
@@ -119,7 +120,7 @@ def _write(path: Path, arrays: dict[str, np.ndarray], record: dict[str, Any], ow
     orbax_trees.write(path / "run", {"json": json.dumps(run)})
     files = {file.relative_to(path).as_posix(): _file_digest(file) for file in _files_in(path)}
     listing = {"format_version": FORMAT_VERSION, "owner": owner, "files": files}
-    formats.write_json(path / _LISTING, listing)
+    _formats.write_json(path / _LISTING, listing)
 
 
 def _restore(path: Path, template: State) -> tuple[State, Record]:
@@ -163,7 +164,7 @@ def _read_unlisted(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 def _load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     run = json.loads(orbax_trees.read(path / "run")["json"])
-    formats.require_readable(path, run["format_version"], FORMAT_VERSION)
+    _formats.require_readable(path, run["format_version"], FORMAT_VERSION)
     arrays = {name: np.asarray(x) for name, x in orbax_trees.read(path / "state").items()}
     if _digest(arrays, run["record"]) != run["digest"]:
         raise DamagedError(f"{path} is damaged: it does not match its digest")
@@ -173,7 +174,7 @@ def _load(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 def _listing(path: Path) -> dict[str, Any] | None:
     """A checkpoint's `files.json`. Losing it does not make the other files damaged."""
     try:
-        listing = formats.read_json(path / _LISTING, FORMAT_VERSION)
+        listing = _formats.read_json(path / _LISTING, FORMAT_VERSION)
     except (FileNotFoundError, DamagedError):
         return None
     return listing if "checksum" in listing else None

@@ -17,8 +17,8 @@ from flax import struct
 from ocl_jax._arrays import join
 from ocl_jax.data.tasks import Task
 from ocl_jax.methods import averaging
-from ocl_jax.methods.base import Batches, Scalars, State
-from ocl_jax.methods.mistakes import require_same_layout
+from ocl_jax.methods.diagnostics import require_same_layout
+from ocl_jax.methods.state import Batches, Scalars, State
 from ocl_jax.models import sharding
 from ocl_jax.training import devices
 

@@ -2,8 +2,8 @@
 
 Every device holds the whole state and the whole batch, and `models/sharding.py` splits the work.
 All hosts take the training steps together. What lies between the steps, each does on its own
-devices, and the first host's outcome then counts. So every host must call `agreed`, `highest`,
-`from_first_host` and `on_every_host` in the same order.
+devices, and the first host's outcome then counts. So every host must call `highest`,
+`on_every_host`, `from_first_host` and `arrays_from_first_host` in the same order.
 """
 
 import contextlib
@@ -61,7 +61,7 @@ def on_every_host(function: Callable[..., T], *arguments: Any) -> T:
     return _relabel(outputs, _local_devices())
 
 
-def agreed(tree: T) -> T:
+def arrays_from_first_host(tree: T) -> T:
     """The first host's arrays, on each of this host's devices."""
     if not _several_hosts():
         return put(tree)
@@ -81,7 +81,7 @@ def from_first_host(value: T) -> T:
     text = json.dumps(value).encode()
     # Rounded up to a power of two, so that few lengths are compiled.
     padded = text.ljust(max(1024, 2 ** highest(len(text)).bit_length()))
-    return json.loads(np.asarray(agreed(np.frombuffer(padded, np.uint8))).tobytes())
+    return json.loads(np.asarray(arrays_from_first_host(np.frombuffer(padded, np.uint8))).tobytes())
 
 
 def _local_devices() -> list[jax.Device]:

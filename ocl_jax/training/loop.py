@@ -5,7 +5,6 @@ changes the result, and training can continue exactly from the end of any chunk.
 """
 
 import dataclasses
-import enum
 import functools
 import inspect
 import math
@@ -17,36 +16,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax._keys import Purpose, key_for
 from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import readouts
-from ocl_jax.methods.base import Batches, Method, State
+from ocl_jax.methods.base import Method
 from ocl_jax.methods.replay import ReplayMethod, stored_statistics
+from ocl_jax.methods.state import Batches, State
 from ocl_jax.training import chunks, devices
 
 # A chunk is long enough to hide the host's work, and short enough to answer a signal soon.
 _CHUNK_SECONDS = 2.0
 _CHUNK_STEPS = 128
 _CHUNK_BYTES = 16 * 2**20
-
-
-class Purpose(enum.IntEnum):
-    """What a random key is for."""
-
-    INIT = 0
-    BEGIN_TASK = 1
-    STEP = 2
-    END_TASK = 3
-    AFTER_EPOCH = 4
-    ATTACK = 5
-
-
-def key_for(seed: int, purpose: Purpose, task: int | jax.Array = 0) -> jax.Array:
-    """The run's key for one purpose in one task."""
-    # On the CPU, each draw from the default generator takes up to a second to compile.
-    key = jax.random.key(seed, impl="philox4x32" if jax.default_backend() == "cpu" else None)
-    return jax.random.fold_in(jax.random.fold_in(key, purpose), task)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +88,7 @@ def train(
 ) -> Iterator[Chunk]:
     """Runs a task from step `steps_done` on, consuming `state`. The first chunk is one step."""
     key, index = key_for(seed, Purpose.STEP, data.task.index), int(data.task.index)
-    epoch_start, count, state = 0, 1, _unaliased(devices.agreed(state))
+    epoch_start, count, state = 0, 1, _unaliased(devices.arrays_from_first_host(state))
     for number in range(len(method.phases(state, data))):
         phase = method.phases(state, data)[number]
         for epoch in range(phase.epochs):
@@ -130,7 +113,9 @@ def train(
                 if phase.after_epoch and not following:
                     epoch_key = key_for(seed, Purpose.AFTER_EPOCH, index)
                     epoch_key = jax.random.fold_in(epoch_key, steps_done)
-                    state = _unaliased(devices.agreed(phase.after_epoch(epoch_key, state, epoch)))
+                    state = _unaliased(
+                        devices.arrays_from_first_host(phase.after_epoch(epoch_key, state, epoch))
+                    )
                 yield Chunk(state, steps_done, scalars)
             epoch_start += _length(plan)
 

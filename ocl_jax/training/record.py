@@ -2,7 +2,7 @@
 
 import dataclasses
 
-Accuracies = list[float | None]
+from ocl_jax.metrics import Accuracies
 
 
 @dataclasses.dataclass

@@ -10,17 +10,19 @@ from typing import Any
 
 import jax
 
-from ocl_jax import metrics
+from ocl_jax import _formats, metrics
+from ocl_jax._keys import Purpose, key_for
 from ocl_jax._options import suggestion
+from ocl_jax.configuration import config as configs
+from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.evaluation import robustness
+from ocl_jax.evaluation.threat import ATTACKS, AttackOptions
 from ocl_jax.methods import State
 from ocl_jax.methods.readouts import all_readouts
-from ocl_jax.training import config as configs
-from ocl_jax.training import devices, formats, results, robustness, summary, workdir
+from ocl_jax.reporting import summary
+from ocl_jax.training import devices, results, workdir
 from ocl_jax.training.checkpoints import Checkpoints
-from ocl_jax.training.experiment import Experiment, build_experiment
-from ocl_jax.training.loop import Purpose, key_for
-from ocl_jax.training.threat import ATTACKS, AttackOptions
 
 FORMAT_VERSION = 1
 
@@ -54,20 +56,20 @@ def rescore(
         data_path: Where the run's data is now, if it has moved.
         progress: Show progress bars, in a terminal.
     """
-    experiment, state = open_run(folder, attack, data_path)
-    benchmark, options = experiment.benchmark, experiment.attack
+    blueprint, state = open_run(folder, attack, data_path)
+    benchmark, options = blueprint.benchmark, blueprint.attack
     title = summary.title(workdir.read_results(folder))
-    names = _choose_readouts(experiment, state, readouts)
+    names = _choose_readouts(blueprint, state, readouts)
     key, learned = key_for(seed, Purpose.ATTACK), len(benchmark.tasks)
     with devices.in_use():
         figures = robustness.robust_accuracy(
-            key, experiment.method, devices.put(state), benchmark, learned, names, options, progress
+            key, blueprint.method, devices.put(state), benchmark, learned, names, options, progress
         )
     return {
         "format_version": FORMAT_VERSION,
         "run": title,
         "seed": seed,
-        "threat_model": results.threat_model(experiment) if options.names else None,
+        "threat_model": results.threat_model(blueprint) if options.names else None,
         "images": [len(images) for images in robustness.samples(benchmark, options)],
         "accuracy": {
             name: {figure: metrics.mean(row) for figure, row in rows.items()}
@@ -80,8 +82,8 @@ def rescore(
 
 def open_run(
     folder: Path, attack: Mapping[str, Any], data_path: str = ""
-) -> tuple[Experiment, State]:
-    """A finished run's experiment, without its pool, and its last state. See `rescore`."""
+) -> tuple[Blueprint, State]:
+    """A finished run's blueprint, without its pool, and its last state. See `rescore`."""
     stored = _identity_of_finished(folder)
     config = configs.complete(stored["config"])
     if config["attack"]["attacks"] == "none":
@@ -92,17 +94,17 @@ def open_run(
     if data_path and config["preset"] == "digits":
         raise UserError("this run used the bundled digits, so it takes no --config.data.path")
     config["data"]["path"] = data_path or _last_known_path(stored)
-    experiment = dataclasses.replace(build_experiment(config, to_train=False), attack=options)
-    if experiment.fingerprints["data"] != stored["fingerprints"].get("data"):
+    blueprint = dataclasses.replace(build_blueprint(config, to_train=False), attack=options)
+    if blueprint.fingerprints["data"] != stored["fingerprints"].get("data"):
         raise UserError(f"these are not the images and labels that {folder} was trained on")
     # Scoring does not load the unlabeled pool.
     used = {part: digest for part, digest in stored["fingerprints"].items() if part != "external"}
-    if changes := workdir.changed_inputs(used, experiment.fingerprints):
+    if changes := workdir.changed_inputs(used, blueprint.fingerprints):
         raise UserError(
             f"{' and '.join(changes)} since the run in {folder} was trained; "
             "undo the change, or train again in another --workdir"
         )
-    return experiment, _last_state(folder, experiment)
+    return blueprint, _last_state(folder, blueprint)
 
 
 def save(folder: Path, scores: Mapping[str, Any]) -> Path:
@@ -111,7 +113,7 @@ def save(folder: Path, scores: Mapping[str, Any]) -> Path:
     digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
     path = folder / "evaluations" / f"{digest}.json"
     path.parent.mkdir(exist_ok=True)
-    formats.write_json(path, dict(scores))
+    _formats.write_json(path, dict(scores))
     return path
 
 
@@ -153,8 +155,8 @@ def _last_known_path(stored: Mapping[str, Any]) -> str:
     return path
 
 
-def _last_state(folder: Path, experiment: Experiment) -> State:
-    method, tasks = experiment.method, experiment.benchmark.tasks
+def _last_state(folder: Path, blueprint: Blueprint) -> State:
+    method, tasks = blueprint.method, blueprint.benchmark.tasks
     shape = tasks[0].labeled.image_shape
     template = jax.eval_shape(lambda: method.init(key_for(0, Purpose.INIT), shape))
     remedy = DamagedError(
@@ -170,8 +172,8 @@ def _last_state(folder: Path, experiment: Experiment) -> State:
     return restored[0]
 
 
-def _choose_readouts(experiment: Experiment, state: State, wanted: Sequence[str]) -> list[str]:
-    data, method = experiment.benchmark.tasks[-1], experiment.method
+def _choose_readouts(blueprint: Blueprint, state: State, wanted: Sequence[str]) -> list[str]:
+    data, method = blueprint.benchmark.tasks[-1], blueprint.method
     pixels = data.labeled.take([0]).pixels
     known = list(jax.eval_shape(functools.partial(all_readouts, method), state, pixels, data.task))
     for name in wanted:

@@ -11,17 +11,18 @@ import numpy as np
 
 import ocl_jax
 from ocl_jax import metrics
+from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.evaluation.robustness import samples
 from ocl_jax.methods import State
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE
 from ocl_jax.methods.inference import usable_cores
+from ocl_jax.metrics import Accuracies
+from ocl_jax.reporting.summary import Results
 from ocl_jax.training import devices
-from ocl_jax.training.experiment import Experiment
-from ocl_jax.training.record import Accuracies, Record
-from ocl_jax.training.robustness import samples
+from ocl_jax.training.record import Record
 
 FORMAT_VERSION = 1
 
-Results = dict[str, Any]
 
 _CAVEATS = {
     "digits": "A demonstration, not comparable with the paper.",
@@ -29,9 +30,9 @@ _CAVEATS = {
 }
 
 
-def make_results(experiment: Experiment, record: Record, state: State) -> Results:
+def make_results(blueprint: Blueprint, record: Record, state: State) -> Results:
     """The results of a finished run."""
-    benchmark = experiment.benchmark
+    benchmark = blueprint.benchmark
     count = len(benchmark.tasks)
 
     def row(values: Accuracies) -> Accuracies:
@@ -39,12 +40,12 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
 
     results: Results = {
         "format_version": FORMAT_VERSION,
-        "config": experiment.config,
-        "caveat": _CAVEATS.get(experiment.options.preset),
-        "beyond_protocol": _disclosures(experiment, state),
+        "config": blueprint.config,
+        "caveat": _CAVEATS.get(blueprint.options.preset),
+        "beyond_protocol": _disclosures(blueprint, state),
         "data": {
-            "fingerprints": experiment.fingerprints,
-            "pool": _pool_name(experiment),
+            "fingerprints": blueprint.fingerprints,
+            "pool": _pool_name(blueprint),
             "labeled_images": [len(data.labeled) for data in benchmark.tasks],
             "unlabeled_images": len(benchmark.tasks[0].pool),
             "evaluated_images": [len(images) for images in benchmark.evaluation],
@@ -54,9 +55,9 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
             for data in benchmark.tasks
         ],
         "accuracy_matrix": [row(values) for values in record.matrix],
-        "main_readout": experiment.method.main_readout,
+        "main_readout": blueprint.method.main_readout,
         "matrices": {name: [row(v) for v in rows] for name, rows in record.matrices.items()},
-        "threat_model": threat_model(experiment) if experiment.attack.names else None,
+        "threat_model": threat_model(blueprint) if blueprint.attack.names else None,
         "cem_attack": {name: row(values) for name, values in record.cem_attack.items()},
         "new_task_accuracy": {
             name: row(getattr(record, name))
@@ -81,10 +82,10 @@ def make_results(experiment: Experiment, record: Record, state: State) -> Result
     }
 
 
-def threat_model(experiment: Experiment) -> dict[str, Any]:
-    """The experiment's attacks, and how many images of each task they are run on."""
-    sizes = [len(images) for images in samples(experiment.benchmark, experiment.attack)]
-    return experiment.attack.threat_model() | {"images": sizes}
+def threat_model(blueprint: Blueprint) -> dict[str, Any]:
+    """The run's attacks, and how many images of each task they are run on."""
+    sizes = [len(images) for images in samples(blueprint.benchmark, blueprint.attack)]
+    return blueprint.attack.threat_model() | {"images": sizes}
 
 
 def machine() -> dict[str, Any]:
@@ -115,26 +116,26 @@ def _size(tree: Any) -> int:
     return sum(x.nbytes for x in jax.tree.leaves(tree))
 
 
-def _disclosures(experiment: Experiment, state: State) -> list[str]:
-    used = experiment.method.disclosures()
-    if ANNEALING_DISCLOSURE in used and not _changes_its_rate(experiment, state):
+def _disclosures(blueprint: Blueprint, state: State) -> list[str]:
+    used = blueprint.method.disclosures()
+    if ANNEALING_DISCLOSURE in used and not _changes_its_rate(blueprint, state):
         used = [one for one in used if one != ANNEALING_DISCLOSURE]
-    return [*used, "a pretrained backbone"] if "backbone" in experiment.fingerprints else used
+    return [*used, "a pretrained backbone"] if "backbone" in blueprint.fingerprints else used
 
 
-def _changes_its_rate(experiment: Experiment, state: State) -> bool:
+def _changes_its_rate(blueprint: Blueprint, state: State) -> bool:
     """A method may have no phases, or phases that pay no heed to `annealing`."""
-    method = experiment.method
+    method = blueprint.method
     return any(
         np.ptp(phase.learning_rates(np.linspace(0, phase.epochs, 100, endpoint=False))) > 0
-        for data in experiment.benchmark.stages(method.merges_tasks)
+        for data in blueprint.benchmark.stages(method.merges_tasks)
         for phase in method.phases(state, data)
     )
 
 
-def _pool_name(experiment: Experiment) -> str | None:
-    data, method = experiment.config["data"], experiment.method
-    if not ((method.uses_unlabeled or method.add_on) and len(experiment.benchmark.tasks[0].pool)):
+def _pool_name(blueprint: Blueprint) -> str | None:
+    data, method = blueprint.config["data"], blueprint.method
+    if not ((method.uses_unlabeled or method.add_on) and len(blueprint.benchmark.tasks[0].pool)):
         return None
     own = [data["name"]] if data["unlabeled"] == "mixed" or not data["external_name"] else []
     return " and ".join(filter(None, [*own, data["external_name"]]))

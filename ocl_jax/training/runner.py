@@ -12,25 +12,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from ocl_jax import metrics
+from ocl_jax import _formats, metrics
+from ocl_jax._keys import Purpose, key_for
+from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.data.tasks import TaskData
-from ocl_jax.errors import UserError, blaming
+from ocl_jax.errors import UserError, reporting_os_errors
+from ocl_jax.evaluation import robustness
+from ocl_jax.evaluation.clean import Evaluation, evaluate
 from ocl_jax.methods import State
-from ocl_jax.training import (
-    contact_sheet,
-    devices,
-    formats,
-    loop,
-    picture,
-    results,
-    robustness,
-    signals,
-)
+from ocl_jax.reporting import contact_sheet, run_plots
+from ocl_jax.training import devices, loop, results, signals
 from ocl_jax.training.checkpoints import Checkpoints
-from ocl_jax.training.config import complete
-from ocl_jax.training.evaluation import Evaluation, evaluate
-from ocl_jax.training.experiment import Experiment, build_experiment
-from ocl_jax.training.loop import Purpose, key_for
 from ocl_jax.training.monitor import Monitor
 from ocl_jax.training.record import Record
 from ocl_jax.training.stopwatch import Stopwatch
@@ -66,43 +59,43 @@ def run(
     fields = complete(config.to_dict() if hasattr(config, "to_dict") else config)
     place = locate(workdir or _DEFAULT_PARENT)
     check_place(place, fields)
-    experiment = build_experiment(fields)
-    folder = place if workdir else place / experiment.name
-    with blaming(folder), devices.in_use():
-        if devices.from_first_host(experiment.name) != experiment.name:
+    blueprint = build_blueprint(fields, devices=devices.count())
+    folder = place if workdir else place / blueprint.name
+    with reporting_os_errors(folder), devices.in_use():
+        if devices.from_first_host(blueprint.name) != blueprint.name:
             raise UserError("this process has another config or other data than process 0")
-        return _follow(experiment) if jax.process_index() else _lead(experiment, folder, progress)
+        return _follow(blueprint) if jax.process_index() else _lead(blueprint, folder, progress)
 
 
-def _lead(experiment: Experiment, folder: Path, progress: bool) -> results.Results:
-    with claim(folder, experiment):
+def _lead(blueprint: Blueprint, folder: Path, progress: bool) -> results.Results:
+    with claim(folder, blueprint):
         path = folder / "results.json"
         if devices.from_first_host(path.exists()):
             _log.info("The run in %s has already finished.", folder)
         else:
             _log.info("Work folder: %s", folder)
-            outcome = _Run(experiment, folder).finish(progress)
-            picture.save(outcome, folder / "accuracy.png")
-            formats.write_json(path, outcome)
+            outcome = _Run(blueprint, folder).finish(progress)
+            run_plots.save(outcome, folder / "accuracy.png")
+            _formats.write_json(path, outcome)
         return devices.from_first_host(read_results(folder))
 
 
-def _follow(experiment: Experiment) -> results.Results:
+def _follow(blueprint: Blueprint) -> results.Results:
     """The other hosts' side of `_lead`."""
     if not devices.from_first_host(False):
-        _Run(experiment, None).finish(progress=False)
+        _Run(blueprint, None).finish(progress=False)
     return devices.from_first_host({})
 
 
 class _Run:
     """The state and the record of a run, and the order in which they advance."""
 
-    def __init__(self, experiment: Experiment, folder: Path | None) -> None:
-        self._experiment, self._folder = experiment, folder
-        self._method, self._benchmark = experiment.method, experiment.benchmark
-        self._seed = experiment.options.seed
+    def __init__(self, blueprint: Blueprint, folder: Path | None) -> None:
+        self._blueprint, self._folder = blueprint, folder
+        self._method, self._benchmark = blueprint.method, blueprint.benchmark
+        self._seed = blueprint.options.seed
         self._stages = self._benchmark.stages(self._method.merges_tasks)
-        self._checkpoints = Checkpoints(folder / "checkpoints", experiment.name) if folder else None
+        self._checkpoints = Checkpoints(folder / "checkpoints", blueprint.name) if folder else None
         self._state, self._record = self._restore_or_start()
         self._saved_at, self._stopwatch = time.monotonic(), Stopwatch(self._record.seconds)
 
@@ -122,7 +115,7 @@ class _Run:
                 # Read once: a signal that comes later must wait for the next checkpoint.
                 stop = devices.highest(received[0] if received else 0)
                 waited = time.monotonic() - self._saved_at
-                due = waited >= self._experiment.options.checkpoint_seconds
+                due = waited >= self._blueprint.options.checkpoint_seconds
                 finished = len(self._record.matrix) == len(self._stages)
                 if self._checkpoints and (stop or due or finished):
                     self._checkpoints.save(self._state, self._record)
@@ -130,7 +123,7 @@ class _Run:
                     self._stopwatch.charge("checkpoints")
                 if stop:
                     raise signals.Stopped(stop)
-        return results.make_results(self._experiment, self._record, self._state)
+        return results.make_results(self._blueprint, self._record, self._state)
 
     def _restore_or_start(self) -> tuple[State, Record]:
         shape = self._benchmark.tasks[0].labeled.image_shape
@@ -139,7 +132,9 @@ class _Run:
         if restored:
             _log.info("Continuing from step %d.", restored[0].step)
         state, record = restored or (init(key, shape), Record())
-        return devices.agreed(state), Record(**devices.from_first_host(dataclasses.asdict(record)))
+        return devices.arrays_from_first_host(state), Record(
+            **devices.from_first_host(dataclasses.asdict(record))
+        )
 
     def _advance(self, monitor: Monitor) -> Iterator[None]:
         """Yields wherever the run can be saved."""
@@ -198,7 +193,7 @@ class _Run:
         readouts = list(dict.fromkeys(name for one in learned for name in one.readouts))
         for name in readouts if len(readouts) > 1 else ():
             record.add_row(name, [one.readouts.get(name) for one in learned])
-        if self._experiment.attack.names and readouts:
+        if self._blueprint.attack.names and readouts:
             self._attack(index, len(learned), readouts if last else [self._method.main_readout])
         values = {f"accuracy/task_{i + 1}": accuracy for i, accuracy in enumerate(row)}
         for name, rows in {"mean": record.matrix, **record.matrices}.items():
@@ -206,7 +201,7 @@ class _Run:
         monitor.log(int(self._state.step), values)
 
     def _attack(self, index: int, learned: int, readouts: list[str]) -> None:
-        key, options = key_for(self._seed, Purpose.ATTACK, index), self._experiment.attack
+        key, options = key_for(self._seed, Purpose.ATTACK, index), self._blueprint.attack
         readouts = robustness.attacked_readouts(self._method, readouts)
         figures = robustness.robust_accuracy(
             key, self._method, self._state, self._benchmark, learned, readouts, options
@@ -223,7 +218,7 @@ class _Run:
         self._stopwatch.charge("evaluation")
         confidence = np.concatenate([evaluation.confidence for evaluation in (novel, *learned)])
         is_novel = np.arange(len(confidence)) < len(novel.confidence)
-        threshold = self._experiment.options.confidence_threshold
+        threshold = self._blueprint.options.confidence_threshold
         return metrics.open_space_risk(confidence, is_novel, threshold)
 
     def _new_task_accuracy(self, index: int) -> float | None:

@@ -1,4 +1,4 @@
-"""A run's folder: one process and one experiment at a time."""
+"""A run's folder: one process and one config at a time."""
 
 import contextlib
 import logging
@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ocl_jax._files import held
-from ocl_jax.errors import DamagedError, UserError, blaming
-from ocl_jax.training import config as configs
-from ocl_jax.training import formats, results, summary
+from ocl_jax import _formats
+from ocl_jax._files import locked
+from ocl_jax.configuration import config as configs
+from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.errors import DamagedError, UserError, reporting_os_errors
+from ocl_jax.reporting import summary
+from ocl_jax.training import results
 from ocl_jax.training.checkpoints import Checkpoints
-from ocl_jax.training.experiment import Experiment
 
 FORMAT_VERSION = 1
 
@@ -31,7 +33,7 @@ def locate(given: str | os.PathLike[str]) -> Path:
         raise UserError(f"the work folder must be a local or mounted path, not {given}")
     # `Path.expanduser` raises at a name such as ~old, and takes ./~ for the home.
     folder = Path(os.path.expanduser(given))  # noqa: PTH111
-    with blaming(folder), contextlib.suppress(FileNotFoundError):
+    with reporting_os_errors(folder), contextlib.suppress(FileNotFoundError):
         folder.stat()
     return folder
 
@@ -45,23 +47,23 @@ def check_place(folder: Path, config: configs.Config) -> None:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, experiment: Experiment) -> Iterator[None]:
-    """Holds the folder, which must be new or this experiment's."""
+def claim(folder: Path, blueprint: Blueprint) -> Iterator[None]:
+    """Holds the folder, which must be new or this run's."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"the work folder {folder} is a file")
-    with held(folder, f"another process is running in {folder}"):
+    with locked(folder, f"another process is running in {folder}"):
         if (folder / "run.json").exists():
-            _match_or_mend(folder, experiment)
+            _match_or_mend(folder, blueprint)
         else:
-            _refuse_another_programs(folder, experiment)
-            _mark(folder, experiment)
+            _refuse_another_programs(folder, blueprint)
+            _mark(folder, blueprint)
         yield
 
 
 def identity(folder: Path) -> dict[str, Any]:
     """The content of `run.json`: the run's `config`, `fingerprints` and last known `paths`."""
     path = folder / "run.json"
-    stored: dict[str, Any] = {"paths": {}} | formats.read_json(path, FORMAT_VERSION)
+    stored: dict[str, Any] = {"paths": {}} | _formats.read_json(path, FORMAT_VERSION)
     if not all(isinstance(stored.get(key), dict) for key in ("config", "fingerprints", "paths")):
         raise DamagedError(f"{path} is damaged: it lacks the config or the fingerprints")
     return stored
@@ -70,11 +72,11 @@ def identity(folder: Path) -> dict[str, Any]:
 def read_results(folder: Path) -> results.Results:
     """The content of `results.json`, with all that its table needs."""
     path = folder / "results.json"
-    content = formats.read_json(path, results.FORMAT_VERSION)
+    content = _formats.read_json(path, results.FORMAT_VERSION)
     try:
         summary.closing_table(content)  # A file without a checksum may have lost any key.
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        remedy = formats.REMEDIES[path.name]
+        remedy = _formats.REMEDIES[path.name]
         raise DamagedError(f"{path} is damaged: a key or a value is amiss; {remedy}") from error
     return content
 
@@ -85,49 +87,47 @@ def changed_inputs(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]
     return sorted({_CHANGES.get(part, _CHANGES["data"]) for part in differing})
 
 
-def _match_or_mend(folder: Path, experiment: Experiment) -> None:
+def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
     try:
         stored = identity(folder)
     except DamagedError as error:
-        if not _is_known_for(folder, experiment):
+        if not _is_known_for(folder, blueprint):
             raise DamagedError(
                 f"{error}, and nothing else shows that the folder is this run's; "
                 "restore the file from a copy, or move the folder away to start again"
             ) from error
         _log.warning("%s; writing it again", error)
-        _mark(folder, experiment)
+        _mark(folder, blueprint)
         return
     # Completing the stored config gives the fields of later releases their defaults.
-    then, now = (
-        configs.flatten(configs.portable(c)) for c in (stored["config"], experiment.config)
-    )
+    then, now = (configs.flatten(configs.portable(c)) for c in (stored["config"], blueprint.config))
     changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
-    if changes := changes or changed_inputs(stored["fingerprints"], experiment.fingerprints):
+    if changes := changes or changed_inputs(stored["fingerprints"], blueprint.fingerprints):
         raise UserError(
             f"{folder} holds a different run ({'; '.join(changes)}); choose another --workdir"
         )
-    if stored["paths"] != experiment.paths:
-        formats.write_json(folder / "run.json", stored | {"paths": experiment.paths})
+    if stored["paths"] != blueprint.paths:
+        _formats.write_json(folder / "run.json", stored | {"paths": blueprint.paths})
 
 
-def _refuse_another_programs(folder: Path, experiment: Experiment) -> None:
+def _refuse_another_programs(folder: Path, blueprint: Blueprint) -> None:
     for name in ("checkpoints", "results.json"):
-        if (folder / name).exists() and not _is_known_for(folder, experiment):
+        if (folder / name).exists() and not _is_known_for(folder, blueprint):
             raise UserError(f"{folder} has {name} but no run.json; choose another --workdir")
 
 
-def _is_known_for(folder: Path, experiment: Experiment) -> bool:
+def _is_known_for(folder: Path, blueprint: Blueprint) -> bool:
     """Whether the checkpoints, the results or else the folder's name show it to be this run's."""
     if owners := Checkpoints(folder / "checkpoints").owners():
-        return owners == {experiment.name}
+        return owners == {blueprint.name}
     try:
         finished = read_results(folder)
         digest = configs.digest(finished["config"], finished["data"]["fingerprints"])
     except (FileNotFoundError, DamagedError, KeyError):
-        return folder.name == experiment.name
-    return digest == configs.digest(experiment.config, experiment.fingerprints)
+        return folder.name == blueprint.name
+    return digest == configs.digest(blueprint.config, blueprint.fingerprints)
 
 
-def _mark(folder: Path, experiment: Experiment) -> None:
-    known = {name: getattr(experiment, name) for name in ("config", "fingerprints", "paths")}
-    formats.write_json(folder / "run.json", {"format_version": FORMAT_VERSION, **known})
+def _mark(folder: Path, blueprint: Blueprint) -> None:
+    known = {name: getattr(blueprint, name) for name in ("config", "fingerprints", "paths")}
+    _formats.write_json(folder / "run.json", {"format_version": FORMAT_VERSION, **known})

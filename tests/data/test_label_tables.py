@@ -15,8 +15,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ocl_jax._text import inert
-from ocl_jax.learner import labels, tables
+from ocl_jax._text import as_text_cell
+from ocl_jax.learner.inputs import labels
+from ocl_jax.learner.writing import csv_files
 from tests.data.miniatures import (
     common_refusal,
     load,
@@ -306,12 +307,12 @@ def test_label_tables_round_trip(names, stem, resaved):
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "labels.csv")
         rows = [(put(Path(folder, f"x{stem}{i}.png"), b"").name, n) for i, n in enumerate(names)]
-        with tables.writing(table, ("path", "label")) as write:
+        with csv_files.writing(table, ("path", "label")) as write:
             for row in rows:
                 write(row)
         if resaved:
             text = io.StringIO()
-            cells = ([inert(cell) for cell in row] for row in [("path", "label"), *rows])
+            cells = ([as_text_cell(cell) for cell in row] for row in [("path", "label"), *rows])
             csv.writer(text, delimiter=resaved[0]).writerows(cells)
             table.write_bytes(text.getvalue().encode(resaved[1]))
         assert [(Path(path).name, name) for path, name in labels.read(table, Path("model"))] == rows

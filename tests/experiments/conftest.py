@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from ocl_jax import cli
-from ocl_jax.training import registry
+from ocl_jax.configuration import registry
 
 
 @pytest.fixture(autouse=True)

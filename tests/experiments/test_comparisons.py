@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ocl_jax import cli
-from ocl_jax.training.summary import title
+from ocl_jax.reporting.summary import title
 from tests.experiments.test_report import write
 from tests.support import ROOT
 

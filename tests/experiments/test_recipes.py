@@ -59,7 +59,7 @@ def test_figures_are_in_their_cells(recipe, name, metric, figure):
 )
 def test_only_the_papers_protocol_gets_its_figure(spec, fields, figure):
     setup = study.Setup(f"configs/{spec}", tuple(fields.items()))
-    found = recipes.paper_figures(setup.settings).get("acc")
+    found = recipes.paper_figures(setup.fields).get("acc")
     assert (found and found.mean) == figure
 
 

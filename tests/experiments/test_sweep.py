@@ -207,10 +207,10 @@ def test_a_tpu_v3_of_eight_devices_has_four_slots(monkeypatch):
 # A run that takes a while to lock its folder, as a real one does.
 SLOW_TO_LOCK = """
 import pathlib, sys, time
-from ocl_jax._files import held
+from ocl_jax._files import locked
 folder = pathlib.Path(sys.argv[1])
 time.sleep(0.2)
-with held(folder, "in use"):
+with locked(folder, "in use"):
     time.sleep(0.1)
     (folder / "results.json").write_text('{"format_version": 1}')
 """

@@ -16,7 +16,7 @@ def backbone(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _alone(monkeypatch, tmp_path, backbone):
     monkeypatch.setattr(cli.process, "prepare", lambda: None)
-    monkeypatch.setattr("ocl_jax.learner.update.DEFAULT_BACKBONE", backbone)
+    monkeypatch.setattr("ocl_jax.learner.updating.update.DEFAULT_BACKBONE", backbone)
     monkeypatch.chdir(tmp_path)
 
 

@@ -8,9 +8,11 @@ import jax
 import numpy as np
 import pytest
 
-from ocl_jax.learner import Learner, batch_sizes, features, finetune
-from ocl_jax.learner.folder import Folder
-from ocl_jax.learner.model import Model
+from ocl_jax.learner import Learner
+from ocl_jax.learner.inputs import batch_sizes, features
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.model import Model
+from ocl_jax.learner.updating import finetune
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 from tests.learner.pictures import write_classes
 from tests.tiny_backbones import STD, write_dinov2, write_preprocessor

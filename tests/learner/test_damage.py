@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 from ocl_jax import cli
+from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.errors import UserError
-from ocl_jax.learner import Learner, features
-from ocl_jax.learner.feature_cache import FeatureCache
-from ocl_jax.learner.folder import Folder
+from ocl_jax.learner import Learner
+from ocl_jax.learner.inputs import features
+from ocl_jax.learner.storage.folder import Folder
 from tests.learner.pictures import snapshot, write_classes, write_pile
 
 

@@ -10,7 +10,9 @@ from PIL import Image
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
-from ocl_jax.learner import examples, features, labels, tables
+from ocl_jax.learner.inputs import features, labels
+from ocl_jax.learner.storage import examples
+from ocl_jax.learner.writing import csv_files
 from tests.learner.pictures import picture, save, write_classes, write_pile
 
 CLEAN = "path,label\nimages/a.png,007\nimages/é b.png,NA\n"
@@ -84,7 +86,7 @@ def test_mixed_files_are_classified_and_bad_ones_named(learner, caplog, monkeypa
     save(dog.resize((200, 200)), "in/huge.png")
     Path("in/cut.png").write_bytes(Path("in/wide.png").read_bytes()[:60])
     Path("in/notes.txt").write_text("")
-    monkeypatch.setattr("ocl_jax.data.images.MAX_PIXELS", 30_000)
+    monkeypatch.setattr("ocl_jax.data.sources.images.MAX_PIXELS", 30_000)
     assert cli.main(["predict", "model", "in", "gone.png"]) == 1
     assert cli.main(["predict", "model", "in", "--out", "out/p.csv"]) == 0
     rows = {Path(row["path"]).stem: row for row in table("out/p.csv")}
@@ -127,7 +129,7 @@ def test_predictions_without_their_flags_are_warned_about(caplog):
 def test_predictions_read_back_with_a_file_name_that_is_not_utf8():
     path = os.fsdecode(b"latin\xe9.png")
     save(picture(0, 0), path)
-    with tables.writing(Path("p.csv"), ("path", "label")) as write:
+    with csv_files.writing(Path("p.csv"), ("path", "label")) as write:
         write([path, "héron"])
     assert labels.read(Path("p.csv"), Path("model")) == [(path, "héron")]
 

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
-from ocl_jax.learner import Learner, predictions_file, update
-from ocl_jax.learner.folder import Folder
-from ocl_jax.learner.model import Model
+from ocl_jax.learner import Learner
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.model import Model
+from ocl_jax.learner.updating import update
+from ocl_jax.learner.writing import predictions_file
 from tests.learner.pictures import picture, save, snapshot, write_classes, write_pile
 
 
@@ -73,7 +75,7 @@ def test_the_rollback_command_skips_the_shutdown_in_which_a_kill_could_meet_it(l
 
 
 def test_any_sequence_of_updates_rollbacks_and_kills_leaves_a_whole_model(monkeypatch, backbone):
-    monkeypatch.setattr("ocl_jax.learner.folder.ROLLBACKS", 2)
+    monkeypatch.setattr("ocl_jax.learner.storage.folder.ROLLBACKS", 2)
     monkeypatch.setattr("os.fsync", lambda _: None)
     checked = update.checked_backbone(backbone, update.read(backbone), frozen=True, image_size=0)
     monkeypatch.setattr(update, "checked_backbone", lambda *_, **__: checked)  # For speed.

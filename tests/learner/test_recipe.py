@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from ocl_jax.learner import clusters, examples, recipe
-from ocl_jax.learner.examples import UNLABELED, Examples
-from ocl_jax.learner.features import Embedded
+from ocl_jax.learner.classifier import clusters, fitting
+from ocl_jax.learner.inputs.features import Embedded
+from ocl_jax.learner.storage import examples
+from ocl_jax.learner.storage.examples import UNLABELED, Examples
 
 
 def features(rng, kinds, noise=0.9):
@@ -16,7 +17,7 @@ def features(rng, kinds, noise=0.9):
 def fitted(unlabeled_kinds, noise=0.9, labels=2):
     rng, kinds = np.random.default_rng(1), np.repeat(np.arange(6), labels)
     pile = np.repeat(np.array(unlabeled_kinds, int), 60)
-    return recipe.fit(features(rng, kinds, noise), kinds, features(rng, pile, noise), 6)
+    return fitting.fit(features(rng, kinds, noise), kinds, features(rng, pile, noise), 6)
 
 
 def test_unlabeled_images_raise_the_accuracy():
@@ -40,7 +41,7 @@ def test_the_metric_plays_down_what_varies_within_classes():
     rng, kinds = np.random.default_rng(1), np.repeat(np.arange(2), 200)
     points = features(rng, kinds, 0.3)
     points[:, 0] += rng.normal(0, 5, len(points))
-    metric = recipe.fit(points, kinds, points[:0], 2).metric
+    metric = fitting.fit(points, kinds, points[:0], 2).metric
     between = clusters.unit(points[kinds == 0].mean(0) - points[kinds == 1].mean(0))
     assert np.linalg.norm(metric[0]) < np.linalg.norm(between @ metric) / 2
 
@@ -55,7 +56,7 @@ def test_smoothing_draws_a_class_together():
 def test_the_stated_false_alarm_rate_is_the_true_one(count, asked):
     rng = np.random.default_rng(0)
     thresholds, stated = zip(
-        *(recipe.threshold(rng.random(count), asked) for _ in range(2000)), strict=True
+        *(fitting.threshold(rng.random(count), asked) for _ in range(2000)), strict=True
     )
     assert np.mean(thresholds) == pytest.approx(stated[0], rel=0.1)  # Scores are uniform.
     assert stated[0] <= max(asked, 1 / (count + 1))

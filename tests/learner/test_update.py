@@ -10,8 +10,11 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
-from ocl_jax.learner import Learner, features, finetune, folder
-from ocl_jax.learner.model import Model
+from ocl_jax.learner import Learner
+from ocl_jax.learner.inputs import features
+from ocl_jax.learner.storage import folder
+from ocl_jax.learner.storage.model import Model
+from ocl_jax.learner.updating import finetune
 from tests.learner.pictures import picture, save, snapshot, write_classes, write_pile
 from tests.tiny_backbones import write_resnet
 

@@ -14,8 +14,9 @@ from unittest import mock
 
 import numpy as np
 
+from ocl_jax import _formats
 from ocl_jax.learner import Learner
-from ocl_jax.training import formats, loop, run
+from ocl_jax.training import loop, run
 from ocl_jax.training.signals import Stopped
 from tests.learner.pictures import picture, write_classes, write_pile
 from tests.support import checkpoints_in
@@ -54,7 +55,7 @@ def store_runs(folder):
         for mark in workdir.rglob("commit_success.txt"):
             mark.write_text("")  # Orbax notes the folder there.
         identity = json.loads((workdir / "run.json").read_text())
-        formats.write_json(workdir / "run.json", identity | {"paths": {}})
+        _formats.write_json(workdir / "run.json", identity | {"paths": {}})
 
 
 def store_model(folder):
@@ -65,7 +66,7 @@ def store_model(folder):
         learner.update(write_classes("second", {"owl": 2}, count=5), write_pile("pile", range(4)))
     predictions = learner.predict(write_pile(folder / "pile", range(4), count=1, seed=5))
     answers = {Path(p.path).name: [p.label, p.score, p.unknown] for p in predictions}
-    formats.write_json(folder / "predictions.json", answers)
+    _formats.write_json(folder / "predictions.json", answers)
 
 
 if __name__ == "__main__":

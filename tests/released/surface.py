@@ -14,11 +14,12 @@ import jax
 
 import ocl_jax
 from ocl_jax import cli
+from ocl_jax.configuration import config
+from ocl_jax.configuration.flags import load
 from ocl_jax.errors import UserError
 from ocl_jax.experiments.recipes import recipes
 from ocl_jax.methods import METHODS
-from ocl_jax.presets.flags import load
-from ocl_jax.training import checkpoints, config
+from ocl_jax.training import checkpoints
 from tests.support import ROOT, Transparent, key, small
 
 FILE = Path(__file__).with_name("surface.txt")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.readers.naming import numerals
-from ocl_jax.data.readers.source import Pixels, Source
+from ocl_jax.data.labels.naming import numerals
+from ocl_jax.data.sources.origin import Origin
+from ocl_jax.data.sources.source import Pixels, Source
 
 
 def read() -> Source:

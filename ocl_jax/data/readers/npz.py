@@ -10,10 +10,11 @@ from typing import IO
 
 import numpy as np
 
-from ocl_jax.data.images import is_image_name, over_white
-from ocl_jax.data.readers import naming, parts
-from ocl_jax.data.readers.files import File
-from ocl_jax.data.readers.source import NO_LABEL, Pixels, Source, reading
+from ocl_jax.data.labels import naming
+from ocl_jax.data.sources import parts
+from ocl_jax.data.sources.files import File
+from ocl_jax.data.sources.images import is_image_name, over_white
+from ocl_jax.data.sources.source import NO_LABEL, Pixels, Source, reading
 from ocl_jax.errors import UserError
 
 # The words for each role, the most telling first.

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax.data.readers import naming, parts
-from ocl_jax.data.readers.files import File
-from ocl_jax.data.readers.source import NO_LABEL, Encoded, Source, reading
+from ocl_jax.data.labels import naming
+from ocl_jax.data.sources import parts
+from ocl_jax.data.sources.files import File
+from ocl_jax.data.sources.source import NO_LABEL, Encoded, Source, reading
 from ocl_jax.errors import UserError
 
 _IMAGE_COLUMNS = ("image", "img")

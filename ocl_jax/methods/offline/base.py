@@ -20,16 +20,9 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import (
-    ANNEALING_DISCLOSURE,
-    Batches,
-    Method,
-    Phase,
-    Scalars,
-    State,
-    network,
-)
+from ocl_jax.methods.base import ANNEALING_DISCLOSURE, Method, Phase
 from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.state import Batches, Scalars, State, network
 
 # On fewer held-out images an early epoch is soon perfect, and no later one can replace it.
 _FEW_HELD_OUT = 20
@@ -179,7 +172,7 @@ class OfflineMethod(Method):
             return state
         candidates = np.flatnonzero(classes)
         images = data.validation.select(np.isin(data.validation.labels, candidates))
-        predicted = candidates[self.set_logits(state, images)[:, candidates].argmax(1)]
+        predicted = candidates[self.logits_of(state, images)[:, candidates].argmax(1)]
         accuracy = np.float32(np.mean(predicted == images.labels))
         if accuracy <= state.extras["best_accuracy"]:
             return state
@@ -191,15 +184,17 @@ class OfflineMethod(Method):
             return state
         return state.replace(**state.extras["best"])
 
-    def set_features(self, state: State, images: ImageSet) -> np.ndarray:
+    def features_of(self, state: State, images: ImageSet) -> np.ndarray:
         """The features of a whole set, un-augmented and in inference mode."""
         return map_images(lambda pixels: self.embed(state, pixels), images, self.backbone)
 
-    def set_logits(self, state: State, images: ImageSet) -> np.ndarray:
+    def logits_of(self, state: State, images: ImageSet) -> np.ndarray:
         """The head's outputs for a whole set, likewise."""
         return map_images(
             lambda pixels: self.logits(state, self.embed(state, pixels)), images, self.backbone
         )
+
+    set_features, set_logits = features_of, logits_of  # Their names in release 0.1.0.
 
 
 def seen_cross_entropy(logits: jax.Array, batch: Batch, task: Task) -> jax.Array:

@@ -11,10 +11,10 @@ import jax
 
 from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, TaskData
-from ocl_jax.methods.base import State
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.state import State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -19,8 +19,9 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Method, Network, Phase, Scalars, State, network
+from ocl_jax.methods.base import Method, Phase
 from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.methods.state import Batches, Network, Scalars, State, network
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,8 @@ from ocl_jax import memory
 from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import State
 from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.methods.state import State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

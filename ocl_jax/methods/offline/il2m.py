@@ -18,8 +18,9 @@ import numpy as np
 from ocl_jax._arrays import MASKED
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Task, TaskData
-from ocl_jax.methods.base import Phase, State
+from ocl_jax.methods.base import Phase
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.state import State
 
 Statistics = dict[str, jax.Array]
 """For each class: its mean logit `then` and `now`, and the `confidence` of its task's network."""
@@ -67,7 +68,7 @@ class IL2M(ExemplarMethod):
         """Stores images, and measures the classes' logits."""
         state = super().end_task(key, state, data)
         images = self.training_images(state, data)
-        logits = self.set_logits(state, images)
+        logits = self.logits_of(state, images)
         return state.keeping(il2m=measure(state.extras["il2m"], logits, images.labels, data.task))
 
 

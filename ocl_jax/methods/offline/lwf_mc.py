@@ -18,9 +18,9 @@ import optax
 from ocl_jax._arrays import masked_mean
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Task, TaskData
-from ocl_jax.methods.base import Batches, Scalars, State, network
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.state import Batches, Scalars, State, network
 
 
 def _icarls_sgd(learning_rate: Any) -> optax.GradientTransformation:

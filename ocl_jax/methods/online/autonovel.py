@@ -18,9 +18,9 @@ import jax.numpy as jnp
 from ocl_jax._arrays import masked_mean
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.online import parts
 from ocl_jax.methods.online.pretraining import PretrainedMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 from ocl_jax.models.layers import kernel_init
 
 

@@ -18,8 +18,8 @@ import jax.numpy as jnp
 from ocl_jax._arrays import masked_mean
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -21,11 +21,12 @@ import optax
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED, join, masked_mean
 from ocl_jax._options import option
-from ocl_jax.data.benchmark import Origin
+from ocl_jax.data.scenarios.benchmark import Origin
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import add_ons, views
-from ocl_jax.methods.base import Batches, Method, Scalars, State, network
+from ocl_jax.methods.base import Method
+from ocl_jax.methods.state import Batches, Scalars, State, network
 
 _TEMPERATURE, _LARGEST_WEIGHT = 2.0, 10.0
 

@@ -23,9 +23,9 @@ from ocl_jax._arrays import MASKED, join, masked_mean, split, stack
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.online.parts import entropy_of_mean
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 from ocl_jax.models.layers import kernel_init
 
 

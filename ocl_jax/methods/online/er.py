@@ -9,8 +9,8 @@ import dataclasses
 import jax
 
 from ocl_jax.data.tasks import Batch, Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

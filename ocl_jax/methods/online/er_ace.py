@@ -15,8 +15,8 @@ import jax.numpy as jnp
 
 from ocl_jax import losses
 from ocl_jax.data.tasks import Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _SCALE = 10.0
 

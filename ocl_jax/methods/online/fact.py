@@ -22,9 +22,9 @@ from ocl_jax import losses
 from ocl_jax._arrays import MASKED
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.online.parts import random_order
 from ocl_jax.methods.online.pretraining import PretrainedMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 from ocl_jax.models import ResNet, sharding
 
 _SCALE = 16.0

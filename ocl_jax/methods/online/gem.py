@@ -18,8 +18,8 @@ from jax.flatten_util import ravel_pytree
 from ocl_jax._arrays import exact_product
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _SWEEPS, _TOLERANCE = 2000, 1e-5
 _SWEEPS_A_TURN = 10  # A GPU's host waits each time that the solver asks whether it is done.

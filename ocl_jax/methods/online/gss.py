@@ -21,8 +21,8 @@ from ocl_jax import losses, memory
 from ocl_jax._arrays import join, unit
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _FIRST_SCORE = 0.1
 

@@ -15,7 +15,8 @@ import jax
 from ocl_jax._arrays import join
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Method, Scalars, State, network
+from ocl_jax.methods.base import Method
+from ocl_jax.methods.state import Batches, Scalars, State, network
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -19,9 +19,9 @@ from ocl_jax import losses
 from ocl_jax._arrays import cosine, join, masked_mean, unit
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.online import parts
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _SCALE = 10.0
 

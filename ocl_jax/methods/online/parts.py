@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from ocl_jax._arrays import stack
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods import views
-from ocl_jax.methods.base import Batches, State
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, State
 
 
 def entropy_of_mean(distributions: jax.Array, mask: jax.Array) -> jax.Array:

@@ -13,8 +13,9 @@ from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.add_ons import AddOn, simclr
-from ocl_jax.methods.base import Batches, Phase, Scalars, State
+from ocl_jax.methods.base import Phase
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

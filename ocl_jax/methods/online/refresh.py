@@ -20,8 +20,9 @@ from jax.flatten_util import ravel_pytree
 
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
-from ocl_jax.methods.base import Batches, Method, Scalars, State
+from ocl_jax.methods.base import Method
 from ocl_jax.methods.online.er import ER
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _FISHER_WEIGHT, _FISHER_DECAY = 1e-3, 1e-5
 

@@ -21,9 +21,9 @@ from optax.projections import projection_l2_ball as clip_norm
 from ocl_jax import losses
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.online.parts import random_order
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -23,10 +23,10 @@ from ocl_jax._arrays import join, split
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.inference import map_images
 from ocl_jax.methods.openacl import proxies
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -20,9 +20,9 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import readouts
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.methods.replay import ReplayMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 _HIDDEN, _PROJECTED = 256, 128
 

@@ -35,7 +35,7 @@ def proxy_history(key: jax.Array, proxy: OfflineMethod, data: TaskData) -> np.nd
             batches = {"labeled": column.images.take(rows)}
             key = jax.random.fold_in(step_key, state.step)
             state, _ = _step(proxy, key, state, batches, task, np.float32(rate))
-        predicted = classes[proxy.set_logits(state, data.labeled)[:, classes].argmax(1)]
+        predicted = classes[proxy.logits_of(state, data.labeled)[:, classes].argmax(1)]
         history.append(predicted == data.labeled.labels)
     return np.array(history)
 

@@ -19,11 +19,11 @@ import numpy as np
 from ocl_jax import augment
 from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
-from ocl_jax.methods.base import Batches, State
 from ocl_jax.methods.offline import il2m
 from ocl_jax.methods.qud import cem
 from ocl_jax.methods.qud.heads import Parts, TwoHeads
 from ocl_jax.methods.qud.query import QueryMethod
+from ocl_jax.methods.state import Batches, State
 
 _READOUTS = ("primary", "auxiliary", "cem", "il2m", "auxiliary_il2m")
 
@@ -123,7 +123,7 @@ class CILQUD(TwoHeads, QueryMethod):
             ),
         }
         labeled = self.training_images(state, data)
-        features, statistics = self.set_features(state, labeled), {}
+        features, statistics = self.features_of(state, labeled), {}
         for head, earlier in state.extras["il2m"].items():
             logits = np.asarray(self.logits(state, jnp.asarray(features), head))
             statistics[head] = il2m.measure(earlier, logits, labeled.labels, data.task)

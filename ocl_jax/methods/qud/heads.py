@@ -23,9 +23,9 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Batches, Scalars, State, network
 from ocl_jax.methods.offline.base import seen_cross_entropy
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.state import Batches, Scalars, State, network
 
 Parts = dict[str, jax.Array]
 """Pixels or features, by their part in the loss."""

@@ -17,10 +17,11 @@ from ocl_jax import losses
 from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
-from ocl_jax.methods.base import Batches, Phase, Scalars, State
+from ocl_jax.methods.base import Phase
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import seen_cross_entropy
 from ocl_jax.methods.qud.query import QueryMethod
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -19,11 +19,11 @@ from ocl_jax import neighbors
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, ImageSet, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import State
 from ocl_jax.methods.inference import batch_size, map_images
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod, generator
 from ocl_jax.methods.qud import anchors
+from ocl_jax.methods.state import State
 from ocl_jax.models import ResNet
 
 _SMALLEST_BLOCK = 4096
@@ -79,7 +79,7 @@ class QueryMethod(ExemplarMethod):
         chance = super().priorities(key, state, data)
         if self.anchors == "entropy":
             return anchors.entropy(
-                self.set_logits(state, data.labeled)[:, np.asarray(data.task.seen)]
+                self.logits_of(state, data.labeled)[:, np.asarray(data.task.seen)]
             )
         if self.anchors == "svp":
             proxy = OfflineMethod(
@@ -100,7 +100,7 @@ class QueryMethod(ExemplarMethod):
     ) -> tuple[neighbors.Found, np.ndarray]:
         """Queries afresh for every class seen so far. Also returns the anchors' own features."""
         seen = np.repeat(np.asarray(data.task.seen), self.stored_per_class)
-        stored = self.set_features(state, self.stored(state, data.task.seen))
+        stored = self.features_of(state, self.stored(state, data.task.seen))
         own = np.zeros((len(seen), stored.shape[1]), np.float32)
         own[seen] = stored
         quotas = np.tile(self.quotas, self.num_classes) * seen

@@ -16,10 +16,10 @@ import jax.numpy as jnp
 from ocl_jax import losses
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Task
-from ocl_jax.methods.base import Batches, Scalars, State
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.qud.cil_qud import CILQUD
 from ocl_jax.methods.qud.heads import Parts, split_like
+from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,8 @@ import numpy as np
 from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import TaskData
-from ocl_jax.methods.base import State
 from ocl_jax.methods.qud.heads import TwoHeads
+from ocl_jax.methods.state import State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,114 @@
+"""Reads `--config=FILE:WORDS` and its `--config.FIELD=VALUE` overrides."""
+
+import contextlib
+import difflib
+import re
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+import ocl_jax
+from ocl_jax.configuration.config import complete, flatten
+from ocl_jax.errors import UserError, last_place
+
+# A word sets these together with other fields, which an override would leave behind.
+_SET_BY_WORDS = {
+    "method.name": "configs/online.py:er",
+    "setting": "configs/openacl.py:class_il",
+}
+
+
+def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
+    """Parses a command line into `values`, and returns its config with the overrides made."""
+    spec, rest = take_config(arguments)
+    config = ConfigDict(complete(load(spec).to_dict()))
+    fields = {f"config.{field}": value for field, value in flatten(config.to_dict()).items()}
+    known, rest = [*fields, *values], [_without_fraction(argument, fields) for argument in rest]
+    names = [argument.partition("=")[0] for argument in rest]
+    for name in names:
+        if name.startswith("--"):
+            _check_name(re.sub(r"^--(no(?=config))?", "", name), known)
+    # The last value wins. Left alone, the values of a repeated tuple would be joined.
+    rest = [a for i, a in enumerate(rest) if "=" not in a or names[i] not in names[i + 1 :]]
+    argv = ["ocl-jax", *rest]
+    try:
+        config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
+        leftovers = values(argv)[1:]
+    except (flags.Error, SyntaxError, TypeError, KeyError) as error:
+        raise UserError(str(error).strip().splitlines()[-1]) from error
+    if leftovers:
+        raise UserError(f"unexpected argument {leftovers[0]!r}; write options as --name=value")
+    return config.to_dict()
+
+
+def fraction(text: str) -> float:
+    """Reads `0.03` or `8/255`, or raises `ValueError`."""
+    top, slash, bottom = text.partition("/")
+    if slash and not float(bottom):
+        raise ValueError(text)
+    return float(top) / (float(bottom) if slash else 1)
+
+
+def _without_fraction(argument: str, fields: dict[str, Any]) -> str:
+    name, _, value = argument.partition("=")
+    if "/" in value and isinstance(fields.get(name.removeprefix("--")), float):
+        with contextlib.suppress(ValueError):  # The parser reports it.
+            return f"{name}={fraction(value)!r}"
+    return argument
+
+
+def _check_name(name: str, known: list[str]) -> None:
+    if example := _SET_BY_WORDS.get(name.removeprefix("config.")):
+        raise UserError(f"choose {name} with a config word, as in {example}")
+    if name not in known:
+        # Whole names all look alike, so compare their last parts.
+        by_end = {flag.split(".")[-1]: flag for flag in reversed(known)}
+        close = difflib.get_close_matches(name.split(".")[-1], by_end, n=1, cutoff=0.7)
+        hint = f"did you mean --{by_end[close[0]]}?" if close else "add --help to list them"
+        raise UserError(f"there is no option --{name}; {hint}")
+
+
+def take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """Separates the value of `--config` from the other arguments."""
+    specs, rest, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name == "--config":
+            specs.append(value if equals else next(remaining, ""))
+        else:
+            rest.append(argument)
+    if len(specs) != 1 or not specs[0]:
+        raise UserError("give one config, such as --config=configs/openacl.py")
+    return specs[0], rest
+
+
+def _find(file: str) -> Path:
+    """Looks as typed, then in the installed package, then in the checkout that holds it."""
+    package = Path(ocl_jax.__file__).parent
+    for folder in (Path(), package, package.parent):
+        if (folder / file).is_file():
+            return folder / file
+    shipped = [path for folder in (package, package.parent) for path in folder.glob("configs/*.py")]
+    names = ", ".join(sorted(f"configs/{path.name}" for path in shipped))
+    raise UserError(f"there is no config file {file}; the package has {names}")
+
+
+def load(spec: str) -> ConfigDict:
+    """Runs the file of `FILE[:WORDS]` and calls its `get_config`, with any words."""
+    file, *words = spec.split(":", 1)
+    path = _find(file)
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config(*words) if get_config else None
+    except UserError:
+        raise
+    except Exception as error:  # The file is the user's own code.
+        place = last_place(error, [str(path)]) or file
+        raise UserError(f"cannot load {place}: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{file} must have a get_config that returns an ml_collections.ConfigDict")
+    return config

@@ -1,0 +1,1 @@
+"""Refuses a run that cannot fit this machine, before anything is allocated."""

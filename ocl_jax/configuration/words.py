@@ -1,0 +1,74 @@
+"""What both protocols' configs do with their words."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from ocl_jax._options import suggestion
+from ocl_jax.configuration.config import complete, flatten
+from ocl_jax.data.catalog import CATALOG
+from ocl_jax.errors import UserError
+from ocl_jax.methods import METHODS
+
+Fields = Mapping[str, Any]
+
+
+def choose(words: str, options: Sequence[str]) -> str:
+    """The one of `options` that is among the comma-separated `words`, or else the first."""
+    found = [option for option in options if option in split(words)]
+    if len(found) > 1:
+        raise UserError(f"the config words {' and '.join(found)} exclude each other")
+    return found[0] if found else options[0]
+
+
+def split(words: str) -> list[str]:
+    """The distinct words, in order."""
+    return list(dict.fromkeys(word.strip() for word in words.split(",") if word.strip()))
+
+
+def choose_data(words: str, data_sets: Iterable[str], others: Iterable[str]) -> str:
+    """The data set that the words name. Refuses a word that is neither one nor among `others`."""
+    data_sets = [*data_sets, *(word for word in split(words) if word.startswith("tfds:"))]
+    known = list(dict.fromkeys([*data_sets, *split(",".join(others))]))
+    for word in split(words):
+        if word not in known:
+            hint = suggestion(word, known) or f"; it knows {', '.join(known)}"
+            if word in ("rkd", "rft", "rtc"):
+                hint = "; the robust regularisers are words of configs/rcil_qud.py"
+            if word in CATALOG:
+                hint = f"; use the word custom with --config.data.name={word}"
+            if word in (*METHODS, "der++"):
+                hint = (
+                    "; the files in configs/ are openacl.py with its baselines in online.py, and "
+                    "cil_qud.py and rcil_qud.py with theirs in offline.py"
+                )
+            raise UserError(f"this config has no word {word!r}{hint}")
+    return choose(words, data_sets)
+
+
+def applying(variants: Mapping[str, Fields], words: set[str]) -> dict[str, Any]:
+    """The fields of the variants whose words are all among `words`. Later variants win."""
+    fitting = (fields for key, fields in variants.items() if words.issuperset(split(key)))
+    return {name: value for fields in fitting for name, value in fields.items()}
+
+
+def assemble(
+    method: str,
+    data: str,
+    setting: str,
+    protocol: Fields,
+    words: str,
+    variants: Mapping[str, Fields],
+) -> ConfigDict:
+    """The method's defaults, then the protocol's fields that it has, then the variants'."""
+    chosen = applying(variants, {data, setting, *split(words)})
+    names = {"data": data, "method": method}
+    names |= {g: chosen[f"{g}.name"] for g in ("model", "optimizer") if f"{g}.name" in chosen}
+    defaults = complete({"setting": setting} | {g: {"name": n} for g, n in names.items()})
+    # The protocol's sizes are the ResNet's, whatever another backbone calls its own.
+    skipped = ("model.",) if defaults["model"]["name"] != "resnet" else ()
+    known = [name for name in flatten(defaults) if not name.startswith(skipped)]
+    config = ConfigDict(defaults).lock()
+    config.update_from_flattened_dict({k: v for k, v in protocol.items() if k in known} | chosen)
+    return config

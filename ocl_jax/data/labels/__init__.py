@@ -1,0 +1,1 @@
+"""What folders and label tables say of each image's class and part."""

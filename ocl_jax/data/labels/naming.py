@@ -1,0 +1,172 @@
+"""The names that people give to classes, and the numbers that classes get."""
+
+import decimal
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ocl_jax.data.sources.source import NO_LABEL
+from ocl_jax.errors import UserError
+
+IGNORE = "ignore"
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+
+
+def class_name(text: str) -> str:
+    """Returns the class that a folder's name or a cell stands for; "" if it says to ignore.
+
+    >>> class_name(" heron "), class_name("Ignore")
+    ('heron', '')
+    """
+    # macOS stores accents decomposed, so one class could otherwise have two spellings.
+    name = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
+    return "" if name.casefold() == IGNORE else name
+
+
+def unify_spellings(names: Iterable[str], known: Sequence[str] = ()) -> dict[str, str]:
+    """Maps each name to its class, where only spaces differ or a spreadsheet made `1.0` of `1`.
+
+    Args:
+        names: The class names that were read.
+        known: Classes that exist already, and keep their spelling.
+
+    >>> unify_spellings(["1.0", "2.0", "2", "3.0"], known=["1"])
+    {'2': '2', '1.0': '1', '2.0': '2', '3.0': '3.0'}
+    """
+    shortest_first = sorted(set(names), key=lambda name: (len(name), name))
+    spellings: dict[str, str] = {}
+    for name in (*known, *shortest_first):
+        spellings.setdefault(_as_meant(name), name)
+    return {n: n if n in known else spellings[_as_meant(n)] for n in shortest_first}
+
+
+def lookalike_warnings(names: Iterable[str], known: Sequence[str] = ()) -> Iterator[str]:
+    """Yields a warning for each new class that differs from another only in how it is typed.
+
+    >>> list(lookalike_warnings(["Grey_Héron", "A+", "A-"], known=["grey heron", "007", "7"]))
+    ["'Grey_Héron' and 'grey heron' are two classes"]
+    """
+    spellings = {_as_typed_plainly(name): name for name in known}
+    for name in names:
+        first = spellings.setdefault(_as_typed_plainly(name), name)
+        if first != name and name not in known:
+            yield f"{name!r} and {first!r} are two classes"
+
+
+def _as_meant(name: str) -> str:
+    return found[1] if (found := _WHOLE_NUMBER.fullmatch(name)) else " ".join(name.split())
+
+
+def _as_typed_plainly(name: str) -> str:
+    text = unicodedata.normalize("NFKD", name).casefold().strip("'\"\u2018\u2019\u201c\u201d. ")
+    text = re.sub("[\u0300-\u036f]", "", text).replace("\u2019", "'")  # Accents.
+    text = "".join(c for c in text if unicodedata.category(c) != "Cf")  # Invisible ones.
+    if re.fullmatch(r"[+-]?\d+([.,]\d+)?(e[+-]?\d{1,3})?", text):
+        return str(decimal.Decimal(text.replace(",", ".")).normalize())
+    return re.sub(r"(?<=\w)[\s_\-\u2010-\u2015]+(?=\w)", "", text).lstrip("0")
+
+
+def sort_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Returns the distinct class names in label order: as numbers if all are, or else as text.
+
+    >>> sort_names(["10", "2", "2"]), sort_names(["b", "a10", "a2"])
+    (('2', '10'), ('a10', 'a2', 'b'))
+    """
+    ordered = sorted(set(names))
+    return tuple(
+        sorted(ordered, key=decimal.Decimal) if all(map(str.isdecimal, ordered)) else ordered
+    )
+
+
+def numerals(count: int) -> tuple[str, ...]:
+    """Returns names for classes that are known only by number."""
+    return tuple(map(str, range(count)))
+
+
+def flatten_labels(values: np.ndarray, where: str) -> np.ndarray:
+    """Returns labels as int64 or text `[N]`, from `[N]`, `[N, 1]`, `[1, N]` or one-hot `[N, C]`."""
+    if values.ndim == 2 and 1 in values.shape:
+        values = values.reshape(-1)
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        values = values.argmax(axis=1)
+    if values.ndim != 1:
+        raise UserError(f"{where} has shape {values.shape}; expected one label for each image.")
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "replace")
+    if values.dtype.kind == "U":
+        return values
+    if values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values == values // 1)).all():
+        raise UserError(f"{where} holds labels that are neither whole numbers nor text.")
+    return values.astype(np.int64)
+
+
+def has_labels(values: np.ndarray) -> bool:
+    """Returns whether any of the flattened `values` is a label: -1 and empty text are not."""
+    return bool((values != _blank(values)).any())
+
+
+def match_by_name(
+    values: np.ndarray, own: tuple[str, ...] | None, names: tuple[str, ...] | None, where: str
+) -> np.ndarray:
+    """Returns one file's flattened labels as the training part would have written them.
+
+    Args:
+        values: The labels.
+        own: The class names that this file declares, if it does.
+        names: The class names that the training part declares, if it does.
+        where: What an error message calls the file.
+    """
+    if values.dtype.kind != "U":
+        if not own or own == names:
+            return values
+        if wrong := values[(values < NO_LABEL) | (values >= len(own))].tolist():
+            raise UserError(f"{where} names {len(own)} classes but has the label {wrong[0]}.")
+        values = np.array([*own, ""])[values]
+    if not names:
+        return values
+    index = {"": NO_LABEL} | {name: number for number, name in enumerate(names)}
+    if unknown := sorted(set(values.tolist()) - index.keys()):
+        raise UserError(
+            f"{where} has the label {unknown[0]!r}, which is none of the {len(names)} classes "
+            "that the training part names."
+        )
+    return np.array([index[name] for name in values.tolist()], np.int64)
+
+
+def number_classes(
+    parts: list[np.ndarray], names: tuple[str, ...] | None, where: str
+) -> tuple[tuple[str, ...], list[np.ndarray]]:
+    """Numbers the classes from 0, in the same way in every part.
+
+    Args:
+        parts: The flattened labels of each part.
+        names: The class names that the source declares, if it does.
+        where: What an error message calls the source.
+
+    Returns:
+        The class names, and each part's labels as indices into them.
+    """
+    labeled = [part[part != _blank(part)] for part in parts if has_labels(part)]
+    if len({part.dtype.kind for part in labeled}) > 1:
+        raise UserError(f"{where} has numbers as labels in one part and text in another.")
+    found = np.unique(np.concatenate(labeled)).tolist() if labeled else []
+    is_text = bool(found) and isinstance(found[0], str)
+    keys: Iterable[int | str]
+    if is_text:
+        keys = names = names or sort_names(found)
+    elif names:
+        keys = range(len(names))
+    else:
+        keys, names = found, tuple(map(str, found))
+    index = {key: number for number, key in enumerate(keys)}
+    if unknown := [value for value in found if value not in index]:
+        raise UserError(f"{where} names {len(names)} classes but has the label {unknown[0]!r}.")
+    numbered = [[index.get(value, NO_LABEL) for value in part.tolist()] for part in parts]
+    return names, [np.array(part, np.int32) for part in numbered]
+
+
+def _blank(values: np.ndarray) -> int | str:
+    return "" if values.dtype.kind == "U" else NO_LABEL

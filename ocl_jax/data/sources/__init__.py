@@ -1,0 +1,1 @@
+"""Files, archives, text and images, as every reader sees them."""

@@ -1,0 +1,1 @@
+"""Scores a state on test images, clean and under attack."""

@@ -1,0 +1,55 @@
+"""Scores a state on test images."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import scipy.special
+
+from ocl_jax.data.tasks import ImageSet, Task
+from ocl_jax.methods.base import Method
+from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.readouts import all_readouts
+from ocl_jax.methods.state import State
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The outcome on one set of images.
+
+    Attributes:
+        accuracy: In percent; None for a set without images.
+        confidence: For each image, the probability of the top output, among all outputs, if that
+            is a seen class, and 0 otherwise.
+        readouts: The accuracy of each of the method's readouts, the main one among them.
+    """
+
+    accuracy: float | None
+    confidence: np.ndarray
+    readouts: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+def candidates(method: Method, task: Task) -> jax.Array:
+    """`[C]`: the classes that a test image may be given."""
+    return task.seen if method.class_il else task.current
+
+
+def evaluate(
+    method: Method, state: State, images: ImageSet, own_task: Task, latest_task: Task
+) -> Evaluation:
+    """Classifies among the classes of `own_task` in Task-IL, else all seen by `latest_task`."""
+    if not len(images):
+        return Evaluation(None, np.zeros(0))
+    task = latest_task if method.class_il else own_task
+    readouts = map_images(
+        lambda pixels: all_readouts(method, state, pixels, task), images, method.backbone
+    )
+    classes = np.flatnonzero(candidates(method, task))
+    accuracies = {
+        name: 100 * float(np.mean(classes[scores[:, classes].argmax(1)] == images.labels))
+        for name, scores in readouts.items()
+    }
+    scores = readouts[method.main_readout]
+    claims_seen = np.isin(scores.argmax(1), np.flatnonzero(latest_task.seen))
+    confidence = scipy.special.softmax(scores, axis=1).max(1) * claims_seen
+    return Evaluation(accuracies[method.main_readout], confidence, accuracies)

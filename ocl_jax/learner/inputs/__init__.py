@@ -1,0 +1,1 @@
+"""Finds the user's images and labels, and embeds the images."""

@@ -1,0 +1,163 @@
+"""Turns image files into features, a few at a time."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tqdm
+
+from ocl_jax.data.decode import WORTH_A_THREAD
+from ocl_jax.data.feature_cache import FeatureCache
+from ocl_jax.data.sources.images import decode_image
+from ocl_jax.errors import describe
+from ocl_jax.learner.inputs import batch_sizes
+from ocl_jax.models.pretrained import Pretrained
+
+KEY_BYTES = 16
+
+_LARGEST_BYTES = 2**30
+FILES_AT_ONCE = 128
+_THREADS = 4
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Embedded:
+    """One file.
+
+    Attributes:
+        path: Where it is.
+        key: A digest of its bytes, which is what identifies an image.
+        features: `[d]`; empty if there is an error.
+        error: Why it cannot be read, or nothing.
+    """
+
+    path: str
+    key: bytes
+    features: np.ndarray
+    error: str = ""
+
+
+class Embedder:
+    """A frozen backbone, and the cache of its features."""
+
+    def __init__(self, backbone: Pretrained) -> None:
+        self.backbone = backbone
+
+    def files(self, paths: Iterable[str]) -> Iterator[list[Embedded]]:
+        """Yields every file in order, in short lists. Only uncached ones are decoded."""
+        cache = FeatureCache(self.backbone.digest, self.backbone.image_size)
+        progress = tqdm.tqdm(desc="Reading", unit=" images", leave=False, disable=None, delay=1)
+        paths = iter(paths)
+        with contextlib.closing(cache), progress:
+            while block := list(itertools.islice(paths, FILES_AT_ONCE)):
+                yield self._block(block, cache)
+                progress.update(len(block))
+
+    def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """The features of one or more uint8 images of the backbone's size, `[N, d]`."""
+        size, outputs = self.batch_size, []
+        for start in range(0, len(images), size):
+            batch = np.stack(list(images[start : start + size]))
+            padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
+            outputs.append(embed(self.backbone, self.variables, padded))
+            jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
+        return np.concatenate(outputs)[: len(images)]
+
+    @property
+    def batch_size(self) -> int:
+        """How many images go through the backbone at once."""
+        most = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE
+        return batch_sizes.for_features(self.backbone, most)
+
+    @functools.cached_property
+    def width(self) -> int:
+        """How many features an image has."""
+        image = jax.ShapeDtypeStruct((1, *[self.backbone.image_size] * 2, 3), np.uint8)
+        return embed.eval_shape(self.backbone, self.variables, image).shape[1]
+
+    @functools.cached_property
+    def variables(self) -> Any:
+        """The backbone's variables, on the device."""
+        return jax.device_put(self.backbone.pretrained_variables())
+
+    def _block(self, paths: list[str], cache: FeatureCache) -> list[Embedded]:
+        keys = [key_of(path) for path in paths]
+        known = cache.get(keys)
+        missing = [i for i, key in enumerate(keys) if key not in known]
+        images, errors = {}, {}
+        for i, (key, image) in zip(
+            missing, read([paths[i] for i in missing], self.backbone.image_size), strict=True
+        ):
+            keys[i] = key  # The file may have changed since its digest was taken.
+            if isinstance(image, str):
+                errors[i] = image
+            else:
+                images[key] = image
+        if images:
+            # Copies, so that keeping one row does not keep its whole batch.
+            rows = map(np.copy, self.pixels(list(images.values())))
+            fresh = dict(zip(images, rows, strict=True))
+            cache.put(fresh)
+            known |= fresh
+        return [
+            Embedded(path, key, np.empty(0) if i in errors else known[key], errors.get(i, ""))
+            for i, (path, key) in enumerate(zip(paths, keys, strict=True))
+        ]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def embed(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:
+    """The features of uint8 images, in full precision so that all devices agree on them."""
+    with jax.default_matmul_precision("highest"):
+        mask = jnp.ones(images.shape[0], bool)
+        return backbone.apply(variables, images / np.float32(255), mask, False)
+
+
+def read(paths: Sequence[str], size: int) -> list[tuple[bytes, np.ndarray | str]]:
+    """Each file's key, and its pixels at this size or the reason why there are none."""
+
+    def attempt(path: str) -> tuple[bytes, np.ndarray | str]:
+        try:
+            content = _regular(path).read_bytes()
+            return hashlib.sha256(content).digest()[:KEY_BYTES], decode_image(content, size)[0]
+        except Exception as error:  # Decoders raise nearly every kind.
+            return b"", describe(error)
+
+    with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        warnings.filterwarnings("ignore", module="PIL")  # About metadata, and about large images.
+        return list((pool.map if paths and _is_large(paths[0]) else map)(attempt, paths))
+
+
+def key_of(path: str) -> bytes:
+    """The digest of a file's bytes, or nothing if it cannot be read."""
+    try:
+        with _regular(path).open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").digest()[:KEY_BYTES]
+    except (OSError, ValueError):  # `read` will give the reason.
+        return b""
+
+
+def _regular(path: str) -> Path:
+    file = Path(path)
+    if not file.is_file():  # Opening a pipe would wait for ever.
+        raise ValueError("not a file" if file.exists() else "no such file")
+    if file.stat().st_size > _LARGEST_BYTES:
+        raise ValueError(f"larger than {_LARGEST_BYTES >> 30} GB")
+    return file
+
+
+def _is_large(path: str) -> bool:
+    try:
+        return Path(path).stat().st_size > WORTH_A_THREAD
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,1 @@
+"""The model folder, and the model that each update left in it."""

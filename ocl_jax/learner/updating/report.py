@@ -1,0 +1,128 @@
+"""What an update did, as values and as text."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ocl_jax._text import printable
+
+ENOUGH_HELD_OUT = 5
+
+_NAMED = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassReport:
+    """One class after an update.
+
+    Attributes:
+        name: Its name.
+        new: Whether this update brought it.
+        replay: How many of its labeled images the model learns from.
+        held_out: How many it is measured on.
+        before: The previous model's accuracy on those, in percent, if it had the class.
+        after: This model's.
+    """
+
+    name: str
+    new: bool
+    replay: int
+    held_out: int
+    before: float | None
+    after: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class UpdateReport:
+    """The outcome of an update. `str` gives what the command prints.
+
+    Attributes:
+        number: The update's, from 1; for a repeat, that of the update which it repeats.
+        repeat: Nothing was new, so nothing changed and the other fields are empty.
+        labeled: Distinct labeled images that were read.
+        unlabeled: Distinct unlabeled ones.
+        passed_over: Images beyond what a model remembers, which were not read.
+        skipped: The reason for each file that could not be used.
+        classes: Every class, in the model's order.
+        threshold: The score below which an image is flagged as unknown.
+        false_alarm_rate: The share of known classes' images that it is expected to flag; None if
+            it flags nothing.
+    """
+
+    number: int
+    repeat: bool = False
+    labeled: int = 0
+    unlabeled: int = 0
+    passed_over: int = 0
+    skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    classes: Sequence[ClassReport] = ()
+    threshold: float = 0.0
+    false_alarm_rate: float | None = None
+
+    def __str__(self) -> str:
+        if self.repeat:
+            return f"This repeats update {self.number}; the model is unchanged."
+        brought = f"{self.labeled:,} labeled and {self.unlabeled:,} unlabeled images"
+        lines = [f"Update {self.number}: {brought}."]
+        if self.skipped:
+            lines.append(f"Files that were skipped: {len(self.skipped):,}.")
+        if self.passed_over:
+            lines.append(f"Images beyond what a model remembers, not read: {self.passed_over:,}.")
+        if not self.classes:
+            return "\n".join([*lines, "There is no class yet; `ocl-jax discover` suggests some."])
+        return "\n".join([*lines, "", *self._table(), "", *self._remarks()])
+
+    def _table(self) -> list[str]:
+        rows = [["Class", "Replay", "Held out", "Before", "After"]]
+        for c in (c for c in self.classes if c.replay):
+            before = "new" if c.new else _percent([c.before])
+            rows.append(
+                [printable(c.name), str(c.replay), str(c.held_out), before, _percent([c.after])]
+            )
+        old = [c for c in self.classes if not c.new]
+        if 0 < len(old) < len(self.classes):
+            rows.append(_total("Mean of the earlier classes", old))
+        rows.append(_total("Mean", self.classes))
+        width = max(len(row[0]) for row in rows)
+        return [row[0].ljust(width) + "".join(f"{cell:>10}" for cell in row[1:]) for row in rows]
+
+    def _remarks(self) -> list[str]:
+        held = sum(c.held_out for c in self.classes)
+        if self.false_alarm_rate is None:
+            lines = [f"No image will be flagged as unknown{', as none is held out' * (not held)}."]
+        else:
+            lines = [
+                f"An image that scores below {self.threshold:.3g} is flagged as unknown. "
+                f"Expected false alarms: {self.false_alarm_rate:.1%}, from {held:,} held out."
+            ]
+        if small := [
+            printable(c.name) for c in self.classes if c.replay and c.held_out < ENOUGH_HELD_OUT
+        ]:
+            more = f" and {len(small) - _NAMED} more" * (len(small) > _NAMED)
+            lines.append(
+                f"Warning: too small to measure, with fewer than {ENOUGH_HELD_OUT} held-out "
+                f"images: {', '.join(small[:_NAMED])}{more}. One label in five is held out, "
+                f"so that takes {5 * ENOUGH_HELD_OUT} labels a class."
+            )
+        return lines
+
+
+def for_history(report: UpdateReport) -> dict[str, Any]:
+    """What the model's history keeps of a report. It names no file."""
+    counts = {name: getattr(report, name) for name in ("labeled", "unlabeled", "passed_over")}
+    return counts | {
+        "skipped": len(report.skipped),
+        "false_alarm_rate": report.false_alarm_rate,
+        "classes": [dataclasses.asdict(one) for one in report.classes],
+    }
+
+
+def _total(name: str, classes: Sequence[ClassReport]) -> list[str]:
+    before = _percent([] if any(c.new for c in classes) else [c.before for c in classes])
+    counts = sum(c.replay for c in classes), sum(c.held_out for c in classes)
+    return [name, *map(str, counts), before, _percent([c.after for c in classes])]
+
+
+def _percent(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    return f"{sum(known) / len(known):.1f}%" if known else "-"

@@ -1,0 +1,209 @@
+"""One update of a model folder."""
+
+import dataclasses
+import datetime
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ocl_jax._text import printable
+from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.learner.classifier import fitting
+from ocl_jax.learner.inputs import features
+from ocl_jax.learner.inputs.features import FILES_AT_ONCE, Embedder
+from ocl_jax.learner.storage import examples
+from ocl_jax.learner.storage.examples import UNLABELED, Examples
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.index import Entry
+from ocl_jax.learner.storage.model import Model
+from ocl_jax.learner.updating import intake
+from ocl_jax.learner.updating.finetune import finetuned
+from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_history
+from ocl_jax.models.pretrained import Pretrained
+from ocl_jax.models.pretrained.backbone import checked_backbone
+from ocl_jax.models.pretrained.weights import read
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEFAULT_FALSE_ALARM_RATE = 0.05
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `Learner.update`."""
+
+    labeled: Sequence[Path]
+    unlabeled: Sequence[Path]
+    backbone: str
+    image_size: int
+    finetune_epochs: int
+    false_alarm_rate: float | None
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.false_alarm_rate or 0) <= 0.5:
+            raise UserError(f"false_alarm_rate must be from 0 to 0.5, not {self.false_alarm_rate}")
+        if self.finetune_epochs < 0:
+            raise UserError(f"finetune_epochs must be at least 0, not {self.finetune_epochs}")
+
+
+def update(folder: Folder, request: Request) -> UpdateReport:
+    """Nothing changes until the last step, and a killed update's features stay in the cache."""
+    refits = request.finetune_epochs or request.false_alarm_rate is not None
+    if not (request.labeled or request.unlabeled or (refits and folder.history())):
+        raise UserError("give labeled images, unlabeled ones or both")
+    with folder.locked() as history:
+        old = Model.latest(folder, history) if history else None
+        name, embedder = _backbone(request, history, old)
+        before = old.examples if old else Examples.of([], [], embedder.width)
+        known = set(before[before.labeled].key_list())
+        offer = intake.survey(
+            request.labeled, request.unlabeled, folder.path, known, old.classes if old else ()
+        )
+        size = embedder.backbone.image_size
+        originals = dict(offer.unlabeled) | {key: path for key, path, _ in offer.labeled}
+        if repaired := _store_images(folder, before[before.labeled], originals, size):
+            _log.info("Stored images that were damaged or missing, now repaired: %d.", repaired)
+        rate = request.false_alarm_rate
+        if rate is None:
+            rate = history[-1]["false_alarm_rate"] if history else DEFAULT_FALSE_ALARM_RATE
+        if old and (number := _repeated(offer, request, rate, history, old)):
+            return UpdateReport(number, repeat=True)
+
+        skipped: dict[str, str] = {}
+        named = intake.embed_labeled(embedder, offer, skipped)
+        pile = intake.embed(embedder, (path for _, path in offer.unlabeled), skipped)
+        if (request.labeled and not named) or (skipped and not named and not pile):
+            raise UserError(f"none of the {'labeled ' * bool(request.labeled)}images can be used")
+        classes = intake.extend_classes(old.classes if old else (), (name for _, name in named))
+        numbers = {name: number for number, name in enumerate(classes)}
+        new = Examples.of([i for i, _ in named], [numbers[n] for _, n in named], embedder.width)
+        unlabeled = Examples.of(pile, [UNLABELED] * len(pile), embedder.width)
+        memory = examples.merge(before, Examples.join(new, unlabeled))
+        paths = {image.key: image.path for image in (*pile, *(image for image, _ in named))}
+        _store_images(folder, memory[memory.labeled], paths, size)
+
+        backbone, held_before = embedder.backbone, memory[memory.held_out]
+        if request.finetune_epochs:
+            _require_images(folder, memory[memory.labeled], classes)
+            backbone, memory = finetuned(folder, backbone, memory, paths, request.finetune_epochs)
+        model, true_rate = _fitted(classes, backbone, memory, rate)
+        report = UpdateReport(
+            number=len(history) + 1,
+            labeled=len(new),
+            unlabeled=len(unlabeled),
+            passed_over=offer.passed_over,
+            skipped=skipped,
+            classes=_class_reports(old, held_before, model),
+            threshold=model.threshold,
+            false_alarm_rate=true_rate,
+        )
+        entry = model.save(folder) | {
+            "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "backbone_name": name,
+            "fingerprint": offer.fingerprint,
+            "finetune_epochs": request.finetune_epochs,
+            "false_alarm_rate": rate,
+            "report": for_history(report),
+        }
+        folder.commit([*history, entry])
+        if not old:
+            _log.info("Made a new model in %s.", printable(str(folder.path)))
+        for number in np.setdiff1d(before.labels[before.labeled], memory.labels):
+            _log.warning("%r has lost all its images; if by mistake, roll back", classes[number])
+        return report
+
+
+def _backbone(request: Request, history: list[Entry], old: Model | None) -> tuple[str, Embedder]:
+    if not old:
+        name = request.backbone or DEFAULT_BACKBONE
+        return name, Embedder(
+            checked_backbone(name, read(name), frozen=True, image_size=request.image_size)
+        )
+    name, size = history[-1]["backbone_name"], old.backbone.image_size
+    if request.backbone not in ("", name) or request.image_size not in (0, size):
+        raise UserError(
+            f"this model has the backbone {name} at {size} pixels; for another, make a new model"
+        )
+    return name, old.embedder
+
+
+def _repeated(
+    offer: intake.Offer, request: Request, rate: float, history: list[Entry], old: Model
+) -> int:
+    """The number of an update that brought the same, if nothing has undone it since; else 0."""
+    labeled = old.examples[old.examples.labeled]
+    names = dict(zip(labeled.key_list(), (old.classes[n] for n in labeled.labels), strict=True))
+    given: dict[bytes, set[str]] = {}
+    for key, _, name in offer.labeled:
+        given.setdefault(key, set()).add(name)
+    # An image with two labels was skipped.
+    undone = any(given[k] != {names[k]} for k in given.keys() & names.keys() if len(given[k]) == 1)
+    if undone or rate != history[-1]["false_alarm_rate"]:
+        return 0
+    wanted = offer.fingerprint, request.finetune_epochs
+    earliest = 0 if request.labeled or request.unlabeled else len(history) - 1
+    for index in reversed(range(earliest, len(history))):
+        if (history[index]["fingerprint"], history[index]["finetune_epochs"]) == wanted:
+            return index + 1
+        if offer.unlabeled and history[index]["finetune_epochs"]:
+            break  # That update forgot every pile before it.
+    return 0
+
+
+def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> int:
+    """Stores those among `paths` of which the folder has no sound copy, and counts them."""
+    wanted = [key for key in labeled.key_list() if key in paths and not folder.has_image(key)]
+    for start in range(0, len(wanted), FILES_AT_ONCE):
+        keys = wanted[start : start + FILES_AT_ONCE]
+        for key, (found, pixels) in zip(
+            keys, features.read([paths[k] for k in keys], size), strict=True
+        ):
+            if isinstance(pixels, str) or found != key:
+                raise UserError(f"{paths[key]} changed during the update; run it again")
+            folder.write_image(key, pixels)
+    return len(wanted)
+
+
+def _require_images(folder: Folder, labeled: Examples, classes: Sequence[str]) -> None:
+    bad = labeled[np.array([not folder.has_image(key) for key in labeled.key_list()], bool)]
+    if len(bad):
+        others = f", like {len(bad) - 1} more" * (len(bad) > 1)
+        names = printable(", ".join(classes[number] for number in np.unique(bad.labels)))
+        raise DamagedError(
+            f"{folder.image(bad.key_list()[0])} is damaged or missing{others}; "
+            f"to fine-tune, give the original images of {names} again with --labeled"
+        )
+
+
+def _fitted(
+    classes: tuple[str, ...], backbone: Pretrained, memory: Examples, rate: float
+) -> tuple[Model, float | None]:
+    replay, pile = memory[memory.replay], memory.features[~memory.labeled]
+    head = fitting.fit(replay.features, replay.labels, pile, len(classes))
+    model = Model(classes, backbone, head, 0.0, memory)
+    threshold, true_rate = fitting.threshold(
+        model.classify(memory.features[memory.held_out])[1], rate
+    )
+    return dataclasses.replace(model, threshold=threshold), true_rate
+
+
+def _class_reports(
+    old: Model | None, held_before: Examples, model: Model
+) -> tuple[ClassReport, ...]:
+    """Both models are scored on the images that are held out now, each by its own features."""
+    memory, reports = model.examples, []
+    held = memory[memory.held_out]
+    after = model.classify(held.features)[0] == held.labels
+    before = old.classify(held_before.features)[0] == held.labels if old else after
+    for number, name in enumerate(model.classes):
+        own, is_old = held.labels == number, bool(old and number < len(old.classes))
+        figures = [
+            round(100 * float(right[own].mean()), 2) if own.any() and known else None
+            for right, known in ((before, is_old), (after, True))
+        ]
+        replayed = int(np.sum(memory.labels[memory.replay] == number))
+        reports.append(ClassReport(name, not is_old, replayed, int(own.sum()), *figures))
+    return tuple(reports)

@@ -1,0 +1,64 @@
+"""The file of predictions, which a person may have corrected since it was written."""
+
+import contextlib
+import hashlib
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ocl_jax._text import printable
+from ocl_jax.data.cache import cache_dir
+from ocl_jax.errors import UserError
+from ocl_jax.learner.inputs.features import key_of
+from ocl_jax.learner.writing import csv_files
+
+COLUMNS = ("path", "label", "score", "unknown", "error")
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def writing(out: Path) -> Iterator[Callable[[Sequence[Any]], Any]]:
+    """Yields a function that writes a row. Only predictions as they were written are replaced."""
+    _require_predictions(out)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    place = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()
+    receipt = cache_dir() / "predictions-v1" / place
+    with contextlib.ExitStack() as turn:
+        with csv_files.writing(out, COLUMNS) as write:
+            yield write
+            # Writers finish in turn, or one would take another's file for a corrected one.
+            with contextlib.suppress(OSError):
+                turn.enter_context(filelock.FileLock(receipt.with_suffix(".lock")))
+            if out.exists() and out.stat().st_size and not _is_as_written(out, receipt):
+                names = (out.with_stem(f"{out.stem}-kept-{n}") for n in itertools.count(1))
+                kept = out.rename(next(name for name in names if not os.path.lexists(name)))
+                _log.warning(
+                    printable(f"{out} may have held your corrections, so it is now {kept}")
+                )
+        with contextlib.suppress(OSError):  # Without a receipt the next call keeps a file too many.
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.write_bytes(key_of(str(out)))
+
+
+def _is_as_written(out: Path, receipt: Path) -> bool:
+    try:
+        return receipt.read_bytes() == key_of(str(out)) != b""
+    except OSError:
+        return False
+
+
+def _require_predictions(out: Path) -> None:
+    if not out.exists():
+        return
+    if not out.is_file():
+        raise UserError(f"{out} is not a file; --out names the CSV file")
+    header = ",".join(COLUMNS).encode()
+    with out.open("rb") as file:
+        if file.readline(len(header) + 2).strip() not in (header, b""):
+            raise UserError(f"{out} holds something other than our predictions; choose a new --out")

@@ -1,0 +1,1 @@
+"""Tables, plots and contact sheets. Nothing here trains or scores."""
