@@ -21,9 +21,10 @@ from twin.network import ResNet as TwinResNet
 from ocl_jax import methods
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.data import Batch, Column, ImageSet, Task, TaskData
 from ocl_jax.evaluation.clean import evaluate
-from ocl_jax.evaluation.model_attacks import attack_head
+from ocl_jax.evaluation.robustness import attack_head
 from ocl_jax.kmeans import cosine_kmeans
 from ocl_jax.methods.inference import map_batches
 from ocl_jax.methods.qud.query import search
@@ -281,7 +282,7 @@ class _Run(Case):
 
     def theirs(self, backend: Backend) -> Round:
         def whole() -> object:
-            blueprint = build_blueprint(self._config())
+            blueprint = build_blueprint(complete(self._config()))
             torch.manual_seed(0)
             with tempfile.TemporaryDirectory() as folder:
                 model = twin.online.OpenACL(blueprint.method, backend)

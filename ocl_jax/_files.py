@@ -18,6 +18,11 @@ _CROWDED = 1000
 _crowded_folders: set[Path] = set()
 
 
+def path_of(place: str | os.PathLike[str]) -> Path:
+    """Expands `~`. `Path.expanduser` would raise at a name such as ~old, and expand ./~ too."""
+    return Path(os.path.expanduser(place))  # noqa: PTH111
+
+
 @contextlib.contextmanager
 def written_whole(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
     """Like `path.open`, but the file is complete and on the disk by the time it has its name.
@@ -70,15 +75,12 @@ def _owning(lock: Path, wait: bool) -> Iterator[None]:
 def locked(folder: Path, refusal: str) -> Iterator[None]:
     """Makes a folder and holds its lock, which the system releases however the process ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
-        lock.acquire()
+        turn = filelock.FileLock(folder / ".lock").acquire(timeout=0)
     except filelock.Timeout:
         raise UserError(refusal) from None
-    try:
+    with turn:
         yield
-    finally:
-        lock.release()
 
 
 def is_locked(folder: Path) -> bool:

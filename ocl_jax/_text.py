@@ -11,6 +11,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def shortened(text: str, width: int = 50) -> str:
+    """The printable text, cut to a width."""
+    text = printable(text)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
 def is_formula(text: str) -> bool:
     """Whether a spreadsheet would compute a cell with this text."""
     return bool(_FORMULA.match(text))
@@ -23,3 +29,12 @@ def as_text_cell(cell: Any) -> Any:
     ("'=1+1", 'a=1', -1)
     """
     return f"'{cell}" if isinstance(cell, str) and is_formula(cell) else cell
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    """Returns a number with its noun.
+
+    >>> counted(1, "image"), counted(1200, "class", "classes")
+    ('1 image', '1,200 classes')
+    """
+    return f"{count:,} {one if count == 1 else several or one + 's'}"

@@ -24,6 +24,14 @@ class DamagedError(UserError):
     """A stored file was read in full, and is not what was written."""
 
 
+class MissingDataError(UserError):
+    """A data set cannot be had without its path. Each command has its own `option` for that."""
+
+    def __init__(self, cause: str, advice: str = "", option: str = "--config.data.path") -> None:
+        super().__init__(f"{cause} give the place of your own copy with {option}.{advice}")
+        self.parts = cause, advice
+
+
 def describe(error: BaseException) -> str:
     """Returns the gist of another library's exception, on one line."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, Phase, State
@@ -29,10 +30,9 @@ def check_contract(config: Mapping[str, Any]) -> None:
     Raises:
         AssertionError: A clause is broken. The message says which.
     """
-    config = config.to_dict() if hasattr(config, "to_dict") else config
-    if not isinstance(config, Mapping):
+    if not hasattr(config, "items"):
         raise UserError('check_contract takes a config, such as get_config("class_il")')
-    blueprint = build_blueprint(config)
+    blueprint = build_blueprint(complete(config))
     method, benchmark = blueprint.method, blueprint.benchmark
     try:
         trial = Trial(method, benchmark.stages(method.merges_tasks))

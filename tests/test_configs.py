@@ -10,6 +10,7 @@ from ocl_jax import cli
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.configuration.options import OptimizerOptions
 from ocl_jax.errors import UserError
 
@@ -92,7 +93,7 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         "data": {"label_fraction": fraction},
         "method": {"memory_size": 0},
     }
-    blueprint = build_blueprint(config)
+    blueprint = build_blueprint(complete(config))
     assert blueprint.method.memory_size == blueprint.config["method"]["memory_size"] == size
 
 

@@ -11,6 +11,7 @@ from ocl_jax import augment
 from ocl_jax.data import ImageSet, Task, plans
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS
+from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline import dmc, icarl, il2m
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.state import network
@@ -77,7 +78,7 @@ def test_the_earliest_best_epoch_is_picked_with_its_statistics(fields, index, pi
     def scripted(self, state, images):
         return np.eye(8)[images.labels ^ (np.arange(len(images)) >= next(right))]
 
-    monkeypatch.setattr(OfflineMethod, "logits_of", scripted)
+    monkeypatch.setattr("ocl_jax.methods.offline.base.logits_of", scripted)
     (phase,) = method.phases(state, data)
     for epoch in range(4):
         stamped = jax.tree.map(lambda x, e=epoch: np.full_like(x, e), network(state))
@@ -128,7 +129,7 @@ def test_a_class_below_its_quota_stores_each_of_its_images_once(name, caplog):
     assert len(foreseen) == len(second.labeled) + quota + 4
     assert loop.learn_task(method, state, second).memory.filled.sum() == 3 * quota + 4
     if name == "icarl":
-        features = method.features_of(state, ones)
+        features = features_of(method, state, ones)
         mean = (features / np.linalg.norm(features, axis=1, keepdims=True)).mean(0)
         np.testing.assert_allclose(state.extras["means"][1], mean / np.linalg.norm(mean), atol=1e-5)
 
@@ -198,7 +199,7 @@ def test_icarl_stores_the_herd_and_predicts_by_the_means_of_the_final_network():
     state, data = history(method)[-1], stages(method)[-1]
 
     def directions(images):
-        features = method.features_of(state, images)
+        features = features_of(method, state, images)
         return features / np.linalg.norm(features, axis=1, keepdims=True)
 
     sevens = data.labeled.select(data.labeled.labels == 7)

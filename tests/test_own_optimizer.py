@@ -11,6 +11,7 @@ import pytest
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.errors import UserError
 from ocl_jax.methods import ER, METHODS, Single
 from ocl_jax.presets import offline_config, online_config
@@ -74,7 +75,7 @@ def test_a_configs_optimiser_steps_as_the_classs_does(name):
 def test_a_users_class_keeps_the_optimiser_that_it_sets(body):
     register("child")(type("Child", (register("mine")(type("Mine", (ER,), body)),), {}))
     for config in ({"method": {"name": "mine"}}, offline_config("child", "").to_dict()):
-        blueprint = build_blueprint(config, to_train=False)
+        blueprint = build_blueprint(complete(config), to_train=False)
         assert blueprint.config["optimizer"]["name"] == "own"
         assert np.array_equal(second_update(blueprint.method.optimizer), second_update(optax.lion))
 
@@ -136,5 +137,5 @@ def test_only_a_rate_that_falls_is_disclosed_as_annealed(changed, anneals):
         def phases(self, state, data):
             return changed(*super().phases(state, data))
 
-    blueprint = build_blueprint({"method": {"name": "mine"}}, to_train=False)
+    blueprint = build_blueprint(complete({"method": {"name": "mine"}}), to_train=False)
     assert ("anneal" in str(results._disclosures(blueprint, None))) == anneals

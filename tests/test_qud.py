@@ -12,6 +12,7 @@ from ocl_jax import losses
 from ocl_jax.data import ImageSet, load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.methods import CILQUD, METHODS, RCILQUD
+from ocl_jax.methods.inference import features_of, logits_of
 from ocl_jax.methods.qud import anchors, cem
 from ocl_jax.training import learn_task
 from tests.support import begun, digits, first_batches, history, key, same, small, stages
@@ -204,11 +205,11 @@ def test_the_query_takes_its_quota_of_distinct_images_that_suit_the_class(query,
     assert (
         low <= (hidden_labels(data)[rows] == np.arange(48)[:, None] // 6)[rows >= 0].mean() <= high
     )
-    features, first = QUD.features_of(state, data.pool), rows[0].tolist()
+    features, first = features_of(QUD, state, data.pool), rows[0].tolist()
     assert (first == np.linalg.norm(features - own[0], axis=1).argsort()[:3].tolist()) == (
         query == "knn"
     )
-    by_logit = (-QUD.logits_of(state, data.pool)[:, 0]).argsort()[:3].tolist()
+    by_logit = (-logits_of(QUD, state, data.pool)[:, 0]).argsort()[:3].tolist()
     assert (first == by_logit) == (query == "largest_logit")
 
 
@@ -228,7 +229,7 @@ def test_entropy_anchors_are_each_classs_most_uncertain_images(final):
     assert anchors.entropy(np.array([[0.0, 0], [0, 1e4]])).tolist() == [pytest.approx(np.log(2)), 0]
     stored = QUD.stored(variant(anchors="entropy").store(key(), state, data), np.arange(8) == 7)
     sevens = data.labeled.select(data.labeled.labels == 7)
-    chosen, every = (anchors.entropy(QUD.logits_of(state, images)) for images in (stored, sevens))
+    chosen, every = (anchors.entropy(logits_of(QUD, state, images)) for images in (stored, sevens))
     np.testing.assert_allclose(chosen, np.sort(every)[::-1][:6], rtol=1e-4)
 
 
@@ -254,7 +255,9 @@ def test_cem_is_algorithm_one(final):
     filled = bank["tasks"] >= 0
     stored = QUD.stored(state, data.task.seen)
     members = ImageSet.join([stored, QUD.queried_images(state, data, data.task.seen)])
-    np.testing.assert_allclose(bank["features"][filled], QUD.features_of(state, members), atol=1e-4)
+    np.testing.assert_allclose(
+        bank["features"][filled], features_of(QUD, state, members), atol=1e-4
+    )
 
     pixels = ImageSet.join(digits().evaluation).take(np.arange(0, 280, 4)).pixels
     scores, features = jax.device_get(

@@ -152,7 +152,7 @@ def test_a_robust_run_reports_every_readout_clean_and_attacked(finished):
     assert results["threat_model"]["images"] == [30, 30] and results["data"]["pool"] == "custom"
     assert "epsilon 8/255" in closing_table(results) and "adaptive" in closing_table(results)
     assert str(home) not in (home / "run/results.json").read_text()
-    assert np.asarray(Image.open(home / "run/queries/task_2.png"))[24:, 130:].mean() < 200
+    assert np.asarray(Image.open(home / "run/queries/task_2.png"))[66:130, 6:70].mean() < 200
 
 
 def test_evaluate_finds_the_data_needs_no_pool_and_repeats_the_runs_clean_scores(

@@ -19,6 +19,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from ocl_jax import _formats, metrics
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.errors import UserError
 from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import checkpoints, chunks, learn_task, loop, rescoring, run, workdir
@@ -36,7 +37,7 @@ def outcome(results):
 
 
 def newest(folder, config=TINY_RUN):
-    method = build_blueprint(config).method
+    method = build_blueprint(complete(config)).method
     template = jax.eval_shape(lambda: method.init(key(), (8, 8, 3)))
     return checkpoints.Checkpoints(folder / "checkpoints").restore(template)
 
@@ -92,7 +93,7 @@ def test_tensorboard_gets_every_steps_loss_and_each_tasks_accuracy(unbroken):
 
 
 def test_learn_task_is_what_a_run_does(unbroken):
-    blueprint = build_blueprint(TINY_RUN)
+    blueprint = build_blueprint(complete(TINY_RUN))
     state = jax.jit(blueprint.method.init, static_argnums=1)(key(), (8, 8, 3))
     for data in blueprint.benchmark.tasks:
         state = learn_task(blueprint.method, state, data)
@@ -194,14 +195,14 @@ def test_a_folder_from_a_release_with_fewer_fields_still_continues(unbroken, unf
 
 def test_default_folders_differ_exactly_when_the_result_can():
     configs = [TINY_RUN, TINY_RUN | {"checkpoint_seconds": 1}, TINY_RUN | {"seed": 1}]
-    names = [build_blueprint(config).name for config in configs]
+    names = [build_blueprint(complete(config)).name for config in configs]
     assert names[0] == names[1] != names[2]
     assert names[0].startswith("openacl-digits-task_il-")
 
 
 def test_a_folder_in_use_or_of_another_program_is_refused(tmp_path):
     with (
-        workdir.claim(tmp_path / "a", build_blueprint(TINY_RUN)),
+        workdir.claim(tmp_path / "a", build_blueprint(complete(TINY_RUN))),
         pytest.raises(UserError, match="another process"),
     ):
         run(TINY_RUN, tmp_path / "a")
@@ -268,7 +269,7 @@ def test_a_run_starts_from_a_pretrained_backbone_and_notices_other_weights(froze
     write_resnet(tmp_path / "weights")
     model = {"pretrained": str(tmp_path / "weights"), "frozen": frozen, "input_size": 8}
     config = {"data": TINY_RUN["data"], "model": model, "method": {"name": "single"}}
-    blueprint = build_blueprint(config)
+    blueprint = build_blueprint(complete(config))
     method, data = blueprint.method, blueprint.benchmark.tasks[0]
     state, pixels = method.init(key(), (8, 8, 3)), data.labeled.take([0, 1]).pixels
     before, after = (method.embed(s, pixels) for s in (state, learn_task(method, state, data)))

@@ -11,6 +11,7 @@ import pytest
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
 from ocl_jax.configuration.sizing import capacity
 from ocl_jax.configuration.sizing.footprint import footprint
 from ocl_jax.data import load_dataset
@@ -99,7 +100,7 @@ def config(method, field, value):
 )
 def test_a_size_that_cannot_fit_is_named(method, field, value):
     with pytest.raises(UserError, match=rf"^{field}=.* is too large: the run (needs|would loop)"):
-        build_blueprint(config(method, field, value), devices=1)
+        build_blueprint(complete(config(method, field, value)), devices=1)
 
 
 @pytest.mark.parametrize("side", [0, 1024])
@@ -110,7 +111,7 @@ def test_a_refusal_allocates_little_and_loads_no_enlarged_image(side):
     tracemalloc.start()
     try:
         with pytest.raises(UserError, match="shrink its 1024x1024" if side else "batch_size"):
-            build_blueprint(given, devices=1)
+            build_blueprint(complete(given), devices=1)
         assert tracemalloc.get_traced_memory()[1] < 0.3 * GB
     finally:
         tracemalloc.stop()
@@ -125,7 +126,7 @@ def test_a_refusal_allocates_little_and_loads_no_enlarged_image(side):
     ],
 )
 def test_a_large_size_that_fits_or_only_caps_a_count_is_accepted(method, field, value):
-    built = build_blueprint(config(method, field, value), devices=1)
+    built = build_blueprint(complete(config(method, field, value)), devices=1)
     assert getattr(built.method, field.removeprefix("method.")) == value
 
 
@@ -133,17 +134,19 @@ def test_a_papers_config_fits_16_gb():
     fields = {"data.name": "digits", "data.class_order": "listed", "data.image_size": 32}
     fields |= {"data.external_name": "digits", "method.queried_per_class": 9, "data.first_tasks": 2}
     paper = configs.with_fields(flags.load("configs/cil_qud.py:cifar10").to_dict(), fields)
-    assert build_blueprint(paper, devices=1).method.backbone.width == 64
+    assert build_blueprint(complete(paper), devices=1).method.backbone.width == 64
 
 
 def test_an_ordinary_size_is_named_on_a_small_machine(monkeypatch):
     monkeypatch.setattr(capacity, "device_bytes", lambda: 10**6)
     with pytest.raises(UserError, match=r"memory_size=9000 is .* 1\.8 MB .* allows it 1\.0 MB"):
-        build_blueprint(config("er", "method.memory_size", 9000), devices=1)
+        build_blueprint(complete(config("er", "method.memory_size", 9000)), devices=1)
 
 
 def test_a_run_that_is_only_planned_is_not_held_to_this_machine():
-    planned = build_blueprint(config("er", "method.memory_size", 10**9), load=load_dataset)
+    planned = build_blueprint(
+        complete(config("er", "method.memory_size", 10**9)), load=load_dataset
+    )
     assert planned.method.memory_size == 10**9
 
 
@@ -151,7 +154,7 @@ def test_the_activations_that_a_gradient_keeps_are_counted_through_every_convolu
     fields = {"model.width": 64, "model.blocks": (8,), "method.replay_size": 30_000}
     given = configs.with_fields(config("er", "model.width", 4), fields)
     with pytest.raises(UserError, match="is too large: the run needs"):
-        build_blueprint(given, devices=1)
+        build_blueprint(complete(given), devices=1)
 
 
 def test_a_footprint_counts_products_that_are_held_together_and_nested_loops():

@@ -50,7 +50,7 @@ VARIANT_CASES = {
 def experiment(spec: str, fields: Mapping[str, Any] | None = None) -> Blueprint:
     """A config's method and tasks, with some fields changed."""
     config = with_fields(complete(flags.load(spec).to_dict()), fields or {})
-    return build_blueprint(config, load=_noise)
+    return build_blueprint(complete(config), load=_noise)
 
 
 def _noise(name: str, path: str, *, image_size: int = 0, need_labels: bool = True) -> Dataset:

@@ -15,7 +15,7 @@ from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.configuration.sizing.needs import zeros_like_shape
 from ocl_jax.data import Batch, TaskData
-from ocl_jax.evaluation import model_attacks
+from ocl_jax.evaluation import robustness
 from ocl_jax.learner.classifier.head import Head
 from ocl_jax.learner.inputs import features
 from ocl_jax.learner.updating import finetune
@@ -131,7 +131,7 @@ def _between_tasks(method: Method, state: State, data: TaskData, width: int) -> 
 
 def _attacks(method: Method, shared: tuple[Any, ...], batch: Batch) -> Iterator[Program]:
     for name in ("pgd", "apgd_ce", "apgd_dlr"):
-        attack = functools.partial(model_attacks.attack_head, method, method.main_readout, name, 20)
+        attack = functools.partial(robustness.attack_head, method, method.main_readout, name, 20)
         yield Program(name, attack, (*shared, _NUMBER, _KEY, batch))
     if isinstance(method, CILQUD):
         for name, optimizer in (("apgd on CEM", attacks.apgd), ("search on CEM", random_search)):

@@ -6,11 +6,11 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from ocl_jax._files import path_of
 from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.listing import path_of
 from ocl_jax.learner.writing import csv_files, destinations, predictions_file
 
 _DESCRIPTION = """\
@@ -44,11 +44,7 @@ def main(arguments: Sequence[str]) -> None:
             else:
                 score = float(f"{p.score:.6g}")
                 write([csv_files.as_text_path(p.path), p.label, score, str(p.unknown).lower(), ""])
-    _log.info(
-        "Images: %d; unknown: %d; unreadable: %d.",
-        counts["all"],
-        counts["unknown=True"],
-        counts["error"],
-    )
+    totals = counts["all"], counts["unknown=True"], counts["error"]
+    _log.info("Images: %d; unknown: %d; unreadable: %d.", *totals)
     if counts["error"] == counts["all"]:
         raise UserError("none of the images can be read")

@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
         print(_text(given.format or "terminal", grids, sections), end="", flush=True)
     lines = [line for section in sections for line in section.lines]
     if missing := sum(not line.runs for line in lines):
-        advice = "; give the sweep's own options, such as --digits" * (missing == len(lines))
+        advice = "" if missing < len(lines) else "; give the sweep's own options, such as --digits"
         _log.warning("Rows without a result: %d of %d%s", missing, len(lines), advice)
     if given.plots:
         _draw(sections, Path(given.plots).expanduser(), given)

@@ -16,7 +16,7 @@ from ocl_jax.experiments import local, recipes
 from ocl_jax.experiments.jobs import Job, Planner
 from ocl_jax.experiments.layout import lay_out
 from ocl_jax.experiments.sweep import Sweep
-from ocl_jax.reporting.tables import terminal
+from ocl_jax.reporting.tables import aligned, terminal
 from ocl_jax.training.workdir import locate
 
 _DESCRIPTION = f"""\
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     jax.config.update("jax_platforms", "cpu")
     given, request = studies.parse(_parser(), arguments)
     if given.list:
-        print("\n".join(f"{name:<16} {study.title}" for name, study in recipes.recipes().items()))
+        print("\n".join(aligned(((k, v.title) for k, v in recipes.recipes().items()), (0, 1))))
         return
     if request is None:
         raise UserError("give a --recipe, which --list names, or one or more --config")

@@ -62,6 +62,6 @@ def _full_run(arguments: Sequence[str], config: Config) -> str:
     data = "cifar10" if offline else "cifar100"
     spec = f"{file}:{','.join([*(word for word in split(words) if word != 'digits'), data])}"
     try:
-        return spec if complete(flags.load(spec).to_dict())["data"]["name"] == data else ""
+        return spec if complete(flags.load(spec))["data"]["name"] == data else ""
     except UserError:
         return ""

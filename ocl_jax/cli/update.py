@@ -1,22 +1,21 @@
 """The `update` verb."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from ocl_jax._text import printable
+from ocl_jax._files import path_of
+from ocl_jax._text import shortened
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.listing import path_of
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
+from ocl_jax.reporting.tables import aligned
 
 _DESCRIPTION = """\
 Learns from new images, and makes MODEL the first time. Earlier images need not exist any more: the
 folder keeps copies of the labeled ones. If it is stopped, the same command continues it.
 """
-_NAMES_WIDTH = 40
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -38,13 +37,13 @@ def main(arguments: Sequence[str]) -> None:
 def _print_history(folder: Folder) -> None:
     with reporting_os_errors(folder.path):
         history = folder.updates()
-    print(f"Update  {'Time':<25}  Labeled  Unlabeled  Classes  New")
+    rows: list[list[Any]] = [["Update", "Time", "Labeled", "Unlabeled", "Classes", "New"]]
     for number, entry in enumerate(history, 1):
-        counts = f"{entry['report']['labeled']:>7}  {entry['report']['unlabeled']:>9}"
-        new = ", ".join(one["name"] for one in entry["report"]["classes"] if one["new"])
-        new = textwrap.shorten(printable(new), _NAMES_WIDTH, placeholder=" ...") or "-"
-        tuned = " (fine-tuned)" * bool(entry["finetune_epochs"])
-        print(f"{number:>6}  {entry['time']}  {counts}  {len(entry['classes']):>7}  {new}{tuned}")
+        counts = entry["report"]["labeled"], entry["report"]["unlabeled"], len(entry["classes"])
+        new = shortened(", ".join(c["name"] for c in entry["report"]["classes"] if c["new"])) or "-"
+        tuned = " (fine-tuned)" if entry["finetune_epochs"] else ""
+        rows.append([str(number), entry["time"], *counts, new + tuned])
+    print("\n".join(aligned(rows, left=(1, 5))))
 
 
 def _parser() -> Parser:

@@ -16,7 +16,7 @@ from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.decode import MAX_SIDE
 from ocl_jax.data.load import load_dataset
 from ocl_jax.data.scenarios.benchmark import Benchmark, DataOptions, make_benchmark
-from ocl_jax.errors import UserError
+from ocl_jax.errors import MissingDataError, UserError
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import Method
 from ocl_jax.models.pretrained import Pretrained
@@ -59,26 +59,25 @@ class Blueprint:
 
 
 def build_blueprint(
-    given: Mapping[str, Any],
+    config: Config,
     *,
     to_train: bool = True,
-    load: Callable[..., Dataset] | None = None,
+    load: Callable[..., Dataset] = load_dataset,
     devices: int = 0,
 ) -> Blueprint:
     """Checks a config, loads its data and builds its method.
 
     Args:
-        given: The config.
+        config: Complete.
         to_train: Without it, no pool is loaded and nothing is checked that only training needs.
         load: In place of `load_dataset`.
         devices: If given, a run that cannot fit this machine's memory on so many is refused.
     """
-    config = configs.complete(given)
+    config = copy.deepcopy(config)
     options = RunOptions(**{k: v for k, v in config.items() if not isinstance(v, dict)})
-    data, model, _, _, attack = (
+    data, attack = (configs.build_group(config, group) for group in ("data", "attack"))
+    for group in ("optimizer", "add_on"):  # Checked before any data is loaded.
         configs.build_group(config, group)
-        for group in ("data", "model", "optimizer", "add_on", "attack")
-    )
     if not to_train:
         data = dataclasses.replace(data, unlabeled="none", external_name="")
     if options.preset == "digits" and (data.name != "digits" or data.path):
@@ -87,9 +86,8 @@ def build_blueprint(
             "as in configs/openacl.py:cifar100, or with the word custom for your own images"
         )
 
-    backbone = _backbone(model)
+    backbone = _backbone(config)
     oracle = configs.method_class(config["method"]["name"]).uses_oracle
-    load = load or load_dataset
     sized_early = devices and _enlarges_images(data)
     if sized_early:  # The enlarged images may themselves be too many to hold.
         small = dataclasses.replace(data, image_size=0)
@@ -110,7 +108,8 @@ def build_blueprint(
     return Blueprint(config, options, attack, paths, fingerprints, benchmark, method)
 
 
-def _backbone(model: Any) -> Any:
+def _backbone(config: Config) -> Any:
+    model = configs.build_group(config, "model")
     return model.backbone() if isinstance(model, ModelOptions) else model
 
 
@@ -152,9 +151,7 @@ def _require_fit(
     def build(sizes: Mapping[str, Any]) -> Method:
         changed = configs.with_fields(config, sizes)
         same = changed["model"] == config["model"]
-        return _method(
-            changed, backbone if same else _backbone(configs.build_group(changed, "model"))
-        )
+        return _method(changed, backbone if same else _backbone(changed))
 
     tasks = benchmark.stages(build({}).merges_tasks)
     limits.require_fit(config, build, Workload(tasks, image_shape, devices))
@@ -172,8 +169,10 @@ def _load_benchmark(
                 data.external_name, data.external_path, image_size=size, need_labels=False
             )
         except UserError as error:
-            message = str(error).replace("--config.data.path", "--config.data.external_path")
-            raise UserError(f"the unlabeled pool: {message}") from error
+            cause = error
+            if isinstance(error, MissingDataError):
+                cause = MissingDataError(*error.parts, "--config.data.external_path")
+            raise UserError(f"the unlabeled pool: {cause}") from error
         fingerprints["external"] = external.fingerprint
     return make_benchmark(dataset, data, seed, external, oracle), fingerprints
 

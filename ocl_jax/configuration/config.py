@@ -9,14 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax import _options
-from ocl_jax.configuration import registry
-from ocl_jax.configuration.options import (
-    ModelOptions,
-    OptimizerOptions,
-    RunOptions,
-    optimizer_group,
-    own_optimizer,
-)
+from ocl_jax.configuration import options, registry
+from ocl_jax.configuration.options import ModelOptions, OptimizerOptions, RunOptions
 from ocl_jax.data.scenarios.benchmark import DataOptions
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
@@ -37,7 +31,11 @@ _GROUPS = {
 
 
 def complete(config: Mapping[str, Any]) -> Config:
-    """A config as plain dictionaries, with every field present and of the right type."""
+    """A config as plain dictionaries, with every field present and of the right type.
+
+    What takes a config from a user or a file calls this, and all else expects its result.
+    """
+    config = config.to_dict() if hasattr(config, "to_dict") else config
     for group in (*_GROUPS, "method"):
         if not hasattr(config.get(group, {}), "items"):
             raise UserError(f"{group} must be a dictionary of fields, not {config[group]!r}")
@@ -48,11 +46,9 @@ def complete(config: Mapping[str, Any]) -> Config:
         fields = dict(config.get(group, {}))
         if group == "optimizer":
             fields = _with_methods_optimizer(fields, method)
-        if own := _own_class(group, fields):
-            name = fields.pop("name")
-            result[group] = {"name": name, **_options.read(own, f"{group}.", fields)}
-        else:
-            result[group] = _options.read(cls, f"{group}.", fields)
+        own = _own_class(group, fields)
+        named = {"name": fields.pop("name")} if own else {}
+        result[group] = named | _options.read(own or cls, f"{group}.", fields)
     fields = dict(config.get("method", {}))
     name = fields.pop("name", "openacl")
     if issubclass(method, ReplayMethod):
@@ -71,7 +67,7 @@ def build_group(config: Mapping[str, Any], group: str) -> Any:
             _options.check(made)
             return made
         if group == "optimizer" and config[group]["name"] == "own":
-            own_default = own_optimizer(method_class(config["method"]["name"]))
+            own_default = options.own_optimizer(method_class(config["method"]["name"]))
             return OptimizerOptions(**config[group], own=own_default)
         return _GROUPS[group](**config[group])
 
@@ -94,7 +90,7 @@ def with_fields(config: Config, fields: Mapping[str, Any]) -> Config:
 
 def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dict[str, Any]:
     """Fields that choose no optimiser change the method's own. A momentum chooses SGD."""
-    own = optimizer_group(method)
+    own = options.optimizer_group(method)
     chosen = "name" in fields or (fields.get("momentum") and "name" in own)
     return fields if chosen else own | fields
 
@@ -137,24 +133,24 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def portable(config: Mapping[str, Any]) -> Config:
+def portable(config: Config) -> Config:
     """A complete config without the fields that belong to one machine."""
-    result = complete(config)
+    result = copy.deepcopy(config)
     for field in _LOCAL_FIELDS:
         group, _, name = field.rpartition(".")
-        del (result[group] if group else result)[name]
+        (result[group] if group else result).pop(name, None)
     return result
 
 
-def digest(config: Mapping[str, Any], fingerprints: Mapping[str, str]) -> str:
-    """A short hash of what decides a run's result.
+def digest(config: Config, fingerprints: Mapping[str, str]) -> str:
+    """A short hash of what decides the result of a complete config's run.
 
     Fields at their defaults are left out, so a field that a later release adds changes no hash.
     The optimiser is always compared with plain SGD, whichever is the method's own.
     """
     flat = flatten(portable(config))
     unset = flatten(
-        portable({"method": {"name": flat["method.name"]}, "optimizer": {"name": "sgd"}})
+        complete({"method": {"name": flat["method.name"]}, "optimizer": {"name": "sgd"}})
     )
     changed = {name: value for name, value in flat.items() if value != unset.get(name)}
     text = json.dumps([flat["method.name"], changed, fingerprints], sort_keys=True)

@@ -25,7 +25,7 @@ _SET_BY_WORDS = {
 def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
     """Parses a command line into `values`, and returns its config with the overrides made."""
     spec, rest = take_config(arguments)
-    config = ConfigDict(complete(load(spec).to_dict()))
+    config = ConfigDict(complete(load(spec)))
     fields = {f"config.{field}": value for field, value in flatten(config.to_dict()).items()}
     known, rest = [*fields, *values], [_without_fraction(argument, fields) for argument in rest]
     names = [argument.partition("=")[0] for argument in rest]

@@ -56,14 +56,12 @@ def writing(target: Path) -> Iterator[None]:
         target.parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(target.with_name(target.name + ".lock"))
         try:
-            lock.acquire(timeout=2)
+            turn = lock.acquire(timeout=2)
         except filelock.Timeout:
             logging.getLogger(__name__).warning("Waiting for another process to write %s.", target)
-            lock.acquire()
-        try:
+            turn = lock.acquire()
+        with turn:
             yield
-        finally:
-            lock.release()
     except OSError as error:
         cause = "the disk is full" if error.errno in DISK_FULL else describe(error)
         raise UserError(

@@ -4,23 +4,27 @@ import concurrent.futures
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import tqdm
 
+from ocl_jax._text import counted, printable
 from ocl_jax.data.sources.images import decode_image, resize
 from ocl_jax.data.sources.source import Encoded, Pixels, Record, Source
 from ocl_jax.errors import UserError, describe
 
 MAX_SIDE = 1024
 TRAIN, TEST = 0, 1
+T = TypeVar("T")
+R = TypeVar("R")
 
 _BLOCK_BYTES = 1 << 24
 _FILES_AT_ONCE = 32
-_THREADS = 8
-WORTH_A_THREAD = 1 << 14  # Smaller files spend their time in Python, holding its lock.
+_THREADS = 4
+_WORTH_A_THREAD = 1 << 14  # Smaller files spend their time in Python, holding its lock.
 _NAMED_IN_LINE = 20
 
 
@@ -60,14 +64,9 @@ def decode(
     progress = tqdm.tqdm(
         desc=f"Decoding {name}", unit=" images", leave=False, disable=None, delay=1
     )
-    with (
-        progress,
-        warnings.catch_warnings(),
-        concurrent.futures.ThreadPoolExecutor(_THREADS) as pool,
-    ):
-        warnings.filterwarnings("ignore", module="PIL")  # About metadata, and about large images.
+    with progress:
         for part, records in ((TRAIN, source.train), (TEST, source.test)):
-            for pixels, stored in _decoded(records, size, pool, damaged):
+            for pixels, stored in _decoded(records, size, damaged):
                 if native and stored != (native, native):
                     raise UserError(
                         f"{pixels.name} is {_size(stored)}, but the images of {name} are "
@@ -86,18 +85,29 @@ def decode(
         raise UserError(f"The data for {name} has no training images.")
 
 
+def decode_each(decoder: Callable[[T], R], files: Iterable[T], length: int) -> Iterator[R | str]:
+    """What `decoder` makes of each file of about `length` bytes, or else why it failed."""
+
+    def attempt(file: T) -> R | str:
+        try:
+            return decoder(file)
+        except Exception as error:  # Decoders raise nearly every kind.
+            return describe(error)
+
+    with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        warnings.filterwarnings("ignore", module="PIL")  # About metadata, and about large images.
+        yield from (pool.map if length > _WORTH_A_THREAD else map)(attempt, files)
+
+
 def _decoded(
-    records: Iterable[Record], size: int, pool: concurrent.futures.Executor, damaged: list[str]
+    records: Iterable[Record], size: int, damaged: list[str]
 ) -> Iterator[tuple[Pixels, tuple[int, ...]]]:
     """Yields resized images with their stored size, and adds the failures to `damaged`."""
 
-    def attempt(record: Encoded) -> tuple[Pixels, tuple[int, ...]] | str:
-        try:
-            if isinstance(record.content, Exception):
-                raise record.content
-            image, stored = decode_image(record.content, size)
-        except Exception as error:  # Decoders raise nearly every kind.
-            return f"{_printable(record.name)} ({describe(error)})"
+    def pixels(record: Encoded) -> tuple[Pixels, tuple[int, ...]]:
+        if isinstance(record.content, Exception):
+            raise record.content
+        image, stored = decode_image(record.content, size)
         return Pixels(record.name, image[None], np.array([record.label])), stored
 
     records = iter(records)
@@ -107,11 +117,11 @@ def _decoded(
             continue
         # A reader yields one kind of record.
         batch: list[Encoded] = [record, *itertools.islice(records, _FILES_AT_ONCE - 1)]  # type: ignore[list-item]
-        is_large = isinstance(record.content, bytes) and len(record.content) > WORTH_A_THREAD
         # Without resizing, a batch of photographs would fill the memory before it is refused.
-        for result in pool.map(attempt, batch) if is_large and size else map(attempt, batch):
+        length = len(record.content) if size and isinstance(record.content, bytes) else 0
+        for each, result in zip(batch, decode_each(pixels, batch, length), strict=True):
             if isinstance(result, str):
-                damaged.append(result)
+                damaged.append(f"{printable(each.name)} ({result})")
             else:
                 yield result
 
@@ -141,12 +151,8 @@ def _size(shape: tuple[int, ...]) -> str:
     return f"{shape[1]}x{shape[0]}"
 
 
-def _printable(name: str) -> str:
-    return name if name.isprintable() else ascii(name)
-
-
 def _damage_message(damaged: list[str], report: Path) -> str:
-    count = f"{len(damaged)} image{'s' * (len(damaged) > 1)}"
+    count = counted(len(damaged), "image")
     message = f"{count} cannot be read; repair or remove: {', '.join(damaged[:_NAMED_IN_LINE])}"
     if len(damaged) <= _NAMED_IN_LINE:
         return message + "."

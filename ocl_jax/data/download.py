@@ -12,18 +12,16 @@ from ocl_jax.data import cache
 from ocl_jax.data.catalog import TFDS_PREFIX, Download
 from ocl_jax.data.readers import tfds as tfds_reader
 from ocl_jax.data.sources.source import DISK_FULL, reading
-from ocl_jax.errors import UserError, describe
+from ocl_jax.errors import MissingDataError, UserError, describe
 
 CONNECT_SECONDS = 8.0
 SILENCE_SECONDS = 30.0
-
-_REMEDY = "give the place of your own copy with --config.data.path"
 
 
 def fetch(name: str, downloads: Sequence[Download]) -> Path:
     """Returns a folder of the official files, downloading those that are absent or damaged."""
     if not downloads:
-        raise UserError(f"{name} has no open download; {_REMEDY}.")
+        raise MissingDataError(f"{name} has no open download;")
     folder = cache.cache_dir() / "downloads" / name
     files = {folder / _file_name(download): download for download in downloads}
     with reading(str(folder)):
@@ -105,9 +103,7 @@ def _retrieve(name: str, file: Path, download: Download) -> None:
         cause = "the file does not have the official checksum"
     kept = partial.stat().st_size if partial.exists() else 0
     again = f"the same command goes on from {kept / 1e6:.1f} MB" if kept else "try again"
-    raise UserError(
-        f"Cannot download {download.url}: {cause}; {again}, or {_remedy(download.other_copy)}."
-    )
+    raise _missing(f"Cannot download {download.url}: {cause}; {again}, or", download.other_copy)
 
 
 def _require_reachable(name: str, url: str, other_copy: str = "") -> None:
@@ -116,18 +112,15 @@ def _require_reachable(name: str, url: str, other_copy: str = "") -> None:
 
     if not transfer.answers(url, CONNECT_SECONDS):
         host = urllib.parse.urlsplit(url).hostname
-        raise UserError(
-            f"Cannot reach {host} to download {name}; fetch {url} and {_remedy(other_copy)}."
-        )
+        raise _missing(f"Cannot reach {host} to download {name}; fetch {url} and", other_copy)
 
 
-def _remedy(other_copy: str) -> str:
-    if not other_copy:
-        return _REMEDY
-    return (
-        f"{_REMEDY}. `hf download {other_copy} --repo-type dataset --local-dir DIR` makes such a "
-        "copy, whose order of images, and so a seed's result, may differ"
+def _missing(cause: str, other_copy: str) -> MissingDataError:
+    advice = (
+        f" `hf download {other_copy} --repo-type dataset --local-dir DIR` makes such a copy, "
+        "whose order of images, and so a seed's result, may differ."
     )
+    return MissingDataError(cause, advice if other_copy else "")
 
 
 def _prepare(name: str, tfds: Any, builder: Any) -> None:
@@ -152,7 +145,6 @@ def _first_url(builder: Any) -> str | None:
 def _not_prepared(name: str, error: Exception) -> UserError:
     # TFDS wraps some import errors in its own, keeping only the text.
     if "No module named 'tensorflow'" in str(error):
-        return UserError(
-            f"Preparing {name} needs TensorFlow; run `pip install 'ocl-jax[tfds]'`, or {_REMEDY}."
-        )
-    return UserError(f"Cannot prepare {name}: {describe(error)}; {_REMEDY}.")
+        install = "run `pip install 'ocl-jax[tfds]'`"
+        return MissingDataError(f"Preparing {name} needs TensorFlow; {install}, or")
+    return MissingDataError(f"Cannot prepare {name}: {describe(error)};")

@@ -19,7 +19,7 @@ from ocl_jax.data.readers import digits, folders, layouts
 from ocl_jax.data.sources.files import File, is_archive_name, list_files, stamp_of
 from ocl_jax.data.sources.origin import Origin
 from ocl_jax.data.sources.source import NO_LABEL, reading
-from ocl_jax.errors import UserError
+from ocl_jax.errors import MissingDataError, UserError
 
 __all__ = ["load_dataset"]
 
@@ -79,7 +79,7 @@ def load_dataset(
 def _locate(name: str, path: str) -> Path:
     if not path:
         if name == "custom":
-            raise UserError("The data set custom needs --config.data.path.")
+            raise MissingDataError("The data set custom has no images of its own;")
         if name.startswith(catalog.TFDS_PREFIX):
             return download.prepare_tfds(name)
         return download.fetch(name, catalog.look_up(name).downloads)

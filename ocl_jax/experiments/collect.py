@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ocl_jax import _formats
-from ocl_jax._text import printable
+from ocl_jax._text import counted, printable
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import flat_configs
 from ocl_jax.experiments.study import Setup
@@ -169,7 +169,7 @@ def _run(path: Path, results: Results) -> Run:
         "stored_mb": sum(stored.values()) / 1e6 if stored else None,
     }
     count, kind = (device["cpu_cores"], "CPU core") if on_cpu else (device["count"], device["kind"])
-    hardware = f"{count} {kind}{'s' * (on_cpu and count != 1)}, JAX {results['versions']['jax']}"
+    hardware = f"{counted(count, kind, '' if on_cpu else kind)}, JAX {results['versions']['jax']}"
     one_batch = np.array(results["new_task_accuracy"]["after_one_batch"], float)
     used = tuple(map(str, results["beyond_protocol"])) if "beyond_protocol" in results else None
     return Run(

@@ -1,6 +1,5 @@
 """A t-SNE map of a finished run's test features and proxies, from its checkpoint."""
 
-import functools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from ocl_jax.data.tasks import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import plots
 from ocl_jax.experiments.tables import Section
-from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.inference import features_of
 from ocl_jax.training import rescoring
 
 _IMAGES = 1500
@@ -49,9 +48,7 @@ def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
     benchmark = blueprint.benchmark
     images = ImageSet.join([*benchmark.evaluation, benchmark.novel])
     images = images.select(np.random.default_rng(0).permutation(len(images))[:_IMAGES])
-    features = map_images(
-        functools.partial(blueprint.method.embed, state), images, blueprint.method.backbone
-    )
+    features = features_of(blueprint.method, state, images)
     rows = np.flatnonzero(state.extras["active"])
     points, proxies = _project(features, np.asarray(state.params["head"])[rows])
 

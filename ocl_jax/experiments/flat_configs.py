@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ocl_jax._text import counted
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration.blueprint import fill_counts
 from ocl_jax.data.catalog import CATALOG
@@ -48,7 +49,7 @@ _TUNABLE = ("method.", "optimizer.", "add_on.", "confidence_threshold")
 def of_result(config: Mapping[str, Any]) -> FlatConfig:
     """The fields of a stored config. Fields that were added since take their defaults."""
     try:
-        flat = configs.flatten(configs.portable(config))
+        flat = configs.flatten(configs.portable(configs.complete(config)))
     except UserError:  # The user's own method, or a field of a later release.
         flat = configs.flatten(config)
     # A group that is switched off has no bearing on the result.
@@ -86,9 +87,9 @@ def section_title(fields: FlatConfig) -> str:
         DATA_TITLES.get(name, name),
         "Class-IL" if fields["setting"] == "class_il" else "Task-IL",
         f"{100 * fields['data.label_fraction']:g}% labels",
-        f"the preset {fields['preset']}" * (fields["preset"] not in ("paper", name)),
-        f"the first {first} task{'s' * (first != 1)}" if first else "",
-        "validation images" * (fields["data.evaluate_on"] == "validation"),
+        "" if fields["preset"] in ("paper", name) else f"the preset {fields['preset']}",
+        f"the first {counted(first, 'task')}" if first else "",
+        "validation images" if fields["data.evaluate_on"] == "validation" else "",
     ]
     return ", ".join(filter(None, parts))
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax import _formats
-from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data import catalog, download
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.load import load_dataset
-from ocl_jax.errors import UserError
+from ocl_jax.errors import MissingDataError, UserError
 from ocl_jax.experiments.study import MOST_RUNS, Setup, Study
 from ocl_jax.training import results
 from ocl_jax.training.workdir import check_place
@@ -29,12 +29,14 @@ class Job:
         arguments: Those of `ocl-jax train`, without the folder.
         folder: Its work folder; None if it cannot be run.
         obstacle: Why not.
+        lacks_data: That is only because a data set is not on this machine.
     """
 
     label: str
     arguments: tuple[str, ...]
     folder: Path | None
     obstacle: str = ""
+    lacks_data: bool = False
 
     @property
     def place(self) -> Path:
@@ -60,6 +62,10 @@ class Job:
         tail = self.log.read_bytes()[-_LOG_TAIL_BYTES:] if self.log.exists() else b""
         lines = tail.decode(errors="replace").strip().splitlines()
         return lines[-1].removeprefix("error: ") if lines else ""
+
+
+class _Absent(UserError):
+    """A data set is not on this machine, and will not be downloaded now."""
 
 
 class Planner:
@@ -94,24 +100,24 @@ class Planner:
         # Loaded anew, since another cell's file may have registered the same names.
         setup = dataclasses.replace(setup)
         check_place(self._workdir, setup.config)
-        built: Blueprint | None
+        built, obstacle, absent = None, "", False
         try:
-            built, obstacle = build_blueprint(setup.config, load=self._load), ""
+            built = build_blueprint(setup.config, load=self._load)
         except UserError as error:
-            built, obstacle = None, str(error)
+            obstacle, absent = str(error), isinstance(error.__cause__ or error, _Absent)
         for seed in seeds:
             run = built and dataclasses.replace(built, config=built.config | {"seed": seed})
             arguments = (*setup.arguments, f"--config.seed={seed}")
             folder = self._workdir / run.name if run else None
-            yield Job(f"{name}, seed {seed}", arguments, folder, obstacle)
+            yield Job(f"{name}, seed {seed}", arguments, folder, obstacle, absent)
 
     def _load(self, name: str, path: str, **options: Any) -> Dataset:
         outcome = self._attempt(name, path, **options)
-        if isinstance(outcome, str):
-            raise UserError(outcome)
+        if isinstance(outcome, UserError):
+            raise outcome
         return outcome
 
-    def _try_to_load(self, name: str, path: str, **options: Any) -> Dataset | str:
+    def _try_to_load(self, name: str, path: str, **options: Any) -> Dataset | UserError:
         try:
             files = catalog.look_up(name).downloads
             if not (path or name == "digits" or download.is_present(name, files)):
@@ -119,7 +125,9 @@ class Planner:
                 remedy = f"give your copy with --data={name}=PATH"
                 self.missing[name] = f"it will be downloaded, or {remedy}" if is_open else remedy
                 if not (is_open and self._may_download):
-                    return f"{name} is not on this machine; {self.missing[name]}"
+                    return _Absent(f"{name} is not on this machine; {self.missing[name]}")
             return load_dataset(name, path, **options)
+        except MissingDataError as error:
+            return UserError(str(MissingDataError(*error.parts, f"--data={name}=PATH")))
         except UserError as error:
-            return str(error).replace("--config.data.path", f"--data={name}=PATH")
+            return error

@@ -2,27 +2,10 @@
 
 from ocl_jax.experiments.differences import differences
 from ocl_jax.experiments.tables import Line, Section, summary
+from ocl_jax.reporting.summary import heading
 from ocl_jax.reporting.tables import Grid
 
 _LONGEST_LABEL = 70
-_NAMES = {
-    "acc": "ACC",
-    "robust_acc": "Robust",
-    "aaa": "AAA",
-    "bwt": "BWT",
-    "fwt": "FWT",
-    "forgetting": "Forgetting",
-    "one_batch_acc": "After one batch",
-    "assignment_precision": "Precision",
-    "parameters": "Parameters",
-    "step_ms": "ms a step",
-    "class_means_acc": "By class means",
-    "discriminant_acc": "By a discriminant",
-    "primary_acc": "By the head",
-    "cem_acc": "With CEM",
-    "robust_cem_acc": "CEM, adaptive attack",
-    "robust_cem_transfer_acc": "CEM, head attack",
-}
 
 
 def lay_out(section: Section) -> Grid:
@@ -37,17 +20,15 @@ def lay_out(section: Section) -> Grid:
     columns.append(("n", [str(len(line.runs)) for line in section.lines]))
     for metric in section.metrics:
         ours, papers, gaps = zip(*(_figures(line, metric) for line in section.lines), strict=True)
-        columns.append((_NAMES.get(metric, metric), list(ours)))
+        columns.append((heading(metric), list(ours)))
         if any(papers):
             columns += [("Paper", list(papers)), ("Diff.", list(gaps))]
         if against := section.against:
             cells = [_against(line, against, metric) for line in section.lines]
             columns.append((f"Less {labels[section.lines.index(against)]}", cells))
     budgets = zip(*map(_budgets, section.lines), strict=True)
-    for name, cells in zip(
-        ("Time", "Compiling", "Peak", "Stored"), map(list, budgets), strict=True
-    ):
-        columns += [(name, cells)] * any(cells)
+    named = zip(("Time", "Compiling", "Peak", "Stored"), budgets, strict=True)
+    columns += [(name, list(cells)) for name, cells in named if any(cells)]
     rows = [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
     alike: dict[str, list[str]] = {}
     for label, departures in zip(labels, differences(section.lines), strict=True):
@@ -81,7 +62,7 @@ def _figures(line: Line, metric: str) -> tuple[str, str, str]:
     ours = spread(mean, deviation if digits else None, digits) or (
         "n/a" if line.runs else "missing"
     )
-    ours += f" (n = {len(values)})" * (0 < len(values) < len(line.runs))
+    ours += f" (n = {len(values)})" if 0 < len(values) < len(line.runs) else ""
     gap = f"{mean - paper.mean:+z,.{digits}f}" if paper and mean is not None else ""
     return ours, spread(*paper, digits) if paper else "", gap
 
@@ -90,7 +71,7 @@ def _against(line: Line, other: Line, metric: str) -> str:
     differences = line.differences(other, metric) if line is not other else []
     listed = f" ({', '.join(f'{d:+z.1f}' for d in differences)})"
     if len(differences) == 1:
-        listed = " (one seed)" * (len(line.runs) + len(other.runs) > 2)
+        listed = " (one seed)" if len(line.runs) + len(other.runs) > 2 else ""
     return f"{summary(differences)[0]:+z.1f}{listed}" if differences else ""
 
 

@@ -33,10 +33,12 @@ except errors.UserError as error:
 _TPU_PORT = 8476
 _log = logging.getLogger(__name__)
 
-KILLED = "killed by SIGKILL"
-
 Outcome = tuple[Job, str]
 """A job, and why it failed, or nothing."""
+
+
+class Killed(str):
+    """Why a job failed, if it was killed outright."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,7 +173,8 @@ def _on_cores(cores: frozenset[int]) -> Iterator[None]:
 
 def _failure(job: Job, status: int) -> str:
     if status < 0:
-        return f"killed by {signal.Signals(-status).name}"
+        name = signal.Signals(-status).name
+        return (Killed if name == "SIGKILL" else str)(f"killed by {name}")
     return (job.last_words() or f"exit status {status}") if status else ""
 
 

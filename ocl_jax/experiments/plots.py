@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ocl_jax._text import printable
+from ocl_jax._text import printable, shortened
 from ocl_jax.experiments.collect import Run
 from ocl_jax.experiments.flat_configs import without_split
 from ocl_jax.experiments.tables import Line, Section, summary
@@ -23,7 +23,6 @@ STYLE: Any = {"font.size": 9, "text.parse_math": False, "pdf.fonttype": 42, "sav
 
 _MARKERS = "osD^vPX<"
 _RETAINED_TASKS = 3
-_LABEL_LETTERS = 48
 _LEGEND_ROWS = 18
 
 
@@ -71,7 +70,7 @@ def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
 def save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:
     """Saves both files under a name made from the title, and returns the PNG's path."""
     stem = "-".join(re.findall(r"[a-z0-9]+", without_split(title).lower()))[-150:]
-    names = (folder / f"{stem}{f'-{n}' * (n > 1)}.png" for n in itertools.count(1))
+    names = (folder / (f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
     path = next(name for name in names if name not in taken)
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, bbox_inches="tight")
@@ -124,9 +123,7 @@ def _style(index: int, line: Line) -> dict[str, str]:
 
 
 def _label(line: Line) -> str:
-    name = printable(line.label)
-    name = name if len(name) <= _LABEL_LETTERS else name[: _LABEL_LETTERS - 1] + "…"
-    return f"{name}, n = {len(line.runs)}"
+    return f"{shortened(line.label)}, n = {len(line.runs)}"
 
 
 def _matrix(run: Run, readout: str) -> np.ndarray:

@@ -83,12 +83,10 @@ def _study(entry: dict[str, Any]) -> Study:
                     for metric, text in texts.items()
                     if text != "-"
                 }
-                cells.append(
-                    Cell(section, row, _setup(f"{shared} {own}"), "".join(rest[1:]), paper)
-                )
-    return Study(
-        tuple(cells), metrics, f"{entry['source']}. {entry['title']}", entry.get("note", "")
-    )
+                setup = _setup(f"{shared} {own}")
+                cells.append(Cell(section, row, setup, "".join(rest[1:]), paper))
+    title = f"{entry['source']}. {entry['title']}"
+    return Study(tuple(cells), metrics, title, entry.get("note", ""))
 
 
 @functools.cache

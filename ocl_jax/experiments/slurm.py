@@ -133,7 +133,7 @@ def _failure(job: Job, handle: Any) -> str:
     if job.is_finished():
         return ""
     try:
-        return str(handle.result())
+        return handle.result()
     except submitit.core.utils.UncompletedJobError as error:
         if "timed-out too many times" in str(error):  # Only its text survives the job.
             return f"job {handle.job_id} ran out of time too often; give a longer --slurm=time="

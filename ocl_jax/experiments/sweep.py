@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ocl_jax._text import printable
 from ocl_jax.experiments.collect import Group, collect
 from ocl_jax.experiments.jobs import Job, Planner
-from ocl_jax.experiments.local import KILLED, Outcome
+from ocl_jax.experiments.local import Killed, Outcome
 from ocl_jax.experiments.study import Study
 from ocl_jax.experiments.tuning import Tuning
 
@@ -36,7 +36,8 @@ class Sweep:
             trials = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
             groups, failed = _finish(trials, execute)
             failures = _in_words(failed)
-            if KILLED in failed.values():  # That says nothing against the trial's settings.
+            # A kill says nothing against a trial's settings.
+            if any(isinstance(failure, Killed) for failure in failed.values()):
                 return groups, [*failures, "the tuning is undecided, since a trial was killed"]
             study, undecided = self.tuning.winners(groups)
             failures += [f"{c.section}: {c.row}: not run, as no trial finished" for c in undecided]
@@ -59,19 +60,16 @@ class Sweep:
                 f"{state:<9} {job.label}",
                 f"{'':<9} ocl-jax train {shlex.join(job.arguments)}",
             ]
-            lines += [f"{'':<9} {job.obstacle}"] * (state == "refused")
+            lines += [f"{'':<9} {job.obstacle}"] if state == "refused" else []
         counts = ", ".join(f"{n} {state}" for state, n in collections.Counter(states).items())
-        lines += [
-            "",
-            f"Runs: {counts or 'none'}." + f" Up to {later} follow the tuning." * bool(later),
-        ]
+        more = f" Up to {later} follow the tuning." if later else ""
+        lines += ["", f"Runs: {counts or 'none'}.{more}"]
         lines += [f"Missing data: {name}; {how}." for name, how in self.planner.missing.items()]
         return "\n".join(map(printable, lines)), states.count("refused")
 
     def _state(self, job: Job) -> str:
         if job.folder is None:
-            no_data = any(f"{name} is not on" in job.obstacle for name in self.planner.missing)
-            return "no data" if no_data else "refused"
+            return "no data" if job.lacks_data else "refused"
         return "finished" if job.is_finished() else "begun" if job.folder.exists() else "new"
 
 
@@ -79,10 +77,8 @@ def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], dict[J
     failures = {job: job.obstacle for job in jobs if job.obstacle}
     possible = [job for job in jobs if not job.obstacle]
     left = [job for job in possible if not job.is_finished()]
-    _log.info(
-        "Runs: %d to do, %d finished before%s.",
-        *(len(left), len(possible) - len(left), f", {len(failures)} not possible" * bool(failures)),
-    )
+    rest = f", {len(failures)} not possible" if failures else ""
+    _log.info("Runs: %d to do, %d finished before%s.", len(left), len(possible) - len(left), rest)
     for number, (job, failure) in enumerate(execute(left) if left else (), 1):
         outcome = f"FAILED: {failure}" if failure else "done"
         _log.info("[%d/%d] %s", number, len(left), printable(f"{job.label}: {outcome}"))

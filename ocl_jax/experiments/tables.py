@@ -138,7 +138,7 @@ def compared(sections: Sequence[Section], label: str) -> list[Section]:
     result = [dataclasses.replace(s, against=_named(s.lines, label)) for s in sections]
     if not any(section.against for section in result):
         labels = list(dict.fromkeys(line.label for section in sections for line in section.lines))
-        listed = ", ".join(map(repr, labels[:_LISTED])) + " and more" * (len(labels) > _LISTED)
+        listed = ", ".join(map(repr, labels[:_LISTED])) + (" and more" if labels[_LISTED:] else "")
         hint = suggestion(label, labels) or f"; the rows are {listed}"
         raise UserError(f"no single row is called {label!r}{hint}")
     return result
@@ -189,7 +189,7 @@ def _labels(groups: Sequence[Group]) -> list[str]:
         variants = [
             *flat_configs.VARIANT_FIELDS,
             *(f"method.{option}" for option in _READOUT_OPTIONS),
-            *["data.unlabeled"] * (not own.get("data.all_classes")),
+            *([] if own.get("data.all_classes") else ["data.unlabeled"]),
         ]
         fields = {
             field: value
@@ -211,7 +211,7 @@ def _is_papers_memory(field: str, own: flat_configs.FlatConfig) -> bool:
 
 def _method(own: flat_configs.FlatConfig) -> str:
     add_on = own.get("add_on.name", "none")
-    return own["method.name"] + f" + {add_on}" * (add_on != "none")
+    return own["method.name"] + ("" if add_on == "none" else f" + {add_on}")
 
 
 def _told_apart(labels: list[str], groups: Sequence[Group]) -> list[str]:

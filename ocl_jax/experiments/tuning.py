@@ -13,6 +13,7 @@ from ocl_jax.experiments.study import Axes, Cell, Overrides, Setup, Study
 from ocl_jax.reporting.tables import Grid
 
 _HELD_OUT = 0.25
+_TUNABLE = ("method", "model", "optimizer", "add_on")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +37,8 @@ class Tuning:
             raise UserError(f"--tune_tasks must be at least 0, not {self.first_tasks}")
         for field in self.axes:
             # Trials must all be scored on the same images, under the same attack.
-            if not field.startswith(("method.", "model.", "optimizer.", "add_on.")):
-                raise UserError(
-                    f"cannot tune {field}: only fields of method, model, optimizer and add_on"
-                )
+            if field.partition(".")[0] not in _TUNABLE:
+                raise UserError(f"cannot tune {field}: only fields of {', '.join(_TUNABLE)}")
 
     @functools.cached_property
     def trials(self) -> list[dict[Overrides, Setup]]:
@@ -89,8 +88,8 @@ class Tuning:
             if trials:
                 row = [cell.row, *(texts.get(c, "") for c in candidates)]
                 sections.setdefault(cell.section, [header]).append(row)
-        tasks = f" of the first {self.first_tasks} tasks" * bool(self.first_tasks)
-        seeds = f"seed{'s' * (len(self.seeds) > 1)} {', '.join(map(str, self.seeds))}"
+        tasks = f" of the first {self.first_tasks} tasks" if self.first_tasks else ""
+        seeds = f"{'seeds' if len(self.seeds) > 1 else 'seed'} {', '.join(map(str, self.seeds))}"
         note = f"ACC on the validation images{tasks}, with {seeds}."
         return [Grid(f"Tuning: {title}", rows, [note]) for title, rows in sections.items()]
 

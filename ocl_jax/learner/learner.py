@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterator
 
+from ocl_jax._files import path_of
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import discover
 from ocl_jax.learner.discover import Discovery
@@ -25,7 +26,7 @@ class Learner:
     def __init__(self, folder: Place) -> None:
         if not os.fspath(folder) or "://" in os.fspath(folder):
             raise UserError(f"the model folder must be a local or mounted path, not {folder!r}")
-        self._folder = Folder(listing.path_of(folder))
+        self._folder = Folder(path_of(folder))
         self._loaded: tuple[object, Model] | None = None
 
     @property
@@ -82,7 +83,7 @@ class Learner:
     def discover(self, images: Places, out: Place | None = None) -> Discovery:
         """Finds groups that are like no class. With `out`, also writes their review there."""
         places, model = listing.existing(images), self._model()
-        target = None if out is None else listing.path_of(out)
+        target = None if out is None else path_of(out)
         with reporting_os_errors(target or self._folder.path):
             if target:
                 destinations.require_outside(target, self._folder.path, *places)
@@ -96,7 +97,7 @@ class Learner:
 
     def export(self, out: Place) -> None:
         """Writes a folder that serves `predict`'s answers with only JAX and Pillow."""
-        model, target = self._classifier(), listing.path_of(out)
+        model, target = self._classifier(), path_of(out)
         with reporting_os_errors(target):
             destinations.require_outside(target, self._folder.path)
             export.save(model, target)

@@ -20,7 +20,7 @@ from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import diagnostics
 from ocl_jax.methods.add_ons import AddOn
-from ocl_jax.methods.state import Average, Batches, Scalars, State, network
+from ocl_jax.methods.state import Average, Batches, Figures, Loss, Scalars, State, network
 from ocl_jax.models import ResNet, sharding
 
 ANNEALING_DISCLOSURE = "each task's length, to anneal its rate"
@@ -108,7 +108,9 @@ class Method:
         if ("class_il" if self.class_il else "task_il") not in self.settings:
             kind, word = ("Task-IL", "task_il") if self.class_il else ("Class-IL", "class_il")
             raise UserError(f"name: {name} is a {kind} method; use the config word {word}")
-        unlabeled = "it has a use of its own for the unlabeled images" * self.uses_unlabeled
+        unlabeled = (
+            "it has a use of its own for the unlabeled images" if self.uses_unlabeled else ""
+        )
         if self.add_on and (reason := self.refuses_add_ons or unlabeled):
             raise UserError(f"name: {name} takes no {self.add_on.name}: {reason}")
 
@@ -199,17 +201,13 @@ class Method:
 
     # One step.
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The loss to differentiate in `state.params`, the state after it, and values to log."""
         batch = batches["labeled"]
         features, state = self.forward(state, batch.pixels, batch.mask)
         return self.cross_entropy(self.logits(state, features), batch, task), (state, {})
 
-    def objective(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def objective(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """`loss` plus the add-on's. An `update` of your own should differentiate this."""
         if not self.add_on:
             return diagnostics.require_loss_form(self.loss(key, state, batches, task))
@@ -220,7 +218,7 @@ class Method:
 
     def gradient(
         self,
-        loss: Callable[..., tuple[jax.Array, tuple[State, Scalars]]],
+        loss: Callable[..., Loss],
         key: jax.Array,
         state: State,
         batches: Batches,
@@ -297,9 +295,7 @@ class Method:
         if self.add_on and not len(tasks[0].pool):
             raise UserError(f"there are no unlabeled images for {self.add_on.name} to learn from")
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Prepares for a task, and returns any figures to keep in the results."""
         return state, {}
 

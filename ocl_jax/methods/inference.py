@@ -10,6 +10,8 @@ import jax
 import numpy as np
 
 from ocl_jax.data.tasks import ImageSet
+from ocl_jax.methods.base import Method
+from ocl_jax.methods.state import State
 from ocl_jax.models import sharding
 
 _MOST_THREADS = 4
@@ -25,6 +27,18 @@ def map_images(function: Callable[[jax.Array], Any], images: ImageSet, backbone:
 
     outputs = jax.device_get(list(map_batches(apply, range(0, len(images), size))))
     return jax.tree.map(lambda *x: np.concatenate(x)[: len(images)], *outputs)
+
+
+def features_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
+    """The features of a whole set, un-augmented and in inference mode."""
+    return map_images(lambda x: method.embed(state, x), images, method.backbone)
+
+
+def logits_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
+    """The head's outputs for a whole set, likewise."""
+    return map_images(
+        lambda x: method.logits(state, method.embed(state, x)), images, method.backbone
+    )
 
 
 def map_batches(function: Callable[[int], Any], starts: Iterable[int]) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from ocl_jax import losses
 from ocl_jax._arrays import MASKED, exact_product, unit
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.methods.base import Method
-from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.state import State
 
 _SHRINKAGE = 0.3  # Added to each variance, as a share of their mean.
@@ -25,9 +25,7 @@ def refitted(method: Method, state: State, data: TaskData) -> State:
     if state.memory is not None:
         stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
         images = ImageSet.of(*stored).select(np.asarray(state.memory.filled))
-    features = np.asarray(
-        unit(map_images(functools.partial(method.embed, state), images, method.backbone))
-    )
+    features = np.asarray(unit(jnp.asarray(features_of(method, state, images))))
     sums = np.zeros((method.num_classes, features.shape[1]), np.float32)
     np.add.at(sums, images.labels, features)
     if state.class_means is not None:

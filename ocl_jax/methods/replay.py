@@ -64,8 +64,10 @@ class ReplayMethod(Method):
 
     def disclosures(self) -> list[str]:
         """Adds what is done with the memory after each task."""
-        norms = ["norm statistics measured on its memory after each task"] * bool(self.averaging)
-        fitted = ["a discriminant fitted to its memory after each task"] * self.discriminant
+        norms = ["norm statistics measured on its memory after each task"] if self.averaging else []
+        fitted = (
+            ["a discriminant fitted to its memory after each task"] if self.discriminant else []
+        )
         return [*super().disclosures(), *norms, *fitted]
 
     def also_storing(self, state: State, **examples: jax.Array) -> State:

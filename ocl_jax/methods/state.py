@@ -12,6 +12,7 @@ from ocl_jax.memory import Memory
 
 Batches = Mapping[str, Batch]
 Scalars = dict[str, jax.Array]
+Figures = dict[str, float | None]
 Network = dict[str, Any]
 
 
@@ -58,6 +59,10 @@ class State(struct.PyTreeNode):
     def keeping(self, **extras: Any) -> "State":
         """This state with entries of `extras` added or replaced."""
         return self.replace(extras={**self.extras, **extras})
+
+
+Loss = tuple[jax.Array, tuple[State, Scalars]]
+"""The value to differentiate, the state after the forward pass, and values to log."""
 
 
 def network(state: State) -> Network:

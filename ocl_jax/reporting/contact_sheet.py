@@ -1,4 +1,4 @@
-"""Draws rows of images, each with its class's name and its first image set apart."""
+"""Draws a contact sheet: rows of images, each row with a heading and each image a caption."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,28 +6,32 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ocl_jax.data.tasks import Batch
 from ocl_jax.reporting import lettering
 
-_SIDE, _GAP, _APART = 64, 3, 14
-_NAME_WIDTH, _HEADER, _FONT_SIZE = 130, 24, 12
+Row = tuple[str, Sequence[tuple[np.ndarray | None, str]]]
+"""A heading, and each image with its caption. None stands for an image that cannot be read."""
+
+_GAP, _LINE, _NARROWEST = 6, 22, 640
+_LARGE, _SMALL = 17, 13
 
 
-def save(sheet: Batch, class_names: Sequence[str], path: Path) -> None:
-    """Saves a batch `[rows, columns]` of anchors, and what each fetched, as a picture."""
-    (rows, columns), cell = sheet.mask.shape, _SIDE + _GAP
-    lefts = _NAME_WIDTH + cell * np.arange(columns + 1) + _APART * (np.arange(columns + 1) > 0)
-    picture = Image.new("RGB", (max(lefts[-1], lefts[1] + 140), _HEADER + rows * cell), "white")
+def save(path: Path, title: str, rows: Sequence[Row], side: int) -> None:
+    """Saves a picture with each image at this size."""
+    cell, band = side + _GAP, side + 2 * _LINE + _GAP
+    width = max(cell * max(len(cells) for _, cells in rows) - _GAP, _NARROWEST)
+    picture = Image.new("RGB", (width + 2 * _GAP, 2 * _LINE + len(rows) * band), "white")
     draw = ImageDraw.Draw(picture)
-    for left, heading in zip(lefts, ("Anchor", "Fetched, best first"), strict=False):
-        lettering.write(draw, (left, 4), heading, _FONT_SIZE, picture.width)
-    for row, column in np.argwhere(sheet.mask):
-        image, top = Image.fromarray(np.asarray(sheet.images[row, column])), _HEADER + row * cell
-        enlarged = max(image.size) <= _SIDE
-        image = image.resize((_SIDE, _SIDE), Image.Resampling.NEAREST if enlarged else None)
-        picture.paste(image, (int(lefts[column]), int(top)))
-        if column == 0:
-            name = " ".join(class_names[int(sheet.labels[row, 0])].split())
-            lettering.write(draw, (6, top + _SIDE // 2 - 8), name, _FONT_SIZE, _NAME_WIDTH - 8)
+    lettering.write(draw, (_GAP, _GAP), title, _LARGE, width)
+    for row, (heading, cells) in enumerate(rows):
+        top = 3 * _LINE + row * band
+        lettering.write(draw, (_GAP, top - _LINE), heading, _LARGE, width)
+        for column, (pixels, caption) in enumerate(cells):
+            left = _GAP + column * cell
+            if pixels is None:
+                lettering.write(draw, (left, top), "(unreadable)", _SMALL, side)
+            else:
+                sharp = Image.Resampling.NEAREST if len(pixels) <= side else None
+                picture.paste(Image.fromarray(pixels).resize((side, side), sharp), (left, top))
+            lettering.write(draw, (left, top + side + 2), caption, _SMALL, side, "dimgray")
     path.parent.mkdir(exist_ok=True)
     picture.save(path)

@@ -4,25 +4,30 @@ from collections.abc import Mapping
 from typing import Any
 
 from ocl_jax import metrics
+from ocl_jax._text import shortened
 from ocl_jax.data.scenarios.class_splits import split_in_words
 from ocl_jax.metrics import Accuracies
+from ocl_jax.reporting.tables import aligned
 
 Results = dict[str, Any]
 """The content of a `results.json`."""
 
-_METRIC_NAMES = {
-    "acc": "Final accuracy (ACC)",
-    "robust_acc": "Final robust accuracy",
-    "aaa": "Anytime accuracy (AAA)",
-    "bwt": "Backward transfer",
-    "gem_bwt": "Backward transfer, GEM's",
-    "forgetting": "Forgetting",
-    "robust_forgetting": "Forgetting of robustness",
-    "fwt": "Forward transfer",
-    "fwt_before_adaptation": "Forward transfer before adaptation",
-    "one_batch_acc": "Accuracy after one batch",
-    "assignment_precision": "Proxy assignment precision",
-    "open_space_risk": "Open-space risk",
+# Each figure's heading in a table of many runs, and its name in one run's summary, if it is there.
+METRIC_NAMES = {
+    "acc": ("ACC", "Final accuracy (ACC)"),
+    "robust_acc": ("Robust", "Final robust accuracy"),
+    "aaa": ("AAA", "Anytime accuracy (AAA)"),
+    "bwt": ("BWT", "Backward transfer"),
+    "gem_bwt": ("GEM's BWT", "Backward transfer, GEM's"),
+    "forgetting": ("Forgetting", "Forgetting"),
+    "robust_forgetting": ("Robust forgetting", "Forgetting of robustness"),
+    "fwt": ("FWT", "Forward transfer"),
+    "fwt_before_adaptation": ("FWT before adaptation", "Forward transfer before adaptation"),
+    "one_batch_acc": ("After one batch", "Accuracy after one batch"),
+    "assignment_precision": ("Precision", "Proxy assignment precision"),
+    "open_space_risk": ("Open-space risk", "Open-space risk"),
+    "parameters": ("Parameters", ""),
+    "step_ms": ("ms a step", ""),
 }
 _MATRIX_NAMES = {
     "primary": "Primary head",
@@ -35,28 +40,21 @@ _MATRIX_NAMES = {
     "robust_cem": "Robust: CEM, adaptive attack",
     "robust_cem_transfer": "Robust: CEM, head attack only",
 }
-_CLASSES_WIDTH = 50
 
 
 def closing_table(results: Results) -> str:
     """Each task's accuracy as the run went on, then the metrics that are defined."""
-    lines = [title(results), "", "Task  Before  Learned   Final  Classes"]
     before = results["new_task_accuracy"]["before_training"]
-    for task, (learned, names) in enumerate(
-        zip(just_learned(results), results["task_classes"], strict=True)
-    ):
-        classes = "".join(c if c.isprintable() else "?" for c in ", ".join(names))
-        if len(classes) > _CLASSES_WIDTH:
-            classes = classes[: _CLASSES_WIDTH - 3] + "..."
-        cells = [_cell(v) for v in (before[task], learned, results["accuracy_matrix"][-1][task])]
-        lines.append(f"{task + 1:>4}  {cells[0]:>6}  {cells[1]:>7}  {cells[2]:>6}  {classes}")
+    stages = zip(before, just_learned(results), results["accuracy_matrix"][-1], strict=True)
+    table = [["Task", "Before", "Learned", "Final", "Classes"]]
+    for task, (values, names) in enumerate(zip(stages, results["task_classes"], strict=True), 1):
+        table.append([str(task), *map(_cell, values), shortened(", ".join(names))])
+    lines = [title(results), "", *aligned(table, left=(4,))]
     if matrices := results.get("matrices"):
         rows = {_matrix_name(name): matrices[name][-1] for name in sorted(matrices, key=_place)}
         lines += ["", *task_table("After the last task", rows)]
-    lines.append("")
-    for key, name in _METRIC_NAMES.items():
-        if results["metrics"].get(key) is not None:
-            lines.append(f"{name:<35}{_cell(results['metrics'][key]):>6}")
+    known = ((name, results["metrics"].get(key)) for key, (_, name) in METRIC_NAMES.items())
+    lines += ["", *aligned((name, _cell(value)) for name, value in known if value is not None)]
     if used := results.get("beyond_protocol"):
         lines += ["", f"Beyond the protocol, it uses {'; '.join(used)}."]
     if threat := results.get("threat_model"):
@@ -64,12 +62,11 @@ def closing_table(results: Results) -> str:
     return "\n".join(lines)
 
 
-def task_table(heading: str, rows: Mapping[str, Accuracies]) -> list[str]:
+def task_table(corner: str, rows: Mapping[str, Accuracies]) -> list[str]:
     """The lines of a table with each row's mean, and then its value for each task."""
-    width, tasks = max(map(len, [heading, *rows])), len(next(iter(rows.values())))
-    table = {heading: ["Mean", *(f"T{task + 1}" for task in range(tasks))]}
-    table |= {name: [_cell(v) for v in (metrics.mean(row), *row)] for name, row in rows.items()}
-    return [name.ljust(width) + "".join(f"{c:>7}" for c in cells) for name, cells in table.items()]
+    tasks = [f"T{task + 1}" for task in range(len(next(iter(rows.values()))))]
+    body = ([name, *map(_cell, (metrics.mean(row), *row))] for name, row in rows.items())
+    return aligned([[corner, "Mean", *tasks], *body])
 
 
 def threat_line(threat: Mapping[str, Any], with_cem: bool) -> str:
@@ -79,12 +76,17 @@ def threat_line(threat: Mapping[str, Any], with_cem: bool) -> str:
         "\nThe adaptive attack on CEM adds APGD within each task and on the vote, and a random "
         f"search, each with {threat['apgd_steps']} steps."
     )
-    return line + adaptive * with_cem
+    return line + adaptive if with_cem else line
 
 
 def readout_name(name: str) -> str:
     """A readout's name for people."""
     return _MATRIX_NAMES.get(name, name)
+
+
+def heading(metric: str) -> str:
+    """The heading of a metric's column. `NAME_acc` is the accuracy of the matrix `NAME`."""
+    return METRIC_NAMES.get(metric, [_matrix_name(metric.removesuffix("_acc"))])[0]
 
 
 def _matrix_name(name: str) -> str:

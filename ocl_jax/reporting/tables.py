@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from ocl_jax._text import printable
 
@@ -41,17 +41,25 @@ class Grid:
     differences: Sequence[str] = ()
 
 
+def aligned(rows: Iterable[Sequence[object]], left: Container[int] = (0,)) -> list[str]:
+    """The lines of a table for a terminal. The columns in `left` are text, the others numbers.
+
+    >>> aligned([["Name", "n"], ["er", 10]])
+    ['Name   n', 'er    10']
+    """
+    columns = []
+    for number, column in enumerate(zip(*rows, strict=True)):
+        cells = [printable(str(cell)) for cell in column]
+        pad, width = str.ljust if number in left else str.rjust, max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
 def terminal(grids: Sequence[Grid]) -> str:
     """Aligned columns."""
     blocks = []
     for grid in grids:
-        rows = [[printable(cell) for cell in row] for row in grid.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-            for row in rows
-        ]
-        lines += map(printable, grid.notes)
+        lines = [*aligned(grid.rows), *map(printable, grid.notes)]
         if grid.differences:
             lines += [DIFFERENCES, *(f"- {printable(text)}" for text in grid.differences)]
         blocks.append("\n".join([printable(grid.title), *lines]))

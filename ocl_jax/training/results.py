@@ -12,6 +12,7 @@ import numpy as np
 import ocl_jax
 from ocl_jax import metrics
 from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.configuration.sizing.footprint import array_bytes
 from ocl_jax.evaluation.robustness import samples
 from ocl_jax.methods import State
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE
@@ -65,19 +66,15 @@ def make_results(blueprint: Blueprint, record: Record, state: State) -> Results:
         },
         "task_figures": record.task_figures,
     }
-    extras = (
-        state.extras,
-        state.class_means,
-        state.discriminant,
-        state.average and state.average.trained,
-    )
+    fitted = state.extras, state.class_means, state.discriminant
+    extras = fitted, state.average and state.average.trained
     return results | {
         "metrics": _metrics(results, record.open_space_risk),
         "parameters": sum(x.size for x in jax.tree.leaves(state.params)),
         "steps": int(state.step),
         "seconds": {name: round(seconds, 1) for name, seconds in record.seconds.items()},
         "peak_bytes": peak_bytes(),
-        "stored_bytes": {"memory": _size(state.memory), "extras": _size(extras)},
+        "stored_bytes": {"memory": array_bytes(state.memory), "extras": array_bytes(extras)},
         **machine(),
     }
 
@@ -110,10 +107,6 @@ def peak_bytes() -> dict[str, int | None]:
     device = jax.local_devices()[0].memory_stats() or {}
     host = 1024 * int(found[1]) if found else None
     return {"host": host, "device": device.get("peak_bytes_in_use")}
-
-
-def _size(tree: Any) -> int:
-    return sum(x.nbytes for x in jax.tree.leaves(tree))
 
 
 def _disclosures(blueprint: Blueprint, state: State) -> list[str]:

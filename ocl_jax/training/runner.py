@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from ocl_jax import _formats, metrics
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.configuration.config import complete
-from ocl_jax.data.tasks import TaskData
+from ocl_jax.data.tasks import Batch, TaskData
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.clean import Evaluation, evaluate
@@ -56,7 +56,7 @@ def run(
         UserError: The config, the data or the folder is at fault, or training diverged.
         KeyboardInterrupt: SIGTERM or Ctrl-C stopped the run. Calling again continues it.
     """
-    fields = complete(config.to_dict() if hasattr(config, "to_dict") else config)
+    fields = complete(config)
     place = locate(workdir or _DEFAULT_PARENT)
     check_place(place, fields)
     blueprint = build_blueprint(fields, devices=devices.count())
@@ -85,6 +85,15 @@ def _follow(blueprint: Blueprint) -> results.Results:
     if not devices.from_first_host(False):
         _Run(blueprint, None).finish(progress=False)
     return devices.from_first_host({})
+
+
+def _save_sheet(sheet: Batch, names: Sequence[str], folder: Path, task: int) -> None:
+    rows = [
+        (names[labels[0]], [(x, str(n or "Anchor")) for n, x in enumerate(images[mask])])
+        for images, labels, mask in zip(*map(np.asarray, jax.tree.leaves(sheet)), strict=True)
+    ]
+    title = f"After task {task}: anchors, and what each fetched, best first"
+    contact_sheet.save(folder / "queries" / f"task_{task}.png", title, rows, side=64)
 
 
 class _Run:
@@ -176,8 +185,7 @@ class _Run:
     def _end_task(self, index: int, data: TaskData, monitor: Monitor) -> None:
         self._state = loop.end_task(self._method, self._state, data, self._seed)
         if self._folder and (sheet := self._method.contact_sheet(self._state, data)) is not None:
-            path = self._folder / "queries" / f"task_{index + 1}.png"
-            contact_sheet.save(sheet, self._benchmark.class_names, path)
+            _save_sheet(sheet, self._benchmark.class_names, self._folder, index + 1)
         self._stopwatch.charge("task_boundaries")
         last = index == len(self._stages) - 1
         learned = [

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax import _formats
-from ocl_jax._files import locked
+from ocl_jax._files import locked, path_of
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.errors import DamagedError, UserError, reporting_os_errors
@@ -31,8 +31,7 @@ def locate(given: str | os.PathLike[str]) -> Path:
     """The folder that a user names, which need not exist. Refuses a URL and a loop of links."""
     if re.match(r"[\w+.-]+://", os.fspath(given)):
         raise UserError(f"the work folder must be a local or mounted path, not {given}")
-    # `Path.expanduser` raises at a name such as ~old, and takes ./~ for the home.
-    folder = Path(os.path.expanduser(given))  # noqa: PTH111
+    folder = path_of(given)
     with reporting_os_errors(folder), contextlib.suppress(FileNotFoundError):
         folder.stat()
     return folder
@@ -100,7 +99,7 @@ def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
         _mark(folder, blueprint)
         return
     # Completing the stored config gives the fields of later releases their defaults.
-    then, now = (configs.flatten(configs.portable(c)) for c in (stored["config"], blueprint.config))
+    then, now = map(configs.flatten, (configs.complete(stored["config"]), blueprint.config))
     changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
     if changes := changes or changed_inputs(stored["fingerprints"], blueprint.fingerprints):
         raise UserError(
@@ -122,7 +121,9 @@ def _is_known_for(folder: Path, blueprint: Blueprint) -> bool:
         return owners == {blueprint.name}
     try:
         finished = read_results(folder)
-        digest = configs.digest(finished["config"], finished["data"]["fingerprints"])
+        digest = configs.digest(
+            configs.complete(finished["config"]), finished["data"]["fingerprints"]
+        )
     except (FileNotFoundError, DamagedError, KeyError):
         return folder.name == blueprint.name
     return digest == configs.digest(blueprint.config, blueprint.fingerprints)

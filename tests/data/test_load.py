@@ -28,7 +28,7 @@ def test_any_set_can_be_resized(data):
     ("name", "path", "options", "cause"),
     [
         ("cifar-100", "", {}, "Did you mean cifar100?"),
-        ("custom", "", {}, "needs --config.data.path"),
+        ("custom", "", {}, "copy with --config.data.path"),
         ("cifar10", "no/such/folder", {}, "no/such/folder does not exist"),
         ("digits", "no/such/folder", {}, "does not exist"),
         ("custom", "http://127.0.0.1/data", {}, "not a local path"),

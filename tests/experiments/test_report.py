@@ -80,7 +80,7 @@ def test_a_row_is_found_by_its_short_name_and_a_further_readout_gets_a_column():
     write("b", 70, source="cifar100-openacl")
     assert cli.main(["report", "runs", "--against=er", "--out=t.md", "--out=t.tex"]) == 0
     for text in (Path("t.md").read_text(), Path("t.tex").read_text()):
-        assert "+10.0" in text and "By a discriminant" in text
+        assert "+10.0" in text and "Discriminant" in text
 
 
 def test_versions_of_a_users_code_are_named(rows):

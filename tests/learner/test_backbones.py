@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs import batch_sizes, features
+from ocl_jax.learner.inputs import features
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.updating import finetune
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 from tests.learner.pictures import write_classes
 from tests.tiny_backbones import STD, write_dinov2, write_preprocessor
@@ -51,7 +50,7 @@ def test_large_images_go_through_the_backbone_a_few_at_a_time(
     weights = load_pretrained(str(write_dinov2(tmp_path, 12, 12, 14, 28))).weights
     weights = dataclasses.replace(weights, architecture={**weights.architecture, "heads": 6})
     backbone = Pretrained(weights, True, side)
-    assert batch_sizes.for_gradients(backbone, 16) == backward
+    assert backbone.images_at_once(16, gradients=True) == backward
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(features, "embed", lambda _, __, x: np.full((len(x), 1), len(x)))
     sizes = features.Embedder(backbone).pixels(np.zeros((3, side, side, 3), np.uint8))
@@ -62,7 +61,7 @@ def test_fine_tuning_in_parts_gives_the_whole_batchs_result(learner, monkeypatch
     shutil.copytree("model", "parts")
     start = latest("model").backbone.weights.arrays["params/blocks/widen/kernel"]
     learner.update(finetune_epochs=1)
-    monkeypatch.setattr(finetune.batch_sizes, "for_gradients", lambda *_: 4)
+    monkeypatch.setattr(Pretrained, "images_at_once", lambda *_, **__: 4)
     Learner("parts").update(finetune_epochs=1)
     whole, parts = (
         latest(name).backbone.weights.arrays["params/blocks/widen/kernel"] - start

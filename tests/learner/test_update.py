@@ -137,7 +137,7 @@ def test_fine_tuning_trains_the_backbone_and_resumes(learner, monkeypatch):
 
     before = right_when_shifted()
     shutil.copytree("model", "unbroken")
-    monkeypatch.setitem(finetune._RATES, "dinov2", 1e-3)
+    monkeypatch.setattr("ocl_jax.models.pretrained.dinov2.DinoV2.finetuning_rate", 1e-3)
     Learner("unbroken").update(finetune_epochs=40)
     monkeypatch.setattr(finetune, "CHECKPOINT_SECONDS", 0)
     saving, steps = finetune.Checkpoints.save, []

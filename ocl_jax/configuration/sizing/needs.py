@@ -11,9 +11,7 @@ from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.sizing.footprint import Footprint, array_bytes, footprint
 from ocl_jax.data.tasks import Batch, TaskData
 from ocl_jax.methods import Method, OpenACL, State
-from ocl_jax.methods.offline.base import OfflineMethod
-from ocl_jax.methods.qud.query import QueryMethod
-from ocl_jax.models import ResNet
+from ocl_jax.methods.qud.query import QueryMethod, svp_selector
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,13 +79,7 @@ def _between_tasks(method: Method, state: State, work: Workload) -> Need:
         pairs = len(state.params["head"]) ** 2 if method.allocate or method.kmeans else 0
         return Need(4 * pairs, method.kmeans_rounds if method.kmeans else 0)
     if isinstance(method, QueryMethod) and method.anchors == "svp":
-        selector = OfflineMethod(
-            num_classes=method.num_classes,
-            num_tasks=method.num_tasks,
-            backbone=ResNet(method.svp_width, (method.svp_blocks,) * 3, preactivation=True),
-            epochs=method.svp_epochs,
-        )
-        return training_need(selector, work)
+        return training_need(svp_selector(method), work)
     return Need()
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 
+from ocl_jax._text import counted
 from ocl_jax.data.labels import folder_tree, label_tables, naming, table_files
 from ocl_jax.data.labels.image_finder import ImageFinder
 from ocl_jax.data.labels.label_columns import ROBOFLOW
@@ -15,7 +16,6 @@ from ocl_jax.data.labels.table_files import TableError
 from ocl_jax.data.sources import parts
 from ocl_jax.data.sources.files import File
 from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.origin import counted
 from ocl_jax.data.sources.source import Source
 from ocl_jax.errors import UserError
 

@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 
+from ocl_jax._text import counted
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.errors import UserError
 
@@ -83,9 +84,8 @@ def task_counts(
 
 def split_in_words(num_tasks: int, classes_per_task: int) -> str:
     """The tasks, and the classes in each, for a heading."""
-    tasks = "task" if num_tasks == 1 else "tasks"
-    classes = "class" if classes_per_task == 1 else "classes"
-    return f"{num_tasks} {tasks} \N{MULTIPLICATION SIGN} {classes_per_task} {classes}"
+    classes = counted(classes_per_task, "class", "classes")
+    return f"{counted(num_tasks, 'task')} \N{MULTIPLICATION SIGN} {classes}"
 
 
 def class_order(rng: np.random.Generator, dataset: Dataset, choice: str) -> np.ndarray | None:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 
-from ocl_jax._text import printable
+from ocl_jax._text import counted, printable
 
 _CLASSES_NAMED = 6
 
@@ -55,15 +55,6 @@ class Origin:
             line += f" Warning: {'; '.join(warning.rstrip('.') for warning in self.warnings)}."
         level = logging.WARNING if self.warnings else logging.INFO
         logging.getLogger(__name__).log(level, "%s", printable(line))
-
-
-def counted(count: int, one: str, several: str = "") -> str:
-    """Returns a number with its noun.
-
-    >>> counted(1, "image"), counted(1200, "class", "classes")
-    ('1 image', '1,200 classes')
-    """
-    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def _part(count: int, noun: str, name: str) -> str:

@@ -1,12 +1,11 @@
 """Turns image files into features, a few at a time."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import functools
 import hashlib
 import itertools
-import warnings
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,18 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 import tqdm
 
-from ocl_jax.data.decode import WORTH_A_THREAD
+from ocl_jax.data.decode import decode_each
 from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.data.sources.images import decode_image
-from ocl_jax.errors import describe
-from ocl_jax.learner.inputs import batch_sizes
 from ocl_jax.models.pretrained import Pretrained
 
 KEY_BYTES = 16
 
 _LARGEST_BYTES = 2**30
 FILES_AT_ONCE = 128
-_THREADS = 4
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -77,7 +73,7 @@ class Embedder:
     def batch_size(self) -> int:
         """How many images go through the backbone at once."""
         most = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE
-        return batch_sizes.for_features(self.backbone, most)
+        return self.backbone.images_at_once(most)
 
     @functools.cached_property
     def width(self) -> int:
@@ -126,16 +122,12 @@ def embed(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:
 def read(paths: Sequence[str], size: int) -> list[tuple[bytes, np.ndarray | str]]:
     """Each file's key, and its pixels at this size or the reason why there are none."""
 
-    def attempt(path: str) -> tuple[bytes, np.ndarray | str]:
-        try:
-            content = _regular(path).read_bytes()
-            return hashlib.sha256(content).digest()[:KEY_BYTES], decode_image(content, size)[0]
-        except Exception as error:  # Decoders raise nearly every kind.
-            return b"", describe(error)
+    def pixels(path: str) -> tuple[bytes, np.ndarray]:
+        content = _regular(path).read_bytes()
+        return hashlib.sha256(content).digest()[:KEY_BYTES], decode_image(content, size)[0]
 
-    with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-        warnings.filterwarnings("ignore", module="PIL")  # About metadata, and about large images.
-        return list((pool.map if paths and _is_large(paths[0]) else map)(attempt, paths))
+    length = Path(paths[0]).stat().st_size if paths and os.path.isfile(paths[0]) else 0  # noqa: PTH113
+    return [(b"", x) if isinstance(x, str) else x for x in decode_each(pixels, paths, length)]
 
 
 def key_of(path: str) -> bytes:
@@ -154,10 +146,3 @@ def _regular(path: str) -> Path:
     if file.stat().st_size > _LARGEST_BYTES:
         raise ValueError(f"larger than {_LARGEST_BYTES >> 30} GB")
     return file
-
-
-def _is_large(path: str) -> bool:
-    try:
-        return Path(path).stat().st_size > WORTH_A_THREAD
-    except (OSError, ValueError):
-        return False

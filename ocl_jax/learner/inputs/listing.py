@@ -4,21 +4,17 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ocl_jax._text import printable
+from ocl_jax._files import path_of
+from ocl_jax._text import counted, printable
 from ocl_jax.data.labels import folder_tree
 from ocl_jax.data.sources.files import File, walk
 from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.origin import Origin, counted
+from ocl_jax.data.sources.origin import Origin
 from ocl_jax.data.sources.parts import HELD_OUT, role_of
 from ocl_jax.errors import UserError
 
 Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
-
-
-def path_of(place: Place) -> Path:
-    """Expands `~`. `Path.expanduser` would raise at a name such as ~old, and expand ./~ too."""
-    return Path(os.path.expanduser(place))  # noqa: PTH111
 
 
 def existing(places: Places) -> list[Path]:

@@ -54,7 +54,7 @@ class Folder:
     def locked(self) -> Iterator[list[Entry]]:
         """Yields the history to the one writer, once it has finished a killed one's change."""
         self.history()
-        with self._held():
+        with self._lock():
             found = index.read(self.path)
             if not found.history:
                 index.write(self.path, found)  # Marks what a killed first update leaves as ours.
@@ -81,7 +81,7 @@ class Folder:
             load: Raises `DamagedError` for an entry that gives no model.
         """
         self._index_to_roll_back()
-        with self._held():
+        with self._lock():
             found, is_backup = self._index_to_roll_back()
             history = found.history
             if is_backup:
@@ -149,7 +149,7 @@ class Folder:
         (self.path / "arrays").mkdir(exist_ok=True)
         return self.path / "arrays" / f"{digest}.checkpoint"
 
-    def _held(self) -> contextlib.AbstractContextManager[None]:
+    def _lock(self) -> contextlib.AbstractContextManager[None]:
         return locked(self.path, f"another process is updating {self.path}")
 
     def _index_to_roll_back(self) -> tuple[Index, bool]:

@@ -15,12 +15,11 @@ from ocl_jax.configuration.options import OptimizerOptions
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.learner.classifier.clusters import unit
-from ocl_jax.learner.inputs import batch_sizes
 from ocl_jax.learner.inputs.features import Embedder, read
 from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.methods.base import Method
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training import loop
 from ocl_jax.training.checkpoints import Checkpoints
@@ -29,7 +28,6 @@ from ocl_jax.training.record import Record
 CHECKPOINT_SECONDS = 60.0
 
 _BATCH_SIZE = 16
-_RATES = {"resnet": 1e-4, "dinov2": 5e-6}
 _log = logging.getLogger(__name__)
 
 
@@ -52,9 +50,7 @@ class ProxyTuning(Method):
         """Scaled cosines to the proxies."""
         return losses.proxy_logits(features, state.params["head"])
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The stored norm statistics stay, since a batch is small."""
         batch = batches["labeled"]
         padding = batch.images.shape[1] // 8
@@ -105,9 +101,9 @@ def as_task(
         class_il=True,
         backbone=backbone.clone(frozen=False),
         optimizer=OptimizerOptions(name="adam"),
-        learning_rate=_RATES[backbone.weights.architecture["kind"]],
+        learning_rate=backbone.weights.family.finetuning_rate,
         batch_size=_BATCH_SIZE,
-        images_at_once=batch_sizes.for_gradients(backbone, _BATCH_SIZE),
+        images_at_once=backbone.images_at_once(_BATCH_SIZE, gradients=True),
         epochs=epochs,
     )
     none = ImageSet.of(pixels[:0])

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ocl_jax._text import printable
+from ocl_jax.reporting.tables import aligned
 
 ENOUGH_HELD_OUT = 5
 
@@ -76,20 +77,19 @@ class UpdateReport:
         rows = [["Class", "Replay", "Held out", "Before", "After"]]
         for c in (c for c in self.classes if c.replay):
             before = "new" if c.new else _percent([c.before])
-            rows.append(
-                [printable(c.name), str(c.replay), str(c.held_out), before, _percent([c.after])]
-            )
+            rows.append([c.name, str(c.replay), str(c.held_out), before, _percent([c.after])])
         old = [c for c in self.classes if not c.new]
         if 0 < len(old) < len(self.classes):
             rows.append(_total("Mean of the earlier classes", old))
         rows.append(_total("Mean", self.classes))
-        width = max(len(row[0]) for row in rows)
-        return [row[0].ljust(width) + "".join(f"{cell:>10}" for cell in row[1:]) for row in rows]
+        return aligned(rows)
 
     def _remarks(self) -> list[str]:
         held = sum(c.held_out for c in self.classes)
         if self.false_alarm_rate is None:
-            lines = [f"No image will be flagged as unknown{', as none is held out' * (not held)}."]
+            lines = [
+                f"No image will be flagged as unknown{'' if held else ', as none is held out'}."
+            ]
         else:
             lines = [
                 f"An image that scores below {self.threshold:.3g} is flagged as unknown. "
@@ -98,7 +98,7 @@ class UpdateReport:
         if small := [
             printable(c.name) for c in self.classes if c.replay and c.held_out < ENOUGH_HELD_OUT
         ]:
-            more = f" and {len(small) - _NAMED} more" * (len(small) > _NAMED)
+            more = f" and {len(small) - _NAMED} more" if len(small) > _NAMED else ""
             lines.append(
                 f"Warning: too small to measure, with fewer than {ENOUGH_HELD_OUT} held-out "
                 f"images: {', '.join(small[:_NAMED])}{more}. One label in five is held out, "

@@ -76,7 +76,9 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         named = intake.embed_labeled(embedder, offer, skipped)
         pile = intake.embed(embedder, (path for _, path in offer.unlabeled), skipped)
         if (request.labeled and not named) or (skipped and not named and not pile):
-            raise UserError(f"none of the {'labeled ' * bool(request.labeled)}images can be used")
+            raise UserError(
+                f"none of the {'labeled ' if request.labeled else ''}images can be used"
+            )
         classes = intake.extend_classes(old.classes if old else (), (name for _, name in named))
         numbers = {name: number for number, name in enumerate(classes)}
         new = Examples.of([i for i, _ in named], [numbers[n] for _, n in named], embedder.width)
@@ -170,7 +172,7 @@ def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], si
 def _require_images(folder: Folder, labeled: Examples, classes: Sequence[str]) -> None:
     bad = labeled[np.array([not folder.has_image(key) for key in labeled.key_list()], bool)]
     if len(bad):
-        others = f", like {len(bad) - 1} more" * (len(bad) > 1)
+        others = f", like {len(bad) - 1} more" if len(bad) > 1 else ""
         names = printable(", ".join(classes[number] for number in np.unique(bad.labels)))
         raise DamagedError(
             f"{folder.image(bad.key_list()[0])} is damaged or missing{others}; "

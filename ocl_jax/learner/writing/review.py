@@ -11,14 +11,17 @@ from ocl_jax.data.labels import table_files
 from ocl_jax.data.sources.files import File
 from ocl_jax.errors import UserError
 from ocl_jax.learner.discover import Discovery, Group
+from ocl_jax.learner.inputs import features
 from ocl_jax.learner.inputs.labels import MEMBERS_FILE, TABLE_FILE
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.writing import csv_files, destinations, sheets
+from ocl_jax.learner.writing import csv_files, destinations
+from ocl_jax.reporting import contact_sheet
 
 _OTHER_FILES = r"members\.csv|group_\d+\.png"
 _MEMBER_COLUMNS = ("group", "number", "similarity", "path", "relative_path")
 _COLUMNS = ("group", "label", "images", "coherence", "novelty", "nearest_class", "sheet")
+_SHOWN, _SIDE = 8, 128
 _log = logging.getLogger(__name__)
 
 
@@ -65,17 +68,17 @@ def save(discovery: Discovery, model: Model, folder: Folder, out: Path) -> None:
                     ]
                 )
             title = f"Group {number}: {size} images, coherence {figures[0]}, novelty {figures[1]}"
-            sheets.save(scratch / sheet, title, _rows(group, model, folder))
+            contact_sheet.save(scratch / sheet, title, _rows(group, model, folder), _SIDE)
 
 
-def _rows(group: Group, model: Model, folder: Folder) -> dict[str, list[tuple[str, str]]]:
+def _rows(group: Group, model: Model, folder: Folder) -> list[contact_sheet.Row]:
     cells = [(p, f"No. {i + 1}: {group.similarities[i]:.2f}") for i, p in enumerate(group.paths)]
-    typical = min(sheets.COLUMNS, (len(cells) + 1) // 2)
-    rows = {"Typical": cells[:typical], "Borderline": cells[typical:][-sheets.COLUMNS :]}
+    typical = min(_SHOWN, (len(cells) + 1) // 2)
+    rows = {"Typical": cells[:typical], "Borderline": cells[typical:][-_SHOWN:]}
     if group.nearest_class:
         own = np.flatnonzero(model.examples.labels == model.classes.index(group.nearest_class))
         known = rows[f"The nearest known class: {group.nearest_class}"] = []
-        for key in model.examples[own[: sheets.COLUMNS]].key_list():
+        for key in model.examples[own[:_SHOWN]].key_list():
             if folder.has_image(key):
                 known.append((str(folder.image(key)), ""))
             else:
@@ -84,4 +87,9 @@ def _rows(group: Group, model: Model, folder: Folder) -> dict[str, list[tuple[st
                     "give the original images of %s to an update again.",
                     *map(printable, (str(folder.image(key)), group.nearest_class)),
                 )
-    return rows
+    return [(heading, [*map(_cell, cells)]) for heading, cells in rows.items() if cells]
+
+
+def _cell(captioned: tuple[str, str]) -> tuple[np.ndarray | None, str]:
+    ((_, pixels),) = features.read(captioned[:1], _SIDE)
+    return None if isinstance(pixels, str) else pixels, captioned[1]

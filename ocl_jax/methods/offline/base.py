@@ -21,8 +21,8 @@ from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE, Method, Phase
-from ocl_jax.methods.inference import map_images
-from ocl_jax.methods.state import Batches, Scalars, State, network
+from ocl_jax.methods.inference import features_of, logits_of
+from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 # On fewer held-out images an early epoch is soon perfect, and no later one can replace it.
 _FEW_HELD_OUT = 20
@@ -80,9 +80,7 @@ class OfflineMethod(Method):
         """The images to train on in place of these. Without adversarial training, themselves."""
         return pixels
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Cross-entropy on a view of the labeled batch."""
         view_key, attack_key = jax.random.split(key)
         batch = batches["labeled"]
@@ -121,9 +119,7 @@ class OfflineMethod(Method):
                 *(int(tasks[0].task.index) + 1, held_out),
             )
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Restarts the optimiser."""
         return self.restart(state), {}
 
@@ -172,7 +168,7 @@ class OfflineMethod(Method):
             return state
         candidates = np.flatnonzero(classes)
         images = data.validation.select(np.isin(data.validation.labels, candidates))
-        predicted = candidates[self.logits_of(state, images)[:, candidates].argmax(1)]
+        predicted = candidates[logits_of(self, state, images)[:, candidates].argmax(1)]
         accuracy = np.float32(np.mean(predicted == images.labels))
         if accuracy <= state.extras["best_accuracy"]:
             return state
@@ -183,16 +179,6 @@ class OfflineMethod(Method):
         if state.extras["best_accuracy"] < 0:
             return state
         return state.replace(**state.extras["best"])
-
-    def features_of(self, state: State, images: ImageSet) -> np.ndarray:
-        """The features of a whole set, un-augmented and in inference mode."""
-        return map_images(lambda pixels: self.embed(state, pixels), images, self.backbone)
-
-    def logits_of(self, state: State, images: ImageSet) -> np.ndarray:
-        """The head's outputs for a whole set, likewise."""
-        return map_images(
-            lambda pixels: self.logits(state, self.embed(state, pixels)), images, self.backbone
-        )
 
     set_features, set_logits = features_of, logits_of  # Their names in release 0.1.0.
 

@@ -14,7 +14,7 @@ from ocl_jax.data.tasks import ImageSet, TaskData
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
-from ocl_jax.methods.state import State
+from ocl_jax.methods.state import Figures, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,9 +30,7 @@ class MTLower(ExemplarMethod):
 
     merges_tasks: ClassVar[bool] = True
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Fills the memory."""
         return super().begin_task(key, self.store(key, state, data), data)
 

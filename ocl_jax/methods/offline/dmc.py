@@ -21,7 +21,7 @@ from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method, Phase
 from ocl_jax.methods.offline.base import OfflineMethod
-from ocl_jax.methods.state import Batches, Network, Scalars, State, network
+from ocl_jax.methods.state import Batches, Figures, Loss, Network, State, network
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,9 +46,7 @@ class DMC(OfflineMethod):
         if not len(tasks[0].pool):
             raise UserError("DMC consolidates on unlabeled images, but the pool is empty")
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The expert's loss on a labeled batch, or the student's on an unlabeled one."""
         if "labeled" in batches:
             return super().loss(key, state, batches, task.replace(seen=task.current))
@@ -60,9 +58,7 @@ class DMC(OfflineMethod):
         errors = (self.logits(state, features) - targets(old, new, task)) ** 2
         return masked_mean(errors.mean(1, where=task.seen), batch.mask), (state, {})
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Freezes the network as the teacher of the old classes, and starts the expert."""
         fresh = _fresh(self, key, data.labeled.image_shape)
         return super().begin_task(key, state.keeping(teacher=network(state)).replace(**fresh), data)

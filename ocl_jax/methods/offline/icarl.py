@@ -17,7 +17,7 @@ import numpy as np
 from ocl_jax._arrays import cosine, unit
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.methods.herding import herding
-from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.inference import features_of, map_images
 from ocl_jax.methods.offline.lwf_mc import LwFMCMB
 from ocl_jax.methods.state import State
 
@@ -51,7 +51,7 @@ class ICaRL(LwFMCMB):
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
         """Ranks each class's images by herding."""
-        features = np.asarray(unit(jnp.asarray(self.features_of(state, data.labeled))))
+        features = np.asarray(unit(jnp.asarray(features_of(self, state, data.labeled))))
         ranks = np.zeros(len(features))
         for label in np.flatnonzero(data.task.current):
             own = np.flatnonzero(data.labeled.labels == label)

@@ -19,8 +19,9 @@ from ocl_jax._arrays import MASKED
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.methods.base import Phase
+from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
-from ocl_jax.methods.state import State
+from ocl_jax.methods.state import Figures, State
 
 Statistics = dict[str, jax.Array]
 """For each class: its mean logit `then` and `now`, and the `confidence` of its task's network."""
@@ -50,9 +51,7 @@ class IL2M(ExemplarMethod):
         """The corrected logits."""
         return self.readouts(state, pixels, task)[self.main_readout]
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Replaces the whole output layer."""
         head = self.init_head(key, len(state.params["head"]["kernel"]))
         return super().begin_task(key, state.replace(params={**state.params, "head": head}), data)
@@ -68,7 +67,7 @@ class IL2M(ExemplarMethod):
         """Stores images, and measures the classes' logits."""
         state = super().end_task(key, state, data)
         images = self.training_images(state, data)
-        logits = self.logits_of(state, images)
+        logits = logits_of(self, state, images)
         return state.keeping(il2m=measure(state.extras["il2m"], logits, images.labels, data.task))
 
 

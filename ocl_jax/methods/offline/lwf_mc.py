@@ -20,7 +20,7 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
-from ocl_jax.methods.state import Batches, Scalars, State, network
+from ocl_jax.methods.state import Batches, Figures, Loss, State, network
 
 
 def _icarls_sgd(learning_rate: Any) -> optax.GradientTransformation:
@@ -44,15 +44,11 @@ class LwFMC(OfflineMethod):
         state = super().init(key, image_shape)
         return state.keeping(teacher=network(state))
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Freezes the network as the teacher."""
         return super().begin_task(key, state.keeping(teacher=network(state)), data)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Binary cross-entropy to the teacher on old classes, and to the label on the others."""
         batch, teacher = batches["labeled"], state.replace(**state.extras["teacher"])
         pixels = self.view(key, batch)

@@ -20,7 +20,7 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Task
 from ocl_jax.methods.online import parts
 from ocl_jax.methods.online.pretraining import PretrainedMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 from ocl_jax.models.layers import kernel_init
 
 
@@ -39,9 +39,7 @@ class AutoNovel(PretrainedMethod):
         clusters = self._cluster_head().init(cluster_key, jnp.zeros((1, features)))
         return {**super().init_head(key, features), "clusters": clusters}
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The three terms."""
         replay_key, view_key = jax.random.split(key)
         labeled, rows = parts.all_rows(replay_key, self, state, batches, task)

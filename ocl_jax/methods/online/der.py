@@ -19,7 +19,7 @@ from ocl_jax._arrays import masked_mean
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,9 +33,7 @@ class DER(ReplayMethod):
         """Adds logits to each slot."""
         return self.also_storing(super().init(key, image_shape), logits=jnp.zeros(self.num_classes))
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The two or three terms."""
         logit_key, label_key = jax.random.split(key)
         incoming = batches["labeled"]
@@ -58,17 +56,11 @@ class DER(ReplayMethod):
         return {**super().items(state, batch), "logits": state.extras["latest"]}
 
     def step(
-        self,
-        key: jax.Array,
-        state: State,
-        batches: Batches,
-        task: Task,
-        learning_rate: jax.Array | float,
-        axis_name: str | None = None,
+        self, key: jax.Array, state: State, batches: Batches, task: Task, *args: Any, **kwargs: Any
     ) -> tuple[State, Scalars]:
         """The usual step. `extras["latest"]` carries the logits, and exists only within it."""
         room = jnp.zeros((len(batches["labeled"].mask), self.num_classes))
         state = state.keeping(latest=room)
-        state, scalars = super().step(key, state, batches, task, learning_rate, axis_name)
+        state, scalars = super().step(key, state, batches, task, *args, **kwargs)
         extras = {name: value for name, value in state.extras.items() if name != "latest"}
         return state.replace(extras=extras), scalars

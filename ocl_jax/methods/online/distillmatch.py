@@ -26,7 +26,7 @@ from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import add_ons, views
 from ocl_jax.methods.base import Method
-from ocl_jax.methods.state import Batches, Scalars, State, network
+from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 _TEMPERATURE, _LARGEST_WEIGHT = 2.0, 10.0
 
@@ -56,9 +56,7 @@ class DistillMatch(Method):
         if not all(len(data.stream) and (data.stream.labels >= 0).all() for data in tasks):
             raise UserError("DistillMatch needs unlabeled images in every task, with its oracle")
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Freezes the teacher."""
         return state.keeping(teacher=network(state)), {}
 
@@ -102,7 +100,7 @@ class DistillMatch(Method):
         state: State,
         parts: Batches,
         task: Task,
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    ) -> Loss:
         both, unlabeled, targets = parts["both"], parts["unlabeled"], parts["targets"]
         features, state = self.forward(state, weak, both.mask)
         logits, counts = self.logits(state, features), state.extras["counts"]

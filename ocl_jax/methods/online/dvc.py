@@ -25,7 +25,7 @@ from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
 from ocl_jax.methods.online.parts import entropy_of_mean
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, Scalars, State
 from ocl_jax.models.layers import kernel_init
 
 
@@ -59,9 +59,7 @@ class DVC(ReplayMethod):
         q = _Q().init(q_key, jnp.zeros((1, 2 * self.num_classes)))
         return {**super().init_head(key, features), "q": q}
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """D of the incoming batch, and the unlabeled one's agreement."""
         key, unlabeled_key = jax.random.split(key)
         view = self._view(key, batches["labeled"])
@@ -123,7 +121,7 @@ class DVC(ReplayMethod):
 
     def _dual_loss(
         self, view: jax.Array, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    ) -> Loss:
         batch = batches["labeled"]
         _, logits, state = self._passes(state, batch, view)
         term = self._agreement(state, logits, batch.mask)

@@ -10,16 +10,14 @@ import jax
 
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ER(ReplayMethod):
     """Experience replay."""
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Cross-entropy on the incoming batch joined with a replayed one."""
         both = Batch.join([batches["labeled"], self.replay(key, state, task)])
         return super().loss(key, state, {"labeled": both}, task)

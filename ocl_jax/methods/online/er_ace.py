@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from ocl_jax import losses
 from ocl_jax.data.tasks import Task
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, Scalars, State
 
 _SCALE = 10.0
 
@@ -42,9 +42,7 @@ class ERACE(ReplayMethod):
             return super().logits(state, features)
         return losses.proxy_logits(features, state.params["head"]["kernel"].T, scale=_SCALE)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The incoming term and the replayed one."""
         batch, classes = batches["labeled"], jnp.arange(self.num_classes)
         present = ((batch.labels == classes[:, None]) & batch.mask).any(1)

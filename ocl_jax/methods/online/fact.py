@@ -24,7 +24,7 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.online.parts import random_order
 from ocl_jax.methods.online.pretraining import PretrainedMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 from ocl_jax.models import ResNet, sharding
 
 _SCALE = 16.0
@@ -52,9 +52,7 @@ class FACT(PretrainedMethod):
         """Scaled cosines."""
         return losses.proxy_logits(features, state.params["head"], scale=_SCALE)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The cross-entropy and the three virtual terms, on incoming and replayed images."""
         replay_key, pair_key, share_key = jax.random.split(key, 3)
         batch = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])

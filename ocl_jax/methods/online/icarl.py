@@ -23,9 +23,9 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.herding import herding
-from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,9 +57,7 @@ class OnlineICaRL(ReplayMethod):
         """Minus the squared distance to each class mean. Classes without one all score alike."""
         return _nearness(super().predict(state, pixels, task), **state.extras)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Cross-entropy and distillation. The exemplars' labels only choose their softmaxes."""
         assert state.memory is not None
         items, size = state.memory.items, self.num_classes // self.num_tasks
@@ -92,13 +90,8 @@ class OnlineICaRL(ReplayMethod):
         stored = ImageSet.of(memory.items["images"], memory.items["labels"]).select(memory.filled)
         quota, parts = self.memory_size // len(seen), []
 
-        def logits(images: ImageSet) -> np.ndarray:
-            return map_images(
-                lambda x: self.logits(state, self.embed(state, x)), images, self.backbone
-            )
-
         columns = np.asarray(data.task.current) | self.class_il
-        new_logits = logits(data.labeled)[:, columns]
+        new_logits = logits_of(self, state, data.labeled)[:, columns]
         for label in seen:
             own = np.flatnonzero(data.labeled.labels == label)
             if own.size:
@@ -106,7 +99,7 @@ class OnlineICaRL(ReplayMethod):
             else:
                 parts.append(stored.select(np.flatnonzero(stored.labels == label)[:quota]))
         exemplars = ImageSet.join(parts)
-        outputs, spare = logits(exemplars), self.memory_size - len(exemplars)
+        outputs, spare = logits_of(self, state, exemplars), self.memory_size - len(exemplars)
         batch = exemplars.take(np.pad(np.arange(len(exemplars)), (0, spare), constant_values=-1))
         items: dict[str, Any] = {"images": batch.images, "labels": batch.labels}
         items["logits"] = np.pad(outputs, [(0, spare), (0, 0)])

@@ -16,7 +16,7 @@ from ocl_jax._arrays import join
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method
-from ocl_jax.methods.state import Batches, Scalars, State, network
+from ocl_jax.methods.state import Batches, Figures, Scalars, State, network
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,9 +58,7 @@ class Independent(Method):
         own = _pick(state.extras["networks"], task.index)
         return super().predict(state.replace(**own), pixels, task)
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Turns to the task's network. Its entry in the stack changes only with the first step."""
         own = _pick(state.extras["networks"], data.task.index)
         if self.warm_start:
@@ -69,16 +67,10 @@ class Independent(Method):
         return state.replace(**own, opt_state=opt_state), {}
 
     def step(
-        self,
-        key: jax.Array,
-        state: State,
-        batches: Batches,
-        task: Task,
-        learning_rate: jax.Array | float,
-        axis_name: str | None = None,
+        self, key: jax.Array, state: State, batches: Batches, task: Task, *args: Any, **kwargs: Any
     ) -> tuple[State, Scalars]:
         """Trains the current network, and writes it back to the stack."""
-        state, scalars = super().step(key, state, batches, task, learning_rate, axis_name)
+        state, scalars = super().step(key, state, batches, task, *args, **kwargs)
         return _stacked(state, task), scalars
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:

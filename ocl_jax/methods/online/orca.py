@@ -21,7 +21,7 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.online import parts
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 
 _SCALE = 10.0
 
@@ -46,9 +46,7 @@ class ORCA(ReplayMethod):
         """Scaled cosines."""
         return losses.proxy_logits(features, state.params["head"], scale=_SCALE)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The three terms."""
         replay_key, view_key, pair_key = jax.random.split(key, 3)
         labeled, rows = parts.all_rows(replay_key, self, state, batches, task)

@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from ocl_jax._options import option
+from ocl_jax._text import counted
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.add_ons import AddOn, simclr
 from ocl_jax.methods.base import Phase
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,9 +34,9 @@ class PretrainedMethod(ReplayMethod):
 
     def disclosures(self) -> list[str]:
         """Adds the pre-training, which reads images of tasks that are still to come."""
-        epochs = f"{self.pretraining_epochs} epoch" + "s" * (self.pretraining_epochs > 1)
+        epochs = counted(self.pretraining_epochs, "epoch")
         note = f"{epochs} of SimCLR pre-training on the whole pool"
-        return super().disclosures() + [note] * bool(self.pretraining_epochs)
+        return super().disclosures() + ([note] if self.pretraining_epochs else [])
 
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Refuses pre-training without a pool."""
@@ -70,9 +71,7 @@ class PretrainedMethod(ReplayMethod):
             flip=self.flip,
         )
 
-        def loss(
-            key: jax.Array, state: State, batches: Batches, task: Task
-        ) -> tuple[jax.Array, tuple[State, Scalars]]:
+        def loss(key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
             value, state = simclr(key, settings, self, state, batches["pool"])
             return value, (state, {})
 

@@ -23,7 +23,7 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.methods.online.parts import random_order
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Figures, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,9 +50,7 @@ class VRMCL(ReplayMethod):
             started=jnp.bool_(False),
         )
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Forgets the previous weights, but keeps m and the rates."""
         return state.keeping(previous=state.params), {}
 

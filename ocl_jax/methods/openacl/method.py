@@ -10,7 +10,6 @@ that.
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -23,10 +22,10 @@ from ocl_jax._arrays import join, split
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.inference import map_images
+from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.openacl import proxies
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,9 +85,7 @@ class OpenACL(ReplayMethod):
         pool, active = state.params["head"], state.extras["active"]
         return losses.proxy_logits(features, pool, scale=self.scale, proxy_mask=active)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Eqs. 2, 4 and 5, from one forward pass over all views and the replayed images."""
         keys = jax.random.split(key, 5)
         labeled, unlabeled = batches["labeled"], batches.get("unlabeled")
@@ -155,9 +152,7 @@ class OpenACL(ReplayMethod):
             scalars["loss"] += replayed["loss"]
         return state, scalars
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Grows the pool, gives each new class a proxy, and renews the free ones."""
         vote_key, sample_key, kmeans_key = jax.random.split(key, 3)
         pool = state.params["head"]
@@ -168,14 +163,13 @@ class OpenACL(ReplayMethod):
         size = proxies.pool_size(self.num_proxies, self.proxy_growth, int(seen.sum()))
         active, known = np.arange(len(pool)) < size, seen & ~new
         state = state.keeping(active=jnp.asarray(active))
-        figures: dict[str, float | None] = {"proxies": size}
+        figures: Figures = {"proxies": size}
         if not known.any():
             return state, figures
 
-        embed = functools.partial(self.embed, state)
         if self.allocate:
             free = active & ~known
-            features = map_images(embed, data.labeled, self.backbone)
+            features = features_of(self, state, data.labeled)
             votes, similarity = proxies.count_votes(features, data.labeled.labels, pool, free)
             winners = proxies.elect(vote_key, votes, similarity, new, free, self.random_collisions)
             pool, known = proxies.move_to_class_rows(pool, winners, free), seen
@@ -186,7 +180,7 @@ class OpenACL(ReplayMethod):
             images = data.pool if len(data.pool) else data.labeled
             rng = np.random.default_rng(np.asarray(jax.random.bits(sample_key, (2,))))
             sample = images.select(rng.permutation(len(images))[: self.kmeans_images])
-            features = map_images(embed, sample, self.backbone)
+            features = features_of(self, state, sample)
             pool = proxies.reinitialize(
                 kmeans_key, pool, features, known, active, self.kmeans_rounds, self.proxy_length
             )
@@ -206,9 +200,7 @@ class OpenACL(ReplayMethod):
             grayscale=self.grayscale,
         )
 
-    def _replay_loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def _replay_loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         replay = self.replay(key, state, task)
         features, state = self.forward(state, replay.pixels, replay.mask)
         return self.cross_entropy(self.logits(state, features), replay, task), (state, {})

@@ -22,7 +22,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import readouts
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 
 _HIDDEN, _PROJECTED = 256, 128
 
@@ -80,9 +80,7 @@ class OpenACLPlus(ReplayMethod):
         """Classes that are still to come take no part."""
         return super().class_mask(labels, task) & task.seen
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """One forward pass at full size, and one over the small views of each kind of image."""
         replay_key, crop_key, labeled_key, unlabeled_key = jax.random.split(key, 4)
         labeled = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])

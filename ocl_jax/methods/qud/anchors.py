@@ -7,6 +7,7 @@ import numpy as np
 import scipy.special
 
 from ocl_jax.data.tasks import TaskData
+from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import generator
 
@@ -35,7 +36,7 @@ def proxy_history(key: jax.Array, proxy: OfflineMethod, data: TaskData) -> np.nd
             batches = {"labeled": column.images.take(rows)}
             key = jax.random.fold_in(step_key, state.step)
             state, _ = _step(proxy, key, state, batches, task, np.float32(rate))
-        predicted = classes[proxy.logits_of(state, data.labeled)[:, classes].argmax(1)]
+        predicted = classes[logits_of(proxy, state, data.labeled)[:, classes].argmax(1)]
         history.append(predicted == data.labeled.labels)
     return np.array(history)
 

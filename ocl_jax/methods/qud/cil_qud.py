@@ -19,11 +19,12 @@ import numpy as np
 from ocl_jax import augment
 from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
+from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline import il2m
 from ocl_jax.methods.qud import cem
 from ocl_jax.methods.qud.heads import Parts, TwoHeads
 from ocl_jax.methods.qud.query import QueryMethod
-from ocl_jax.methods.state import Batches, State
+from ocl_jax.methods.state import Batches, Figures, State
 
 _READOUTS = ("primary", "auxiliary", "cem", "il2m", "auxiliary_il2m")
 
@@ -98,9 +99,7 @@ class CILQUD(TwoHeads, QueryMethod):
             )
         return views
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Freezes the teacher and any views, and reports how many images are distilled on."""
         state, figures = super().begin_task(key, state, data)
         state = state.keeping(view_draws=jax.random.uniform(key, state.extras["view_draws"].shape))
@@ -123,7 +122,7 @@ class CILQUD(TwoHeads, QueryMethod):
             ),
         }
         labeled = self.training_images(state, data)
-        features, statistics = self.features_of(state, labeled), {}
+        features, statistics = features_of(self, state, labeled), {}
         for head, earlier in state.extras["il2m"].items():
             logits = np.asarray(self.logits(state, jnp.asarray(features), head))
             statistics[head] = il2m.measure(earlier, logits, labeled.labels, data.task)

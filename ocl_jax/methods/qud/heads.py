@@ -25,7 +25,7 @@ from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import seen_cross_entropy
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
-from ocl_jax.methods.state import Batches, Scalars, State, network
+from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 Parts = dict[str, jax.Array]
 """Pixels or features, by their part in the loss."""
@@ -78,9 +78,7 @@ class TwoHeads(ExemplarMethod):
 
     # One step.
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Eq. 3, on the views or on what `perturb` makes of them."""
         view_key, attack_key = jax.random.split(key)
         views, taught = self.views(view_key, state, batches), None
@@ -167,9 +165,7 @@ class TwoHeads(ExemplarMethod):
 
     # One task.
 
-    def begin_task(
-        self, key: jax.Array, state: State, data: TaskData
-    ) -> tuple[State, dict[str, float | None]]:
+    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Freezes the network as the teacher."""
         return super().begin_task(key, state.keeping(teacher=network(state)), data)
 

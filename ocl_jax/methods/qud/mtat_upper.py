@@ -21,7 +21,7 @@ from ocl_jax.methods.base import Phase
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import seen_cross_entropy
 from ocl_jax.methods.qud.query import QueryMethod
-from ocl_jax.methods.state import Batches, Scalars, State
+from ocl_jax.methods.state import Batches, Loss, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,9 +35,7 @@ class MTATUpper(QueryMethod, AdversarialMethod):
     distilled_batch_size: int = option(128, low=1)
     consistency_weight: float = option(0.2, low=0)
 
-    def loss(
-        self, key: jax.Array, state: State, batches: Batches, task: Task
-    ) -> tuple[jax.Array, tuple[State, Scalars]]:
+    def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The worst-case cross-entropy, and RTC if there is a queried batch."""
         if "distilled" not in batches:
             return super().loss(key, state, batches, task)

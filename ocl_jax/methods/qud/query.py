@@ -19,7 +19,7 @@ from ocl_jax import neighbors
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, ImageSet, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.inference import batch_size, map_images
+from ocl_jax.methods.inference import batch_size, features_of, logits_of, map_images
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod, generator
 from ocl_jax.methods.qud import anchors
@@ -79,20 +79,12 @@ class QueryMethod(ExemplarMethod):
         chance = super().priorities(key, state, data)
         if self.anchors == "entropy":
             return anchors.entropy(
-                self.logits_of(state, data.labeled)[:, np.asarray(data.task.seen)]
+                logits_of(self, state, data.labeled)[:, np.asarray(data.task.seen)]
             )
         if self.anchors == "svp":
-            proxy = OfflineMethod(
-                num_classes=self.num_classes,
-                num_tasks=self.num_tasks,
-                backbone=ResNet(self.svp_width, (self.svp_blocks,) * 3, preactivation=True),
-                learning_rate=0.1,
-                epochs=self.svp_epochs,
-                crop_padding=self.crop_padding,
-                flip=self.flip,
-            )
+            history = anchors.proxy_history(key, svp_selector(self), data)
             # `chance` is below 1, so it only breaks the many ties.
-            return anchors.forgetting_events(anchors.proxy_history(key, proxy, data)) + chance
+            return anchors.forgetting_events(history) + chance
         return chance
 
     def run_query(
@@ -100,7 +92,7 @@ class QueryMethod(ExemplarMethod):
     ) -> tuple[neighbors.Found, np.ndarray]:
         """Queries afresh for every class seen so far. Also returns the anchors' own features."""
         seen = np.repeat(np.asarray(data.task.seen), self.stored_per_class)
-        stored = self.features_of(state, self.stored(state, data.task.seen))
+        stored = features_of(self, state, self.stored(state, data.task.seen))
         own = np.zeros((len(seen), stored.shape[1]), np.float32)
         own[seen] = stored
         quotas = np.tile(self.quotas, self.num_classes) * seen
@@ -133,6 +125,14 @@ class QueryMethod(ExemplarMethod):
         rows = (classes[:, None] * self.stored_per_class + np.arange(each)).ravel()
         fetched = np.where(fetched[rows] < 0, -1, fetched[rows] + len(stored))
         return ImageSet.join([stored, data.pool]).take(np.column_stack([rows, fetched]))
+
+
+def svp_selector(method: QueryMethod) -> OfflineMethod:
+    """The small network whose forgetting events choose the anchors."""
+    shared = ("num_classes", "num_tasks", "crop_padding", "flip")
+    backbone = ResNet(method.svp_width, (method.svp_blocks,) * 3, preactivation=True)
+    fields = {name: getattr(method, name) for name in shared}
+    return OfflineMethod(backbone=backbone, learning_rate=0.1, epochs=method.svp_epochs, **fields)
 
 
 def search(

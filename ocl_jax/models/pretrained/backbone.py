@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from ocl_jax._arrays import exact_product, fenced
 from ocl_jax.errors import UserError
-from ocl_jax.models.pretrained import dinov2
 from ocl_jax.models.pretrained.preprocessing import LARGEST_SIZE
 from ocl_jax.models.pretrained.weights import Weights, read
-from ocl_jax.models.resnet import ResNet
+
+# The rest of a card is for the weights, the optimiser's state, and a second batch in flight.
+_BUDGET_BYTES = 5 * 2**30
 
 
 class Pretrained(nn.Module):
@@ -52,6 +53,15 @@ class Pretrained(nn.Module):
         }
         return Pretrained(Weights.of(self.weights.architecture, tree), True, self.image_size)
 
+    @nn.nowrap
+    def images_at_once(self, most: int, *, gradients: bool = False) -> int:
+        """How many images one pass may take on a card of 16 GB: `most`, halved until they fit."""
+        weights, params = self.weights, self.weights.variables["params"]
+        values, depth = weights.family.activations(weights.architecture, params, self.image_size)
+        while most > 1 and most * 4 * values * (depth if gradients else 1) > _BUDGET_BYTES:
+            most //= 2
+        return most
+
     @property
     def _collection(self) -> str:
         return "batch_stats" if self.frozen else "params"
@@ -72,18 +82,11 @@ class Pretrained(nn.Module):
         images = _resized(_resized(images, 1, self.image_size), 2, self.image_size)
         mean, std = (jnp.array(architecture[name]) for name in ("pixel_mean", "pixel_std"))
         images = (images - mean) / std
-        if architecture["kind"] == "dinov2":
-            return dinov2.embed(params, images, architecture["heads"], architecture["epsilon"])
-        train = train and not self.frozen
-        network = ResNet(
-            architecture["width"], tuple(architecture["blocks"]), large_stem=True, parent=None
-        )
-        features, changed = network.apply(
-            {"params": params, "batch_stats": stats.value}, images, mask, train, mutable=True
-        )
+        train, variables = train and not self.frozen, {"params": params, "batch_stats": stats.value}
+        features, changed = self.weights.family.embed(architecture, variables, images, mask, train)
         if train and not self.is_initializing():
-            stats.value = changed["batch_stats"]
-        return jnp.asarray(features)
+            stats.value = changed
+        return features
 
 
 def _resized(images: jax.Array, axis: int, size: int) -> jax.Array:

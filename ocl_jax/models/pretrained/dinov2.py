@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax._arrays import fenced, join
+from ocl_jax.models.pretrained.family import Family, Tree
 
 _LINEAR = {
     "query": "attention.attention.query",
@@ -20,9 +21,39 @@ _LINEAR = {
     "widen": "mlp.fc1",
     "narrow": "mlp.fc2",
 }
+_PLAIN = {"hidden_act": "gelu", "use_swiglu_ffn": False, "num_channels": 3, "qkv_bias": True}
+_PIXELS = {"pixel_mean": [0.485, 0.456, 0.406], "pixel_std": [0.229, 0.224, 0.225]}  # ImageNet's.
 _CUBIC = -0.75  # PyTorch's bicubic kernel. `jax.image.resize` has -0.5.
 # With more, a gradient computes each block again, since its attention would not fit on a card.
 _MOST_TOKENS_KEPT = 1024
+
+
+class DinoV2(Family):
+    """Hugging Face's `Dinov2Model`."""
+
+    description = "dinov2 with a GELU MLP, three channels and biased attention"
+    finetuning_rate = 5e-6
+
+    def recognises(self, config: Tree) -> bool:
+        is_plain = all(config.get(key) in (value, None) for key, value in _PLAIN.items())
+        return config.get("model_type") == "dinov2" and is_plain
+
+    def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
+        side, patch = min(224, config["image_size"]), config["patch_size"]
+        shape = {"heads": config["num_attention_heads"], "epsilon": config["layer_norm_eps"]}
+        params = convert(tensors, config["num_hidden_layers"])
+        return {"image_size": side, "smallest_size": patch, **_PIXELS, **shape}, {"params": params}
+
+    def embed(
+        self, architecture: Tree, variables: Tree, images: jax.Array, mask: jax.Array, train: bool
+    ) -> tuple[jax.Array, Tree]:
+        heads, epsilon = architecture["heads"], architecture["epsilon"]
+        return embed(variables["params"], images, heads, epsilon), {}
+
+    def activations(self, architecture: Tree, params: Tree, side: int) -> tuple[int, int]:
+        tokens = 1 + (side // architecture["smallest_size"]) ** 2
+        depth, width = params["blocks"]["gain1"].shape
+        return 3 * architecture["heads"] * tokens**2 + 24 * tokens * width, depth
 
 
 def convert(tensors: Mapping[str, np.ndarray], depth: int) -> dict[str, Any]:

@@ -1,17 +1,50 @@
-"""Renames the tensors of timm's basic-block ResNets to the variables of `ResNet`."""
+"""The basic-block ResNets of timm, which run as our `ResNet`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+from ocl_jax.models.pretrained.family import Family, Tree
+from ocl_jax.models.resnet import ResNet
+
+_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 
 _CONVOLUTIONS = {"conv1": "conv1", "conv2": "conv2", "shortcut": "downsample.0"}
 _NORMS = {"norm1": "bn1", "norm2": "bn2", "shortcut_norm": "downsample.1"}
 
 
-def convert(tensors: Mapping[str, np.ndarray], blocks: Sequence[int]) -> dict[str, Any]:
+class TimmResNet(Family):
+    """ResNet-18 and ResNet-34."""
+
+    description = "timm's resnet18 and resnet34"
+    finetuning_rate = 1e-4
+
+    def recognises(self, config: Tree) -> bool:
+        return config.get("architecture") in _BLOCKS
+
+    def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
+        trained, blocks = config["pretrained_cfg"], _BLOCKS[config["architecture"]]
+        pixels = {"pixel_mean": trained["mean"], "pixel_std": trained["std"]}
+        sizes = {"image_size": trained["input_size"][-1], "smallest_size": 1}
+        shape = {"blocks": list(blocks), "width": len(tensors["conv1.weight"])}
+        return pixels | sizes | shape, _convert(tensors, blocks)
+
+    def embed(
+        self, architecture: Tree, variables: Tree, images: jax.Array, mask: jax.Array, train: bool
+    ) -> tuple[jax.Array, Tree]:
+        width, blocks = architecture["width"], tuple(architecture["blocks"])
+        network: Any = ResNet(width, blocks, large_stem=True, parent=None)
+        features, changed = network.apply(variables, images, mask, train, mutable=True)
+        return features, changed["batch_stats"]
+
+    def activations(self, architecture: Tree, params: Tree, side: int) -> tuple[int, int]:
+        # All the later layers together hold about twice as much as the first.
+        return 4 * (side // 2) ** 2 * architecture["width"], 3
+
+
+def _convert(tensors: Mapping[str, np.ndarray], blocks: Sequence[int]) -> dict[str, Any]:
     """Returns `params` and `batch_stats`. The classifier is left out."""
 
     def layers(convolutions: Mapping[str, str], norms: Mapping[str, str]) -> tuple[Any, Any]:

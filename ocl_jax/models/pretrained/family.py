@@ -1,0 +1,40 @@
+"""What the library must know of one kind of pretrained network."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+Tree = dict[str, Any]
+
+
+class Family:
+    """Reads and runs one kind of network from a `config.json` and a `model.safetensors`."""
+
+    description: ClassVar[str] = ""
+    """Which networks it reads, for the message about one that no family knows."""
+    finetuning_rate: ClassVar[float] = 1e-5
+    """Adam's, when a model folder fine-tunes the network."""
+
+    def recognises(self, config: Tree) -> bool:
+        """Whether the content of a `config.json` describes a network of this family."""
+        raise NotImplementedError
+
+    def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
+        """Returns the architecture, and the variables: `params` and any `batch_stats`.
+
+        The architecture is plain JSON values: `pixel_mean`, `pixel_std`, `image_size`,
+        `smallest_size`, of which each size must be a multiple, and what `embed` needs.
+        """
+        raise NotImplementedError
+
+    def embed(
+        self, architecture: Tree, variables: Tree, images: jax.Array, mask: jax.Array, train: bool
+    ) -> tuple[jax.Array, Tree]:
+        """The features `[N, d]` of resized and standardised images, and the new `batch_stats`."""
+        raise NotImplementedError
+
+    def activations(self, architecture: Tree, params: Tree, side: int) -> tuple[int, int]:
+        """For one image: the values in the largest layer, and how many such a gradient keeps."""
+        return 64 * side**2, 12
