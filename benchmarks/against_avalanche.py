@@ -21,6 +21,7 @@ from absl import flags as absl_flags
 
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.data.scenarios.scenario import evaluated, never_learned
 
 _ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
@@ -42,18 +43,20 @@ _PROTOCOL = [
 def save_stream(arguments: list[str], path: Path, same_evaluations: bool) -> None:
     """Writes the images and the settings of our run for Avalanche to read."""
     blueprint = build_blueprint(flags.parse(arguments, absl_flags.FlagValues()))
-    benchmark, method, arrays = blueprint.benchmark, blueprint.method, {}
-    for index, (data, test) in enumerate(zip(benchmark.tasks, benchmark.evaluation, strict=True)):
+    scenario, method, arrays = blueprint.scenario, blueprint.method, {}
+    for index, (data, test) in enumerate(zip(scenario.tasks, evaluated(scenario), strict=True)):
         for part, images in {"train": data.labeled, "test": test}.items():
             (batch,) = images.batches(len(images))
             arrays |= {f"{part}_images{index}": batch.images, f"{part}_labels{index}": batch.labels}
     options = blueprint.config["method"] | {
         "seed": blueprint.options.seed,
-        "tasks": len(benchmark.tasks),
+        "tasks": len(scenario.tasks),
         "classes": method.num_classes,
         "same_evaluations": same_evaluations,
     }
-    arrays["novel_images"] = next(benchmark.novel.batches(len(benchmark.novel))).images
+    arrays["novel_images"] = next(
+        never_learned(scenario).batches(len(never_learned(scenario)))
+    ).images
     np.savez(path, options=json.dumps(options), **arrays)
 
 

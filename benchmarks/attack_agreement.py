@@ -7,6 +7,7 @@ PyTorch, and both sides attack the same test images.
 """
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from torch.nn import functional
 from ocl_jax.cli.process import prepare
 from ocl_jax.data import ImageSet
 from ocl_jax.evaluation import robustness
-from ocl_jax.training import rescoring
+from ocl_jax.training import reopening, rescoring
 
 
 def tensor(array: object) -> torch.Tensor:
@@ -69,15 +70,16 @@ def main() -> None:
     prepare()
     settings = {"attacks": "pgd,apgd_ce", "steps": 20, "apgd_steps": 100, "restarts": 1}
     settings["images"] = arguments.images
-    blueprint, state = rescoring.open_run(arguments.workdir, settings)
+    blueprint, state = reopening.with_data(arguments.workdir)
+    options = dataclasses.replace(blueprint.attack, **settings)
     scores = rescoring.rescore(arguments.workdir, settings, readouts=["primary"])
-    counts, epsilon = scores["images"], blueprint.attack.epsilon
+    counts, epsilon = scores["images"], options.epsilon
     ours = {k: np.average(v, weights=counts) for k, v in scores["task_accuracy"]["primary"].items()}
 
-    images = ImageSet.join(robustness.samples(blueprint.benchmark, blueprint.attack))
+    images = ImageSet.join(robustness.samples(blueprint.scenario, options))
     batch = images.take(np.arange(len(images)))
     pixels, labels = batch.pixels.transpose(0, 3, 1, 2), batch.labels
-    classes = int(blueprint.benchmark.tasks[-1].task.seen.sum())
+    classes = int(blueprint.scenario.tasks[-1].task.seen.sum())
     twin = Twin(state, blueprint.config["model"]["strided_stem"], classes)
     loss = torch.nn.CrossEntropyLoss()
     model = PyTorchClassifier(twin, loss, pixels.shape[1:], classes, clip_values=(0.0, 1.0))

@@ -35,7 +35,7 @@ from kills import print_tally
 
 from ocl_jax import cli
 from ocl_jax.data import catalog, download, load_dataset
-from ocl_jax.training import checkpoints, rescoring
+from ocl_jax.training import checkpoints, reopening
 
 _DAMAGE = re.compile(r"damaged|checksum")
 # By the house style, a message gives its remedy after a semicolon.
@@ -259,14 +259,14 @@ def _stopping_in_the_last_task() -> Iterator[None]:
 @contextlib.contextmanager
 def _noting_the_weights() -> Iterator[list[bytes]]:
     """An accuracy would hardly show one changed bit of the weights that `evaluate` loads."""
-    open_run, weights = rescoring.open_run, []
+    open_run, weights = reopening.with_data, []
 
     def open_and_note(*arguments: Any) -> Any:
         blueprint, state = open_run(*arguments)
         weights.extend(np.asarray(array).tobytes() for array in jax.tree.leaves(state))
         return blueprint, state
 
-    with mock.patch.object(rescoring, "open_run", open_and_note):
+    with mock.patch.object(reopening, "with_data", open_and_note):
         yield weights
 
 

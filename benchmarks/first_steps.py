@@ -36,7 +36,7 @@ _RATE = np.float32(1e-3)
 def differences(blueprint: Blueprint) -> dict[str, float]:
     """The relative differences of the steps' losses, and of the change of all weights."""
     method, key = blueprint.method, jax.random.key(0)
-    data = blueprint.benchmark.stages(method.merges_tasks)[-1]
+    data = blueprint.stages[-1]
     with jax.default_matmul_precision("highest"):
         with jax.default_device(jax.devices("cpu")[0]):
             init = jax.jit(method.init, static_argnums=1)

@@ -28,7 +28,7 @@ def main() -> None:
     values = absl_flags.FlagValues()
     steps = absl_flags.DEFINE_integer("steps", 3, "Steps to take.", flag_values=values)
     blueprint = build_blueprint(flags.parse(sys.argv[1:], values))
-    method, (first, second, *_) = blueprint.method, blueprint.benchmark.tasks
+    method, (first, second, *_) = blueprint.method, blueprint.scenario.tasks
     key = key_for(0, Purpose.INIT)
     state = jax.jit(method.init, static_argnums=1)(key, first.labeled.image_shape)
     print(f"{sum(x.size for x in jax.tree.leaves(state.params)):,} parameters")

@@ -54,7 +54,7 @@ def measure(folder: Path, classes: int, memory: int) -> tuple[float, float, floa
         "method": {"memory_size": memory, "num_proxies": classes},
     }
     blueprint = build_blueprint(complete(config))
-    method, tasks = blueprint.method, blueprint.benchmark.tasks
+    method, tasks = blueprint.method, blueprint.scenario.tasks
     run(config, folder / "compiles", progress=False)
     started = time.perf_counter()
     run(config, folder / "timed", progress=False)

@@ -17,6 +17,7 @@ from ocl_jax.configuration.config import complete
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, Phase, State
+from ocl_jax.methods.readouts import all_scores
 from ocl_jax.training import chunks, loop
 
 __all__ = ["check_contract"]
@@ -33,9 +34,8 @@ def check_contract(config: Mapping[str, Any]) -> None:
     if not hasattr(config, "items"):
         raise UserError('check_contract takes a config, such as get_config("class_il")')
     blueprint = build_blueprint(complete(config))
-    method, benchmark = blueprint.method, blueprint.benchmark
     try:
-        trial = Trial(method, benchmark.stages(method.merges_tasks))
+        trial = Trial(blueprint.method, blueprint.stages)
     except UserError as error:
         raise AssertionError(f"{_BROKEN}: {error}") from error
     for clause in CLAUSES:
@@ -147,6 +147,14 @@ def predicts_each_image_alone(trial: Trial) -> None:
         bool(np.allclose(alone[0], together[0], atol=1e-4, rtol=1e-4)),
         "its scores for an image are not finite, or depend on the other images in the batch",
     )
+    for readout in method.added_readouts:
+        first, only = (
+            all_scores(method, state, x, data.task)[readout.name][0] for x in (pixels, pixels[:1])
+        )
+        _require(
+            bool(np.allclose(first, only, atol=1e-4, rtol=1e-4)),
+            f"its readout {readout.name} gives NaN, or depends on the other images in the batch",
+        )
     main = method.readouts(state, pixels, data.task)[method.main_readout]
     _require(_same(main, together), "its main readout differs from predict")
 

@@ -7,6 +7,7 @@ import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile the package again.
 # Tracing makes millions of objects, and splitting a program up only pays on idle cores.
 gc.set_threshold(100_000, 20, 100)
@@ -54,6 +55,31 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OCL_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plots():
+    """Drawing would double the time of a short run. Returns the functions, for their own tests."""
+    from ocl_jax.reporting import run_plots
+
+    real = {name: getattr(run_plots, name) for name in ("save_accuracy", "save_confusion")}
+    with pytest.MonkeyPatch.context() as patch:
+        for name in real:
+            patch.setattr(run_plots, name, lambda results, path: path.touch())
+        yield real
+
+
+@pytest.fixture
+def own_code(monkeypatch, tmp_path):
+    """Commands run in this process and in an empty folder, with a quick backbone registered."""
+    from ocl_jax import cli
+    from ocl_jax.configuration import registry
+    from tests.support import Mlp
+
+    monkeypatch.setattr(cli.process, "prepare", lambda: None)
+    monkeypatch.setattr(registry, "_entries", {})
+    monkeypatch.chdir(tmp_path)
+    registry.register("quick")(Mlp)
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax._keys import Purpose, key_for
+from ocl_jax.configuration.config import complete
 from ocl_jax.data import load_dataset
-from ocl_jax.data.scenarios.benchmark import DataOptions, make_benchmark
+from ocl_jax.data.scenarios import scenario as scenarios
+from ocl_jax.data.scenarios.options import DataOptions
+from ocl_jax.data.scenarios.splitting import by_class
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import AddOn
 from ocl_jax.methods.offline.base import OfflineMethod
@@ -87,20 +90,32 @@ def digit_add_on(name, **fields):
     return AddOn(name=name, flip=False, crop_area=0.7, **fields)
 
 
-@functools.cache
-def digits(oracle=False):
-    return make_benchmark(load_dataset("digits"), DataOptions(), seed=0, oracle=oracle)
+def digits():
+    return split_digits()
 
 
-@functools.cache
 def validated_digits():
-    return make_benchmark(load_dataset("digits"), DataOptions(validation_fraction=0.2), seed=0)
+    return split_digits(validation_fraction=0.2)
+
+
+@functools.cache
+def split_digits(**options):
+    return by_class(load_dataset("digits"), DataOptions(**options), seed=0)
+
+
+def quick(config, **fields):
+    """A config with the backbone that the fixture `own_code` registers, and some fields changed."""
+    config = complete(config) | {"model": {"name": "quick"}}
+    for name, value in fields.items():
+        group, _, field = name.rpartition("__")
+        (config[group] if group else config)[field] = value
+    return config
 
 
 def stages(method):
     offline = isinstance(method, OfflineMethod)
-    benchmark = validated_digits() if offline else digits(method.uses_oracle)
-    return benchmark.stages(method.merges_tasks)
+    scenario = validated_digits() if offline else digits()
+    return scenarios.stages(scenario, merged=method.merges_tasks, oracle=method.uses_oracle)
 
 
 @functools.cache
@@ -156,10 +171,10 @@ def batches_of(data):
 
 
 def accuracies(method, state):
-    benchmark = digits()
+    scenario = digits()
     return [
-        evaluate(method, state, images, data.task, benchmark.tasks[-1].task).accuracy
-        for images, data in zip(benchmark.evaluation, benchmark.tasks, strict=True)
+        evaluate(method, state, images, data.task, scenario.tasks[-1].task).accuracy
+        for images, data in zip(scenario.test, scenario.tasks, strict=True)
     ]
 
 

@@ -123,13 +123,13 @@ def test_each_new_class_takes_the_free_proxy_that_most_of_its_images_are_nearest
 
 
 def test_adaptation_classifies_a_task_before_training_on_it():
-    method, benchmark = small(OpenACL), digits()
+    method, scenario = small(OpenACL), digits()
     plain = small(OpenACL, allocate=False, kmeans=False)
     accuracies = []
     for seed in range(3):
         state = initial(method)
         for last, data, images in zip(
-            benchmark.tasks, benchmark.tasks[1:], benchmark.evaluation[1:], strict=False
+            scenario.tasks, scenario.tasks[1:], scenario.test[1:], strict=False
         ):
             state = learn_task(method, state, last, seed=seed)
             begun = [m.begin_task(key(seed), state, data)[0] for m in (method, plain)]

@@ -259,7 +259,7 @@ def test_cem_is_algorithm_one(final):
         bank["features"][filled], features_of(QUD, state, members), atol=1e-4
     )
 
-    pixels = ImageSet.join(digits().evaluation).take(np.arange(0, 280, 4)).pixels
+    pixels = ImageSet.join(digits().test).take(np.arange(0, 280, 4)).pixels
     scores, features = jax.device_get(
         (QUD.readouts(state, pixels, data.task), QUD.embed(state, pixels))
     )

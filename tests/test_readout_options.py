@@ -13,7 +13,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import ER, METHODS, Single
 from ocl_jax.methods.averaging import swap_in, swap_out
-from ocl_jax.methods.readouts import all_readouts
+from ocl_jax.methods.readouts import all_scores
 from ocl_jax.training import learn_task, loop, run
 from tests.support import (
     TINY_RUN,
@@ -64,7 +64,7 @@ def test_methods_with_steps_and_boundaries_of_their_own_learn_with_both(name):
     state = initial(method)
     for data in stages(method)[:2]:
         state = learn_task(method, state, data)
-    outcome = evaluate(method, state, digits().evaluation[1], data.task, data.task)
+    outcome = evaluate(method, state, digits().test[1], data.task, data.task)
     assert min(outcome.accuracy, outcome.readouts["class_means"]) > 70
 
 
@@ -82,7 +82,7 @@ def test_class_means_follow_the_memory_or_else_stay():
     features = np.array(AVERAGED.embed(state, items["images"][own] / 255))
     mean = (features / np.linalg.norm(features, axis=1, keepdims=True)).sum(0)
     assert state.class_means[1] == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
-    scores = all_readouts(AVERAGED, state, items["images"][own] / 255, digits().tasks[1].task)
+    scores = all_scores(AVERAGED, state, items["images"][own] / 255, digits().tasks[1].task)
     assert np.mean(scores["class_means"].argmax(1) == 1) > 0.8
 
     first, second = history(small(Single, class_means=True))[1:3]
@@ -101,7 +101,7 @@ def test_the_discriminant_is_scikit_learns_with_the_same_shrinkage():
     features = normalize(np.array(AVERAGED.embed(state, images / 255)))
     # It scales the covariance by 1 - s and adds s times the mean variance.
     theirs = LinearDiscriminantAnalysis("lsqr", shrinkage=0.3 / 1.3).fit(features, labels)
-    scores = all_readouts(AVERAGED, state, images / 255, digits().tasks[1].task)["discriminant"]
+    scores = all_scores(AVERAGED, state, images / 255, digits().tasks[1].task)["discriminant"]
     expected = (theirs.decision_function(features) - np.log(theirs.priors_)) / 1.3
     assert np.array(scores[:, :4]) == pytest.approx(expected, rel=1e-3, abs=0.02)
     assert scores[:, 4:].max() < -1e8

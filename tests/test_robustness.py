@@ -11,8 +11,7 @@ import pytest
 from PIL import Image
 
 from ocl_jax import cli
-from ocl_jax.data import ImageSet, Task, TaskData, load_dataset
-from ocl_jax.data.scenarios.benchmark import Benchmark
+from ocl_jax.data import ImageSet, Scenario, load_dataset
 from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import CILQUD, ER, RCILQUD
@@ -93,17 +92,12 @@ def test_only_the_adaptive_attack_sees_a_vote_that_flips():
     state = state.keeping(bank=bank).replace(
         params={"backbone": {}, "head": dict.fromkeys(method.heads, head)}
     )
-    images, class_tasks = (
-        ImageSet.of(np.full((4, 2, 2, 3), 90, np.uint8), [0] * 4),
-        np.arange(4) // 2,
-    )
-    tasks = tuple(TaskData(Task.at(i, class_tasks), images, images, images, 0) for i in range(2))
-    benchmark = Benchmark(
-        tuple("abcd"), class_tasks, tasks, (images, images.select(slice(0))), images
-    )
+    images = ImageSet.of(np.full((4, 2, 2, 3), 90, np.uint8), [0] * 4)
+    taught = [ImageSet.of(images.sources[0][:2], [i, i + 1]) for i in (0, 2)]
+    scenario = Scenario(class_names="abcd", labeled=taught, test=[images, images.select(slice(0))])
     for epsilon, left in ((0.1, 0), (0.05, 100)):
         options = AttackOptions(attacks="pgd", epsilon=epsilon, apgd_steps=5)
-        figures = robustness.robust_accuracy(key(), method, state, benchmark, 2, ["cem"], options)
+        figures = robustness.robust_accuracy(key(), method, state, scenario, 2, ["cem"], options)
         assert {name: row[0] for name, row in figures["cem"].items()} == {
             **dict.fromkeys(["clean", "pgd", "transfer", "block"], 100),
             **dict.fromkeys(["vote", "search", "worst"], left),

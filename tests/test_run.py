@@ -22,7 +22,16 @@ from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.configuration.config import complete
 from ocl_jax.errors import UserError
 from ocl_jax.reporting.summary import closing_table
-from ocl_jax.training import checkpoints, chunks, learn_task, loop, rescoring, run, workdir
+from ocl_jax.training import (
+    checkpoints,
+    chunks,
+    learn_task,
+    loop,
+    reopening,
+    rescoring,
+    run,
+    workdir,
+)
 from tests.support import TINY_RUN, checkpoints_in, key, same
 from tests.tiny_backbones import write_resnet
 
@@ -95,7 +104,7 @@ def test_tensorboard_gets_every_steps_loss_and_each_tasks_accuracy(unbroken):
 def test_learn_task_is_what_a_run_does(unbroken):
     blueprint = build_blueprint(complete(TINY_RUN))
     state = jax.jit(blueprint.method.init, static_argnums=1)(key(), (8, 8, 3))
-    for data in blueprint.benchmark.tasks:
+    for data in blueprint.scenario.tasks:
         state = learn_task(blueprint.method, state, data)
     assert same(state, newest(unbroken[0])[0])
 
@@ -270,7 +279,7 @@ def test_a_run_starts_from_a_pretrained_backbone_and_notices_other_weights(froze
     model = {"pretrained": str(tmp_path / "weights"), "frozen": frozen, "input_size": 8}
     config = {"data": TINY_RUN["data"], "model": model, "method": {"name": "single"}}
     blueprint = build_blueprint(complete(config))
-    method, data = blueprint.method, blueprint.benchmark.tasks[0]
+    method, data = blueprint.method, blueprint.scenario.tasks[0]
     state, pixels = method.init(key(), (8, 8, 3)), data.labeled.take([0, 1]).pixels
     before, after = (method.embed(s, pixels) for s in (state, learn_task(method, state, data)))
     assert np.array_equal(before, after) == frozen
@@ -350,7 +359,7 @@ def test_evaluate_changes_nothing_and_names_a_remedy_that_works(damage, unbroken
     if " away" in str(caught.value):
         (finished / "results.json").unlink()
     assert outcome(run(TINY_RUN, finished, progress=False)) == outcome(unbroken[1])
-    assert same(rescoring.open_run(finished, {})[1], newest(unbroken[0])[0])
+    assert same(reopening.with_data(finished)[1], newest(unbroken[0])[0])
 
 
 def test_a_damaged_run_json_does_not_let_another_run_in(unfinished):
@@ -364,4 +373,4 @@ def test_a_damaged_run_json_does_not_let_another_run_in(unfinished):
 def test_evaluate_notices_changed_code(finished, monkeypatch):
     monkeypatch.setattr("ocl_jax.configuration.registry.code_digest", lambda _: "edited")
     with pytest.raises(UserError, match="your own code has changed since"):
-        rescoring.open_run(finished, {})
+        reopening.with_data(finished)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from ocl_jax.data import Batch, Task, load_dataset
-from ocl_jax.data.scenarios.benchmark import Origin
+from ocl_jax.data.scenarios import scenario as scenarios
+from ocl_jax.data.scenarios.scenario import Origin
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, add_ons, views
 from ocl_jax.methods.online import autonovel, distillmatch, dvc, fact, orca
@@ -163,7 +164,7 @@ def test_dvc_replays_the_candidates_with_the_highest_scores_and_trains_q():
 
 
 def test_the_oracle_says_only_whether_a_class_is_past_current_or_unseen():
-    truth, data = load_dataset("digits").train.labels, digits(oracle=True).tasks[1]
+    truth, data = load_dataset("digits").train.labels, scenarios.stages(digits(), oracle=True)[1]
     expected = np.minimum(truth[data.stream.rows] // 2, 2)
     assert np.array_equal(data.stream.labels, expected) and set(expected) == set(Origin)
     assert (data.pool.labels == -1).all() and (digits().tasks[1].stream.labels == -1).all()
@@ -202,7 +203,9 @@ def test_distillmatch_distils_within_each_past_task():
     teacher, mask = jnp.zeros((1, 6)), jnp.ones(1, bool)
 
     def loss(*logits):
-        return float(distillmatch.task_distillation(jnp.array([logits]), teacher, mask, 2, 3))
+        return float(
+            distillmatch.task_distillation(jnp.array([logits]), teacher, mask, 2, (2, 2, 2))
+        )
 
     assert loss(7.0, 7, 0, 0, 9, 0) == pytest.approx(0, abs=1e-6)
     assert loss(2 * np.log(3), 0, 0, 0, 0, 0) == pytest.approx(np.log(4 / 3) / 2 / 3, 1e-4)

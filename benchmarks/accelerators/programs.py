@@ -15,7 +15,7 @@ from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.configuration.sizing.needs import zeros_like_shape
 from ocl_jax.data import Batch, TaskData
-from ocl_jax.evaluation import robustness
+from ocl_jax.evaluation.gradient_attacks import attack_head
 from ocl_jax.learner.classifier.head import Head
 from ocl_jax.learner.inputs import features
 from ocl_jax.learner.updating import finetune
@@ -23,7 +23,7 @@ from ocl_jax.methods import CILQUD, Method, OpenACL, ReplayMethod, State, infere
 from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.openacl import proxies
 from ocl_jax.methods.qud import query
-from ocl_jax.methods.qud.cem_attack import attack_cem
+from ocl_jax.methods.qud.cem_readout import attack_cem
 from ocl_jax.methods.replay import stored_statistics
 from ocl_jax.models import load_pretrained
 from ocl_jax.training import chunks, loop
@@ -67,7 +67,7 @@ def of_case(case: str, bfloat16: bool) -> Iterator[Program]:
 
 def _of_run(blueprint: Blueprint, attacked: bool) -> Iterator[Program]:
     method = blueprint.method
-    stages = blueprint.benchmark.stages(method.merges_tasks)
+    stages = blueprint.stages
     data, shape = stages[-1], stages[-1].labeled.image_shape
     init = functools.partial(method.init, image_shape=shape)
     state = jax.eval_shape(init, _KEY)
@@ -76,7 +76,7 @@ def _of_run(blueprint: Blueprint, attacked: bool) -> Iterator[Program]:
     with _on_a_gpu():
         size = inference.batch_size(data.labeled, method.backbone)
     batch = Batch(_array(size, *shape, of="u1"), _array(size, of="i4"), _array(size, of="?"))
-    evaluate = functools.partial(readouts.all_readouts, method)
+    evaluate = functools.partial(readouts.all_scores, method)
     yield Program("evaluation", evaluate, (state, _array(size, *shape), data.task))
     width = jax.eval_shape(method.embed, state, _array(1, *shape)).shape[1]
     yield from _between_tasks(method, state, data, width)
@@ -131,7 +131,7 @@ def _between_tasks(method: Method, state: State, data: TaskData, width: int) -> 
 
 def _attacks(method: Method, shared: tuple[Any, ...], batch: Batch) -> Iterator[Program]:
     for name in ("pgd", "apgd_ce", "apgd_dlr"):
-        attack = functools.partial(robustness.attack_head, method, method.main_readout, name, 20)
+        attack = functools.partial(attack_head, method, method.main_readout, name, 20)
         yield Program(name, attack, (*shared, _NUMBER, _KEY, batch))
     if isinstance(method, CILQUD):
         for name, optimizer in (("apgd on CEM", attacks.apgd), ("search on CEM", random_search)):

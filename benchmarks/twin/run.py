@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import ImageSet
+from ocl_jax.data.scenarios.scenario import never_learned
 from twin.network import Backend, ResNet, embed, pixels
 from twin.online import OpenACL
 
@@ -47,17 +48,17 @@ def kmeans(points: Tensor, centroids: Tensor, rounds: int) -> tuple[Tensor, Tens
 
 def run(blueprint: Blueprint, twin: OpenACL, backend: Backend, folder: Path) -> float:
     """Learns every task, and returns the final accuracy."""
-    benchmark, method, size = blueprint.benchmark, blueprint.method, twin.task_size
+    scenario, method, size = blueprint.scenario, blueprint.method, twin.task_size
     features, rng = embedder(twin.network, backend), np.random.default_rng(0)
 
     @torch.no_grad()
     def accuracy(index: int) -> float:
-        images = benchmark.evaluation[index]
+        images = scenario.test[index]
         scores = twin.cosines(features(images))[:, index * size : (index + 1) * size]
         return 100 * float(np.mean(scores.argmax(1).cpu().numpy() + index * size == images.labels))
 
-    row = [accuracy(index) for index in range(len(benchmark.tasks))]
-    for index, data in enumerate(benchmark.tasks):
+    row = [accuracy(index) for index in range(len(scenario.tasks))]
+    for index, data in enumerate(scenario.tasks):
         accuracy(index)
         if index:
             sample = data.pool.select(rng.permutation(len(data.pool))[: method.kmeans_images])
@@ -73,7 +74,7 @@ def run(blueprint: Blueprint, twin: OpenACL, backend: Backend, folder: Path) -> 
             if step == 0:
                 accuracy(index)
         row = [accuracy(i) for i in range(index + 1)]
-    twin.cosines(features(benchmark.novel)).softmax(1).max(1)
+    twin.cosines(features(never_learned(scenario))).softmax(1).max(1)
     torch.save([twin.network.state_dict(), twin.head.weight, twin.images], folder / "last.pt")
     return float(np.mean(row))
 

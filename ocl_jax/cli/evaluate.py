@@ -9,8 +9,8 @@ from ocl_jax.training import rescoring, workdir
 
 _DESCRIPTION = """\
 Scores a finished run on its test images, clean and under attack, and gives the worst case for each
-image. CEM also gets an adaptive attack. An option that is left out takes the value in the run's
-config.attack, whose defaults are given here.
+image. A readout with an adaptive attack gets that too. An option that is left out takes the value
+in the run's config.attack, whose defaults are given here.
 """
 
 
@@ -38,10 +38,10 @@ def _parser() -> Parser:
     add("--epsilon", type=fraction, metavar="X", help="the most that a pixel may change (8/255)")
     add("--steps", type=int, metavar="N", help="PGD's steps (20)")
     add("--step_size", type=fraction, metavar="X", help="PGD's (epsilon/4; more below 10 steps)")
-    add("--apgd_steps", type=int, metavar="N", help="the steps of APGD and the CEM attacks (100)")
+    add("--apgd_steps", type=int, metavar="N", help="steps of APGD and adaptive attacks (100)")
     add("--restarts", type=int, metavar="N", help="random starts of each attack (1)")
     add("--images", type=int, metavar="N", help="test images, spread over the tasks (0: all)")
-    add("--readouts", metavar="LIST", help="such as primary,cem (the main one, the heads and CEM)")
+    add("--readouts", metavar="LIST", help="such as primary,auxiliary (those that a run attacks)")
     add("--seed", type=int, metavar="N", help="for the random starts (0)")
     add("--config", metavar="FILE", help="the file that registers a run's own method or parts")
     add("--config.data.path", metavar="DIR", help="where the run's data is, if it has moved")

@@ -13,6 +13,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import run
+from ocl_jax.training.preview import preview
 
 _USAGE = """\
 usage: ocl-jax train --config=FILE[:WORDS] [--config.FIELD=VALUE ...] [--workdir=DIR]
@@ -27,6 +28,7 @@ Runs a config, or continues its run. `python -m ocl_jax.main` is the same comman
   --coordinator=HOST:PORT --num_processes=N --process_id=I
                          trains over N hosts, with one process on each; HOST is that of process 0
   --distributed          the same on a TPU pod, where JAX finds those three itself
+  --dry_run              loads the data and shows the tasks and the work, but trains nothing
   --debug                compiles nothing and stops at the first NaN, to debug code of your own
   --help                 shows this; with --config, also every field and its value
 """
@@ -37,7 +39,9 @@ def main(arguments: Sequence[str]) -> None:
     values = absl_flags.FlagValues()
     workdir = absl_flags.DEFINE_string("workdir", None, "The run's folder.", flag_values=values)
     debug = absl_flags.DEFINE_bool("debug", False, "Run eagerly.", flag_values=values)
+    dry_run = absl_flags.DEFINE_bool("dry_run", False, "Only show.", flag_values=values)
     hosts.define_flags(values)
+    arguments = ["--dry_run" if argument == "--dry-run" else argument for argument in arguments]
     options = [argument for argument in arguments if argument not in ("-h", "--help")]
     if len(options) < len(arguments):
         print(_USAGE)
@@ -45,6 +49,10 @@ def main(arguments: Sequence[str]) -> None:
             print(f"  --config.{name}={value}")
         return
     config = flags.parse(options, values)
+    if dry_run.value:
+        with debugging.guarded(config, debug.value):
+            print(preview(config, workdir.value))
+        return
     with hosts.joined(values) as process_id, debugging.guarded(config, debug.value):
         results = run(config, workdir.value)
     if process_id:

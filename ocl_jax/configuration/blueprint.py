@@ -1,24 +1,29 @@
-"""Builds the tasks and the method that a config describes."""
+"""Builds the scenario and the method that a config describes."""
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from ocl_jax._options import suggestion
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import registry
 from ocl_jax.configuration.config import Config
 from ocl_jax.configuration.options import ModelOptions, RunOptions
+from ocl_jax.configuration.scenarios import Load, load_scenario
 from ocl_jax.configuration.sizing import limits
 from ocl_jax.configuration.sizing.needs import Workload
 from ocl_jax.data import catalog
-from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.decode import MAX_SIDE
 from ocl_jax.data.load import load_dataset
-from ocl_jax.data.scenarios.benchmark import Benchmark, DataOptions, make_benchmark
-from ocl_jax.errors import MissingDataError, UserError
+from ocl_jax.data.scenarios.options import DataOptions
+from ocl_jax.data.scenarios.scenario import Scenario, stages, task_sizes
+from ocl_jax.data.tasks import TaskData
+from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
-from ocl_jax.methods import Method
+from ocl_jax.methods import Method, Readout
+from ocl_jax.methods.diagnostics import require_recurring_classes_allowed
+from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.models.pretrained import Pretrained
 
 _DIGITS_SIDE = 8
@@ -35,7 +40,7 @@ class Blueprint:
         paths: Where its data lies on this machine.
         fingerprints: The digest of each data set, by its part in the run, of any pretrained
             `backbone`, and of the user's own `code`.
-        benchmark: The tasks.
+        scenario: The tasks.
         method: The method.
     """
 
@@ -44,8 +49,18 @@ class Blueprint:
     attack: AttackOptions
     paths: dict[str, str]
     fingerprints: dict[str, str]
-    benchmark: Benchmark
+    scenario: Scenario
     method: Method
+
+    @property
+    def stages(self) -> Sequence[TaskData]:
+        """What the method learns in turn."""
+        return _stages(self.scenario, self.method)
+
+    @property
+    def main_readout(self) -> str:
+        """The readout that the accuracy matrix and its metrics describe."""
+        return self.options.main_readout or self.method.main_readout
 
     @property
     def name(self) -> str:
@@ -62,7 +77,7 @@ def build_blueprint(
     config: Config,
     *,
     to_train: bool = True,
-    load: Callable[..., Dataset] = load_dataset,
+    load: Load = load_dataset,
     devices: int = 0,
 ) -> Blueprint:
     """Checks a config, loads its data and builds its method.
@@ -76,9 +91,15 @@ def build_blueprint(
     config = copy.deepcopy(config)
     options = RunOptions(**{k: v for k, v in config.items() if not isinstance(v, dict)})
     data, attack = (configs.build_group(config, group) for group in ("data", "attack"))
-    for group in ("optimizer", "add_on"):  # Checked before any data is loaded.
+    for group in (
+        "optimizer",
+        "add_on",
+        "scenario",
+        "readout",
+    ):  # Checked before any data is loaded.
         configs.build_group(config, group)
-    if not to_train:
+    # A scenario of the user's own is always given the same images to build on.
+    if not to_train and config["scenario"]["name"] == "usual":
         data = dataclasses.replace(data, unlabeled="none", external_name="")
     if options.preset == "digits" and (data.name != "digits" or data.path):
         raise UserError(
@@ -86,54 +107,72 @@ def build_blueprint(
             "as in configs/openacl.py:cifar100, or with the word custom for your own images"
         )
 
-    backbone = _backbone(config)
-    oracle = configs.method_class(config["method"]["name"]).uses_oracle
+    backbone = build_backbone(config)
     sized_early = devices and _enlarges_images(data)
     if sized_early:  # The enlarged images may themselves be too many to hold.
-        small = dataclasses.replace(data, image_size=0)
-        preview, _ = _load_benchmark(load, small, options.seed, oracle)
-        _require_fit(config, preview, backbone, (data.image_size, data.image_size, 3), devices)
-    benchmark, fingerprints = _load_benchmark(load, data, options.seed, oracle)
-    if code := registry.code_digest(config):
-        fingerprints["code"] = code
-    if isinstance(backbone, Pretrained):
-        fingerprints["backbone"] = backbone.digest
-    fill_counts(config, *_split(benchmark))
-    method = _method(config, backbone)
+        filled = copy.deepcopy(config)
+        preview, _ = load_scenario(filled, dataclasses.replace(data, image_size=0), load)
+        _require_fit(filled, preview, backbone, (data.image_size, data.image_size, 3), devices)
+    scenario, fingerprints = load_scenario(config, data, load)
+    fingerprints |= code_and_weights(config, backbone)
+    method = build_method(config, backbone, task_sizes(scenario))
+    if scenario.classes_recur:
+        require_recurring_classes_allowed(method)
     if to_train:
-        method.check(benchmark.stages(method.merges_tasks))
+        method.check(_stages(scenario, method))
     if devices and not sized_early:
-        _require_fit(config, benchmark, backbone, benchmark.tasks[0].labeled.image_shape, devices)
+        _require_fit(config, scenario, backbone, scenario.labeled[0].image_shape, devices)
     paths, config = configs.local_paths(config), configs.portable(config)
-    return Blueprint(config, options, attack, paths, fingerprints, benchmark, method)
+    return Blueprint(config, options, attack, paths, fingerprints, scenario, method)
 
 
-def _backbone(config: Config) -> Any:
+def build_backbone(config: Config) -> Any:
+    """The backbone of a complete config, which may download its weights."""
     model = configs.build_group(config, "model")
     return model.backbone() if isinstance(model, ModelOptions) else model
 
 
-def _method(config: Config, backbone: Any) -> Method:
-    """The method of a config whose counts are filled in."""
-    fields, data = dict(config["method"]), config["data"]
+def build_method(config: Config, backbone: Any, sizes: Sequence[int]) -> Method:
+    """The method of a config whose counts are filled in, for tasks that bring so many classes."""
+    fields = dict(config["method"])
     cls = configs.method_class(fields.pop("name"))
-    optimizer, add_on = (configs.build_group(config, group) for group in ("optimizer", "add_on"))
+    parts = {group: configs.build_group(config, group) for group in ("optimizer", "add_on")}
+    if isinstance(readout := configs.build_group(config, "readout"), Readout):
+        parts["added_readouts"] = (readout,)
+    if len(set(sizes)) > 1:
+        parts["task_sizes"] = tuple(sizes)
     with configs.naming_group("method"):
-        return cls(
-            num_classes=data["num_tasks"] * data["classes_per_task"],
-            num_tasks=data["num_tasks"],
+        method = cls(
+            num_classes=sum(sizes),
+            num_tasks=len(sizes),
             class_il=config["setting"] == "class_il",
             backbone=backbone,
-            optimizer=optimizer,
-            add_on=add_on,
-            **fields,
+            **parts | fields,
         )
+    readouts = readouts_of(method)
+    for name in filter(None, [config["main_readout"], *(r.surrogate for r in readouts.values())]):
+        require_readout(name, readouts)
+    return method
 
 
-def _split(benchmark: Benchmark) -> tuple[int, int]:
-    """The tasks, and the classes in each."""
-    num_tasks = int(benchmark.class_tasks[-1]) + 1
-    return num_tasks, len(benchmark.class_tasks) // num_tasks
+def require_readout(name: str, known: Collection[str]) -> None:
+    """Refuses a readout that is not among a run's."""
+    if name not in known:
+        hint = suggestion(name, known) or f"; it has {', '.join(known)}"
+        raise UserError(f"this run has no readout {name!r}{hint}")
+
+
+def code_and_weights(config: Config, backbone: Any) -> dict[str, str]:
+    """The fingerprints of any `code` of the user's own, and of any pretrained `backbone`."""
+    fingerprints = {"code": code} if (code := registry.code_digest(config)) else {}
+    if isinstance(backbone, Pretrained):
+        family = registry.find("family", backbone.weights.architecture["kind"])
+        fingerprints["backbone"] = backbone.digest + (f"+{family.digest}" if family else "")
+    return fingerprints
+
+
+def _stages(scenario: Scenario, method: Method) -> Sequence[TaskData]:
+    return stages(scenario, merged=method.merges_tasks, oracle=method.uses_oracle)
 
 
 def _enlarges_images(data: DataOptions) -> bool:
@@ -143,49 +182,11 @@ def _enlarges_images(data: DataOptions) -> bool:
 
 
 def _require_fit(
-    config: Config, benchmark: Benchmark, backbone: Any, image_shape: tuple[int, ...], devices: int
+    config: Config, scenario: Scenario, backbone: Any, image_shape: tuple[int, ...], devices: int
 ) -> None:
-    config = copy.deepcopy(config)
-    fill_counts(config, *_split(benchmark))
-
     def build(sizes: Mapping[str, Any]) -> Method:
         changed = configs.with_fields(config, sizes)
-        same = changed["model"] == config["model"]
-        return _method(changed, backbone if same else _backbone(changed))
+        own = backbone if changed["model"] == config["model"] else build_backbone(changed)
+        return build_method(changed, own, task_sizes(scenario))
 
-    tasks = benchmark.stages(build({}).merges_tasks)
-    limits.require_fit(config, build, Workload(tasks, image_shape, devices))
-
-
-def _load_benchmark(
-    load: Callable[..., Dataset], data: DataOptions, seed: int, oracle: bool
-) -> tuple[Benchmark, dict[str, str]]:
-    dataset = load(data.name, data.path, image_size=data.image_size)
-    fingerprints, external = {"data": dataset.fingerprint}, None
-    if data.external_name:
-        size = dataset.train.images.shape[1]
-        try:
-            external = load(
-                data.external_name, data.external_path, image_size=size, need_labels=False
-            )
-        except UserError as error:
-            cause = error
-            if isinstance(error, MissingDataError):
-                cause = MissingDataError(*error.parts, "--config.data.external_path")
-            raise UserError(f"the unlabeled pool: {cause}") from error
-        fingerprints["external"] = external.fingerprint
-    return make_benchmark(dataset, data, seed, external, oracle), fingerprints
-
-
-def fill_counts(config: Config, num_tasks: int, classes_per_task: int) -> None:
-    """Writes the split into a complete config, and the size of a memory that was left at 0."""
-    config["data"].update(num_tasks=num_tasks, classes_per_task=classes_per_task)
-    if config["method"].get("memory_size") == 0:
-        fraction = config["data"]["label_fraction"]
-        config["method"]["memory_size"] = paper_memory(config["setting"], num_tasks, fraction)
-
-
-def paper_memory(setting: str, num_tasks: int, label_fraction: float) -> int:
-    """OpenACL's budget (B.1) at 20% or at 50% labels, whichever is nearer."""
-    at_twenty_percent = 2000 if setting == "class_il" else 125 * num_tasks
-    return at_twenty_percent * (1 if label_fraction < 0.35 else 2)
+    limits.require_fit(config, build, Workload(_stages(scenario, build({})), image_shape, devices))

@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ocl_jax import _options
 from ocl_jax.configuration import options, registry
 from ocl_jax.configuration.options import ModelOptions, OptimizerOptions, RunOptions
-from ocl_jax.data.scenarios.benchmark import DataOptions
+from ocl_jax.data.scenarios.class_orders import as_text
+from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import METHODS, AddOn, Method, ReplayMethod
@@ -23,9 +26,11 @@ _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
 
 _GROUPS = {
     "data": DataOptions,
+    "scenario": options.UsualScenario,
     "model": ModelOptions,
     "optimizer": OptimizerOptions,
     "add_on": AddOn,
+    "readout": options.NoReadout,
     "attack": AttackOptions,
 }
 
@@ -46,6 +51,8 @@ def complete(config: Mapping[str, Any]) -> Config:
         fields = dict(config.get(group, {}))
         if group == "optimizer":
             fields = _with_methods_optimizer(fields, method)
+        if group == "data":
+            fields = _with_plain_lists(fields)
         own = _own_class(group, fields)
         named = {"name": fields.pop("name")} if own else {}
         result[group] = named | _options.read(own or cls, f"{group}.", fields)
@@ -88,6 +95,15 @@ def with_fields(config: Config, fields: Mapping[str, Any]) -> Config:
     return changed
 
 
+def _with_plain_lists(data: dict[str, Any]) -> dict[str, Any]:
+    """A list or an array may stand for the fields that are typed with commas."""
+    for name in data.keys() & {"class_order", "domains", "task_sizes"}:
+        if isinstance(data[name], list | tuple | range | np.ndarray):
+            values = [x.item() if isinstance(x, np.generic) else x for x in data[name]]
+            data[name] = tuple(values) if name == "task_sizes" else as_text(values)
+    return data
+
+
 def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dict[str, Any]:
     """Fields that choose no optimiser change the method's own. A momentum chooses SGD."""
     own = options.optimizer_group(method)
@@ -96,7 +112,7 @@ def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dic
 
 
 def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
-    named = group in ("model", "optimizer") and "name" in fields
+    named = group in registry.PARTS and "name" in fields
     entry = registry.find(group, fields["name"]) if named else None
     return entry.cls if entry else None
 

@@ -25,7 +25,7 @@ _SET_BY_WORDS = {
 def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
     """Parses a command line into `values`, and returns its config with the overrides made."""
     spec, rest = take_config(arguments)
-    config = ConfigDict(complete(load(spec)))
+    config = ConfigDict(complete(_with_named_parts(load(spec).to_dict(), rest)))
     fields = {f"config.{field}": value for field, value in flatten(config.to_dict()).items()}
     known, rest = [*fields, *values], [_without_fraction(argument, fields) for argument in rest]
     names = [argument.partition("=")[0] for argument in rest]
@@ -51,6 +51,14 @@ def fraction(text: str) -> float:
     if slash and not float(bottom):
         raise ValueError(text)
     return float(top) / (float(bottom) if slash else 1)
+
+
+def _with_named_parts(config: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any]:
+    """A flag that names another scenario or readout brings that one's fields, and their flags."""
+    for found in map(re.compile(r"--config\.(scenario|readout)\.name=(.*)").fullmatch, arguments):
+        if found and config.get(found[1], {}).get("name") != found[2]:
+            config[found[1]] = {"name": found[2]}
+    return config
 
 
 def _without_fraction(argument: str, fields: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The top fields of a config, and its `model` and `optimizer` groups, with their checks."""
+"""The top fields of a config, and the groups that a class of the user's may replace."""
 
 import dataclasses
 import inspect
@@ -10,6 +10,7 @@ import optax
 
 from ocl_jax import _options
 from ocl_jax._options import option
+from ocl_jax.data import ScenarioBuilder
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, OpenACLPlus
 from ocl_jax.methods.offline.base import OfflineMethod
@@ -42,6 +43,7 @@ class RunOptions:
     setting: str = option("task_il", choices=("task_il", "class_il"))
     preset: str = "paper"
     confidence_threshold: float = option(0.5, above=0, high=1)
+    main_readout: str = ""
     checkpoint_seconds: float = option(60.0, low=0)
 
     def __post_init__(self) -> None:
@@ -120,6 +122,20 @@ class OptimizerOptions:
         if self.name == "adam":
             return optax.chain(decay, optax.adam(learning_rate))
         return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UsualScenario(ScenarioBuilder):
+    """The `scenario` group, unless it names one of the user's."""
+
+    name: str = "usual"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NoReadout:
+    """The `readout` group, unless it names one of the user's."""
+
+    name: str = "none"
 
 
 def optimizer_group(method: type[Method]) -> dict[str, Any]:

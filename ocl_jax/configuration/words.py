@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from ocl_jax._options import suggestion
+from ocl_jax.configuration import registry
 from ocl_jax.configuration.config import complete, flatten
 from ocl_jax.data.catalog import CATALOG
 from ocl_jax.errors import UserError
@@ -64,11 +65,15 @@ def assemble(
     """The method's defaults, then the protocol's fields that it has, then the variants'."""
     chosen = applying(variants, {data, setting, *split(words)})
     names = {"data": data, "method": method}
-    names |= {g: chosen[f"{g}.name"] for g in ("model", "optimizer") if f"{g}.name" in chosen}
+    names |= {g: chosen[f"{g}.name"] for g in registry.PARTS if f"{g}.name" in chosen}
     defaults = complete({"setting": setting} | {g: {"name": n} for g, n in names.items()})
     # The protocol's sizes are the ResNet's, whatever another backbone calls its own.
     skipped = ("model.",) if defaults["model"]["name"] != "resnet" else ()
     known = [name for name in flatten(defaults) if not name.startswith(skipped)]
+    for name in chosen.keys() - flatten(defaults).keys():
+        raise UserError(f"there is no option {name}{suggestion(name, flatten(defaults))}")
+    for name in ("class_order", "domains", "task_sizes"):  # These also take a list or an array.
+        defaults["data"][name] = FieldReference(defaults["data"][name], field_type=object)
     config = ConfigDict(defaults).lock()
     config.update_from_flattened_dict({k: v for k, v in protocol.items() if k in known} | chosen)
     return config

@@ -139,12 +139,14 @@ class TaskData:
     Attributes:
         task: The task's index and classes.
         labeled: Its labeled training images.
-        pool: Every unlabeled image. The same for all tasks, and may be empty.
+        pool: The unlabeled images, of which there may be none. Usually all tasks have the same.
         stream: This task's share of the pool. Over a run, each image is in one share.
         unlabeled_ratio: Unlabeled images for each labeled one, over the whole run.
         validation: Held-out labeled images of all classes seen so far, to pick a model by.
         class_sizes: `[C]`, how many labeled training images each class seen so far has; 0 for
             the others.
+        recurring: `[C]`, true for the current classes that an earlier task had too. None where
+            each class belongs to one task.
     """
 
     task: Task
@@ -154,6 +156,7 @@ class TaskData:
     unlabeled_ratio: float
     validation: ImageSet | None = None
     class_sizes: np.ndarray | None = None
+    recurring: np.ndarray | None = None
 
 
 def _release_pages(source: np.ndarray) -> None:

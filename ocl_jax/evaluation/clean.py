@@ -9,7 +9,7 @@ import scipy.special
 from ocl_jax.data.tasks import ImageSet, Task
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.inference import map_images
-from ocl_jax.methods.readouts import all_readouts
+from ocl_jax.methods.readouts import all_scores
 from ocl_jax.methods.state import State
 
 
@@ -21,11 +21,13 @@ class Evaluation:
         accuracy: In percent; None for a set without images.
         confidence: For each image, the probability of the top output, among all outputs, if that
             is a seen class, and 0 otherwise.
+        predicted: For each image, the class that the main readout gives it.
         readouts: The accuracy of each of the method's readouts, the main one among them.
     """
 
     accuracy: float | None
     confidence: np.ndarray
+    predicted: np.ndarray
     readouts: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
@@ -35,21 +37,27 @@ def candidates(method: Method, task: Task) -> jax.Array:
 
 
 def evaluate(
-    method: Method, state: State, images: ImageSet, own_task: Task, latest_task: Task
+    method: Method,
+    state: State,
+    images: ImageSet,
+    own_task: Task,
+    latest_task: Task,
+    main: str = "",
 ) -> Evaluation:
-    """Classifies among the classes of `own_task` in Task-IL, else all seen by `latest_task`."""
+    """Classifies among the classes of `own_task` in Task-IL, else all seen by `latest_task`.
+
+    `main` is the main readout, by default the method's.
+    """
     if not len(images):
-        return Evaluation(None, np.zeros(0))
+        return Evaluation(None, np.zeros(0), np.zeros(0, int))
     task = latest_task if method.class_il else own_task
     readouts = map_images(
-        lambda pixels: all_readouts(method, state, pixels, task), images, method.backbone
+        lambda pixels: all_scores(method, state, pixels, task), images, method.backbone
     )
     classes = np.flatnonzero(candidates(method, task))
-    accuracies = {
-        name: 100 * float(np.mean(classes[scores[:, classes].argmax(1)] == images.labels))
-        for name, scores in readouts.items()
-    }
-    scores = readouts[method.main_readout]
+    predicted = {name: classes[scores[:, classes].argmax(1)] for name, scores in readouts.items()}
+    accuracies = {name: 100 * float(np.mean(x == images.labels)) for name, x in predicted.items()}
+    scores = readouts[main := main or method.main_readout]
     claims_seen = np.isin(scores.argmax(1), np.flatnonzero(latest_task.seen))
     confidence = scipy.special.softmax(scores, axis=1).max(1) * claims_seen
-    return Evaluation(accuracies[method.main_readout], confidence, accuracies)
+    return Evaluation(accuracies[main], confidence, predicted[main], accuracies)

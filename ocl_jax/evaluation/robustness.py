@@ -3,46 +3,41 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+import logging
+from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import tqdm
 
-from ocl_jax import attacks
-from ocl_jax._arrays import MASKED
-from ocl_jax.attacks.search import random_search
-from ocl_jax.data.scenarios.benchmark import Benchmark
-from ocl_jax.data.tasks import Batch, ImageSet, Task
+from ocl_jax.data.scenarios.scenario import Scenario, evaluated
+from ocl_jax.data.tasks import ImageSet, Task
 from ocl_jax.evaluation.clean import candidates
+from ocl_jax.evaluation.gradient_attacks import attack_head, has_gradient
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import Method, State, inference
-from ocl_jax.methods.qud.cem_attack import attack_cem
-from ocl_jax.methods.readouts import all_readouts
+from ocl_jax.methods.readout import AdaptiveAttack, Perturb
+from ocl_jax.methods.readouts import all_scores, readouts_of
 from ocl_jax.metrics import Accuracies
 
 Figures = dict[str, dict[str, Accuracies]]
 """For each readout and each figure, a percentage for each task."""
 
-# The widths of the vote's sigmoid that are tried, relative to the spread of the nearest distances.
-_SOFTNESS = (0.5, 0.1)
 # The backward pass needs more of the cache, and the last attacks have few images left.
 _CPU_BATCH = 25
 
 
-def attacked_readouts(method: Method, names: Sequence[str]) -> list[str]:
-    """Of a method's readouts, those to attack by default: the main one first, the heads and CEM."""
-    usual = (method.main_readout, "primary", "auxiliary", "cem")
-    return [name for name in dict.fromkeys(usual) if name in names]
+def attacked_readouts(method: Method, main: str) -> list[str]:
+    """The readouts to attack by default, the main one first."""
+    usual = (name for name, readout in readouts_of(method).items() if readout.attacked)
+    return list(dict.fromkeys([main, *usual]))
 
 
 def robust_accuracy(
     key: jax.Array,
     method: Method,
     state: State,
-    benchmark: Benchmark,
+    scenario: Scenario,
     learned: int,
     readouts: Sequence[str],
     options: AttackOptions,
@@ -52,13 +47,12 @@ def robust_accuracy(
 
     Returns:
         For each readout: `clean`, each attack, and `worst`, the worst case for each image over
-        those attacks. CEM has no gradient, so its figure for an attack is that attack on the
-        primary head. It also has `transfer`, `block`, `vote` and `search`, the accuracy left after
-        each stage of the adaptive attack, which its `worst` includes, and the shares
-        `lost_to_vote` and `lost_to_block`.
+        those attacks. For a readout with a surrogate, an attack is that on the surrogate. One with
+        an adaptive attack also has `transfer`, the accuracy that all other attacks leave; what is
+        left after each stage, which its `worst` includes; and the share lost to each cause.
     """
-    sets = samples(benchmark, options)[:learned]
-    tasks = [data.task for data in benchmark.tasks[:learned]]
+    sets = samples(scenario, options)[:learned]
+    tasks = [data.task for data in scenario.tasks[:learned]]
     groups = (
         [(sets, tasks[-1])] if method.class_il else zip([[s] for s in sets], tasks, strict=True)
     )
@@ -74,12 +68,12 @@ def robust_accuracy(
     return figures
 
 
-def samples(benchmark: Benchmark, options: AttackOptions) -> list[ImageSet]:
+def samples(scenario: Scenario, options: AttackOptions) -> list[ImageSet]:
     """Each task's share of the test images to attack: the same ones, whatever the seed."""
-    count = -(-options.images // len(benchmark.tasks)) or None
+    count = -(-options.images // len(scenario.tasks)) or None
     return [
         images.select(np.sort(np.random.default_rng(0).permutation(len(images))[:count]))
-        for images in benchmark.evaluation
+        for images in evaluated(scenario)
     ]
 
 
@@ -98,7 +92,8 @@ class _Trial:
 
     def __post_init__(self) -> None:
         self._standing = {name: np.ones(len(self.images), bool) for name in self.readouts}
-        self._wrong_vote = np.zeros(len(self.images), bool)
+        self._rules = readouts_of(self.method, self.readouts)
+        self._causes: dict[str, dict[str, np.ndarray]] = {name: {} for name in self.readouts}
         self._calls = itertools.count()
 
     def run(self) -> dict[str, dict[str, np.ndarray]]:
@@ -106,7 +101,10 @@ class _Trial:
         readouts, everything = self.readouts, np.ones(len(self.images), bool)
         clean = self._try("clean", everything, lambda key, batch: batch.pixels)
         outcomes = {name: {"clean": clean[name]} for name in readouts}
-        sources = {name: "primary" if name == "cem" else name for name in readouts}
+        sources = {name: self._rules[name].surrogate or name for name in readouts}
+        for readout in self.method.added_readouts if self.options.names and everything.size else ():
+            if sources.get(readout.name) == readout.name:
+                self._warn_if_flat(readout.name)
         for source, attack in itertools.product(
             dict.fromkeys(sources.values()), self.options.names
         ):
@@ -119,46 +117,46 @@ class _Trial:
                 outcomes[name][attack] = flags
         for figures in outcomes.values():
             figures["worst"] = np.all(list(figures.values()), axis=0)
-        if "cem" in readouts and self.options.names:
-            outcomes["cem"] |= self._adapt_to_cem(clean["cem"])
+        for name in readouts if self.options.names else ():
+            if adaptive := self._rules[name].adaptive_attack:
+                outcomes[name] |= self._adapt(name, adaptive, clean[name])
         return outcomes
 
-    def _on_head(self, readout: str, attack: str) -> Callable[[jax.Array, Batch], jax.Array]:
+    def _on_head(self, readout: str, attack: str) -> Perturb:
         options = self.options
         steps = options.steps if attack == "pgd" else options.apgd_steps
         settings = self.state, self.task, options.epsilon, options.pgd_step_size
         return functools.partial(attack_head, self.method, readout, attack, steps, *settings)
 
-    def _adapt_to_cem(self, clean: np.ndarray) -> dict[str, np.ndarray]:
-        """Attacks the images that are left: within their task, then the vote, then blindly."""
-        rivals = range(int(self.task.index))
-        stages: dict[str, list[tuple[Any, int, float]]] = {
-            "block": [(attacks.apgd, -1, 1.0)],
-            "vote": [(attacks.apgd, rank, soft) for soft in _SOFTNESS for rank in rivals],
-            "search": [(random_search, 0, _SOFTNESS[0])] if rivals else [],
-        }
-        left = {"transfer": self._standing["cem"].copy()}
-        settings = self.method, self.options.apgd_steps, self.state, self.task, self.options.epsilon
+    def _adapt(self, name: str, attack: AdaptiveAttack, clean: np.ndarray) -> dict[str, np.ndarray]:
+        """Runs each stage on the images that are left."""
+        options, standing = self.options, self._standing[name]
+        stages = attack.stages(
+            self.method, self.state, self.task, options.epsilon, options.apgd_steps
+        )
+        left = {"transfer": standing.copy()}
         for stage, runs in stages.items():
-            for run in runs * self.options.restarts:
-                attack = functools.partial(attack_cem, *settings, *run)
-                self._try(f"{stage} attack on cem", self._standing["cem"].copy(), attack)
-            left[stage] = self._standing["cem"].copy()
-        lost = clean & ~self._standing["cem"]
-        return left | {
-            "worst": self._standing["cem"],
-            "lost_to_vote": lost & self._wrong_vote,
-            "lost_to_block": lost & ~self._wrong_vote,
-        }
+            for perturb in list(runs) * options.restarts:
+                self._try(f"{stage} attack on {name}", standing.copy(), perturb)
+            left[stage] = standing.copy()
+        causes = {cause: clean & rows for cause, rows in self._causes[name].items()}
+        return left | {"worst": standing} | causes
 
-    def _try(
-        self, label: str, chosen: np.ndarray, perturb: Callable[[jax.Array, Batch], jax.Array]
-    ) -> dict[str, np.ndarray]:
+    def _warn_if_flat(self, name: str) -> None:
+        """Attacks that follow no gradient would make a readout look robust."""
+        batch = next(self.images.batches(8))
+        if not has_gradient(self.method, name, self.state, self.task, batch):
+            logging.getLogger(__name__).warning(
+                "Warning: the readout %s has no gradient, so its robust accuracy is far too high; "
+                'set surrogate = "primary" in its class.',
+                name,
+            )
+
+    def _try(self, label: str, chosen: np.ndarray, perturb: Perturb) -> dict[str, np.ndarray]:
         """Perturbs the chosen images. Returns, for each readout, those it did not get wrong."""
         rows, size = np.flatnonzero(chosen), inference.batch_size(self.images, self.method.backbone)
         size = min(size, _CPU_BATCH) if jax.default_backend() == "cpu" else size
         classes = np.flatnonzero(candidates(self.method, self.task))
-        class_tasks = np.asarray(self.task.class_tasks)
         right = {name: np.ones(len(chosen), bool) for name in self._standing}
         calls = {start: next(self._calls) for start in range(0, len(rows), size)}
 
@@ -166,7 +164,7 @@ class _Trial:
             here = rows[start : start + size]
             batch = self.images.take(np.pad(here, (0, size - len(here)), constant_values=-1))
             pixels = perturb(jax.random.fold_in(self.key, calls[start]), batch)
-            return here, all_readouts(self.method, self.state, pixels, self.task)
+            return here, all_scores(self.method, self.state, pixels, self.task)
 
         hidden = None if self.progress else True  # None hides the bar except in a terminal.
         outcomes = inference.map_batches(attack, calls)
@@ -175,46 +173,10 @@ class _Trial:
             for name, standing in self._standing.items():
                 predicted = classes[np.asarray(scores[name])[: len(here), classes].argmax(1)]
                 right[name][here] = predicted == labels
-                if name == "cem":
-                    elsewhere = class_tasks[predicted] != class_tasks[labels]
-                    self._wrong_vote[here] |= standing[here] & elsewhere
+                adaptive, falls = self._rules[name].adaptive_attack, ~right[name][here]
+                if adaptive and adaptive.causes:
+                    for cause, applies in adaptive.causes(predicted, labels, self.task).items():
+                        lost = self._causes[name].setdefault(cause, np.zeros_like(standing))
+                        lost[here] |= standing[here] & falls & applies
                 standing[here] &= right[name][here]
         return right
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def attack_head(
-    method: Method,
-    readout: str,
-    attack: str,
-    steps: int,
-    state: State,
-    task: Task,
-    epsilon: jax.Array,
-    step_size: jax.Array,
-    key: jax.Array,
-    batch: Batch,
-) -> jax.Array:
-    """Runs `pgd`, `apgd_ce` or `apgd_dlr` on one readout's scores."""
-    classes, labels = candidates(method, task), batch.labels
-
-    def objective(pixels: jax.Array) -> tuple[jax.Array, jax.Array]:
-        scores = all_readouts(method, state, pixels, task)[readout][:, : method.num_classes]
-        scores = jnp.where(classes, scores, MASKED)
-        values = attacks.dlr(scores, labels) if attack == "apgd_dlr" else _log_odds(scores, labels)
-        return values, (scores.argmax(1) != labels) | ~batch.mask
-
-    if attack == "pgd":
-        settings: dict[str, Any] = {"epsilon": epsilon, "steps": steps, "step_size": step_size}
-        return attacks.pgd(key, lambda pixels: objective(pixels)[0], batch.pixels, **settings)
-    return attacks.apgd(key, objective, batch.pixels, epsilon=epsilon, steps=steps)
-
-
-def _log_odds(scores: jax.Array, labels: jax.Array) -> jax.Array:
-    """The log-odds of an error, of which the cross-entropy is the softplus.
-
-    The two have the same order and the same gradient signs, so an attack is the same on either.
-    But the cross-entropy of a confident model rounds to 0, and would make it look robust.
-    """
-    right = labels[:, None] == jnp.arange(scores.shape[1])
-    return jax.nn.logsumexp(jnp.where(right, MASKED, scores), 1) - (scores * right).sum(1)

@@ -10,12 +10,13 @@ import numpy as np
 import sklearn.manifold
 
 from ocl_jax._text import printable
+from ocl_jax.data.scenarios.scenario import evaluated, never_learned
 from ocl_jax.data.tasks import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import plots
 from ocl_jax.experiments.tables import Section
 from ocl_jax.methods.inference import features_of
-from ocl_jax.training import rescoring
+from ocl_jax.training import reopening
 
 _IMAGES = 1500
 _NAMED_CLASSES = 10
@@ -44,22 +45,22 @@ def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]
 
 def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
     """Images of seen classes in colour and of novel ones in grey, and the proxies of each."""
-    blueprint, state = rescoring.open_run(workdir, {}, data_path)
-    benchmark = blueprint.benchmark
-    images = ImageSet.join([*benchmark.evaluation, benchmark.novel])
+    blueprint, state = reopening.with_data(workdir, data_path)
+    scenario = blueprint.scenario
+    images = ImageSet.join([*evaluated(scenario), never_learned(scenario)])
     images = images.select(np.random.default_rng(0).permutation(len(images))[:_IMAGES])
     features = features_of(blueprint.method, state, images)
     rows = np.flatnonzero(state.extras["active"])
     points, proxies = _project(features, np.asarray(state.params["head"])[rows])
 
-    classes = int(benchmark.tasks[-1].task.seen.sum())
+    classes = int(scenario.tasks[-1].task.seen.sum())
     known, assigned = (images.labels >= 0) & (images.labels < classes), rows < classes
     palette = matplotlib.colormaps["tab20"].colors  # type: ignore[attr-defined]
     colors = np.array([*palette[:14:2], *palette[16::2], *palette[1:14:2], *palette[17::2]])
     dots = {"s": 5, "linewidths": 0}
     axes.scatter(*points[~known].T, color="0.7", label="Images of novel classes", **dots)
     for label in range(classes):
-        name = f" {printable(benchmark.class_names[label])}" if classes <= _NAMED_CLASSES else None
+        name = f" {printable(scenario.class_names[label])}" if classes <= _NAMED_CLASSES else None
         name = name or ("Images of seen classes, by class" if label == 0 else None)
         color = colors[label % len(colors)]
         axes.scatter(*points[images.labels == label].T, color=color, label=name, **dots)

@@ -1,5 +1,6 @@
 """A config without its seed, as flat fields: what decides which results belong together."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Mapping
@@ -7,10 +8,11 @@ from typing import Any
 
 from ocl_jax._text import counted
 from ocl_jax.configuration import config as configs
-from ocl_jax.configuration.blueprint import fill_counts
+from ocl_jax.configuration import counts
 from ocl_jax.data.catalog import CATALOG
-from ocl_jax.data.scenarios.class_splits import split_in_words, task_counts
+from ocl_jax.data.scenarios.class_splits import split_in_words, task_sizes_for
 from ocl_jax.errors import UserError
+from ocl_jax.reporting.summary import scenario_in_words
 
 FlatConfig = dict[str, Any]
 
@@ -24,6 +26,7 @@ DATA_TITLES = {
 SECTION_FIELDS = (
     *("data.name", "setting", "preset"),
     *("data.label_fraction", "data.first_tasks", "data.evaluate_on"),
+    *("scenario.name", "data.blur"),
 )
 # What the papers' ablations switch.
 VARIANT_FIELDS = tuple(
@@ -43,7 +46,7 @@ _BUDGET_FIELDS = tuple(
 # Any weight above 0 is the same method.
 _SWITCHES = ("method.regularizer_weight", "method.consistency_weight")
 _GROUP_SWITCHES = ("add_on.name", "attack.attacks")
-_TUNABLE = ("method.", "optimizer.", "add_on.", "confidence_threshold")
+_TUNABLE = ("method.", "optimizer.", "add_on.", "readout.", "confidence_threshold")
 
 
 def of_result(config: Mapping[str, Any]) -> FlatConfig:
@@ -66,10 +69,16 @@ def of_plan(config: configs.Config) -> FlatConfig:
     config = copy.deepcopy(config)
     data = config["data"]
     total = CATALOG[data["name"]].classes if data["name"] in CATALOG else 0
-    if total:
-        counts = data["num_tasks"], data["classes_per_task"], data["all_classes"]
-        fill_counts(config, *task_counts(data["name"], total, *counts))
-    left_open = ("data.num_tasks", "data.classes_per_task", "method.memory_size")
+    left_open = ["method.memory_size"]
+    if total or data["task_sizes"]:
+        with contextlib.suppress(UserError):  # The run reports an impossible split.
+            options = configs.build_group(config, "data")
+            sizes = task_sizes_for(options, data["name"], total) if total else options.task_sizes
+            counts.fill_split(config, sizes)
+            if config["scenario"]["name"] == "usual":
+                counts.fill_memory(config, len(sizes))
+    else:
+        left_open += ["data.num_tasks", "data.classes_per_task", "data.task_sizes"]
     return {k: v for k, v in of_result(config).items() if v or k not in left_open}
 
 
@@ -85,7 +94,7 @@ def section_title(fields: FlatConfig) -> str:
     name, first = fields["data.name"], fields.get("data.first_tasks")
     parts = [
         DATA_TITLES.get(name, name),
-        "Class-IL" if fields["setting"] == "class_il" else "Task-IL",
+        *scenario_in_words(fields),
         f"{100 * fields['data.label_fraction']:g}% labels",
         "" if fields["preset"] in ("paper", name) else f"the preset {fields['preset']}",
         f"the first {counted(first, 'task')}" if first else "",
@@ -96,16 +105,18 @@ def section_title(fields: FlatConfig) -> str:
 
 def with_split(title: str, fields: Mapping[str, Any]) -> str:
     """A section's title, ending in its tasks and their classes if those are known."""
-    tasks, classes = fields.get("data.num_tasks"), fields.get("data.classes_per_task")
-    if not (tasks and classes):
+    data = {key.removeprefix("data."): value for key, value in fields.items()}
+    if fields.get("scenario.name", "usual") != "usual" or not (split := split_in_words(data)):
         return title
-    rest = without_split(title).removesuffix(f", {tasks} tasks")
-    return f"{rest}, {split_in_words(tasks, classes)}"
+    rest = without_split(title).removesuffix(f", {data.get('num_tasks')} tasks")
+    return f"{rest}, {split}"
 
 
 def without_split(title: str) -> str:
     """A section's title less what `with_split` adds."""
-    return re.sub(r", \d+ tasks? \N{MULTIPLICATION SIGN} \d+ class(es)?", "", title)
+    return re.sub(
+        r", \d+ (domains?|tasks?( of)? [\d +\N{MULTIPLICATION SIGN}]+ class(es)?)", "", title
+    )
 
 
 def label(name: str, fields: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ def lay_out(section: Section) -> Grid:
     columns.append(("n", [str(len(line.runs)) for line in section.lines]))
     for metric in section.metrics:
         ours, papers, gaps = zip(*(_figures(line, metric) for line in section.lines), strict=True)
-        columns.append((heading(metric), list(ours)))
+        columns.append((heading(metric, [run.results for run in section.runs]), list(ours)))
         if any(papers):
             columns += [("Paper", list(papers)), ("Diff.", list(gaps))]
         if against := section.against:

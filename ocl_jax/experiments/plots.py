@@ -1,5 +1,6 @@
 """Figures for a paper, from results alone. A band or a bar is one standard deviation over seeds."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +15,9 @@ from matplotlib.ticker import MaxNLocator
 from ocl_jax._text import printable, shortened
 from ocl_jax.experiments.collect import Run
 from ocl_jax.experiments.flat_configs import without_split
-from ocl_jax.experiments.tables import Line, Section, summary
+from ocl_jax.experiments.tables import Line, Section, added_readouts, summary
 from ocl_jax.reporting.run_plots import draw_matrix
+from ocl_jax.reporting.summary import titles
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -46,7 +48,7 @@ def figures(section: Section) -> Iterator[tuple[str, Figure]]:
     lines = [line for line in section.lines if line.runs]
     for name, (curve, x_label, y_label) in curves.items():
         figure, axes = canvas(section)
-        if _draw_curves(axes, lines, curve):
+        if _draw_curves(axes, [*lines, *_of_added_readouts(lines)], curve):
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             yield name, _finished(figure, axes, x_label, y_label)
     figure, axes = canvas(section)
@@ -82,6 +84,13 @@ def legend(axes: Any) -> None:
     """Beside the axes, where it hides nothing."""
     columns = -(-len(axes.get_legend_handles_labels()[0]) // _LEGEND_ROWS)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, ncols=columns)
+
+
+def _of_added_readouts(lines: Sequence[Line]) -> Iterator[Line]:
+    for line in lines:
+        named = titles(*(run.results for run in line.runs.values()))
+        for name in () if line.readout else added_readouts(line.runs.values()):
+            yield dataclasses.replace(line, label=f"{named[name]} of {line.label}", readout=name)
 
 
 def _finished(figure: Figure, axes: Any, x_label: str, y_label: str) -> Figure:

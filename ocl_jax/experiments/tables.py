@@ -3,18 +3,18 @@
 import dataclasses
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ocl_jax._options import suggestion
-from ocl_jax.configuration.blueprint import paper_memory
+from ocl_jax.configuration.counts import paper_memory
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import flat_configs, recipes
 from ocl_jax.experiments.collect import Group, Run, matching
 from ocl_jax.experiments.study import Figure, Study
 from ocl_jax.methods import METHODS
+from ocl_jax.methods.readouts import SWITCHED
 
-_READOUT_OPTIONS = ("class_means", "discriminant")
 _LISTED = 8
 
 
@@ -144,6 +144,19 @@ def compared(sections: Sequence[Section], label: str) -> list[Section]:
     return result
 
 
+def added_readouts(runs: Collection[Run]) -> list[str]:
+    """The readouts that these runs' configs ask for beside their main ones."""
+    asked = [
+        (name, run)
+        for name in (readout.name for readout in SWITCHED)
+        for run in runs
+        if run.results["config"]["method"].get(name)
+    ]
+    asked += [(run.results["config"].get("readout", {}).get("name"), run) for run in runs]
+    beside = (n for n, run in asked if n in run.matrices and n != run.results.get("main_readout"))
+    return list(dict.fromkeys(beside))
+
+
 def _named(lines: Sequence[Line], label: str) -> Line | None:
     """The line with this label, or else the only one that has it before its fields."""
     wanted = re.sub(r" \(note \d+\)$", "", label.casefold())
@@ -162,12 +175,7 @@ def _with_split(section: Section) -> Section:
 
 def _with_further_readouts(section: Section) -> Section:
     """Adds a column for each readout that a run's options asked for beside its main one."""
-    asked = [
-        f"{name}_acc"
-        for name in _READOUT_OPTIONS
-        for run in section.runs
-        if run.results["config"]["method"].get(name) and run.results.get("main_readout") != name
-    ]
+    asked = [f"{name}_acc" for name in added_readouts(section.runs)]
     return dataclasses.replace(section, metrics=tuple(dict.fromkeys([*section.metrics, *asked])))
 
 
@@ -188,7 +196,8 @@ def _labels(groups: Sequence[Group]) -> list[str]:
         usual = flat_configs.of_result({"method": {"name": method}}) if method in METHODS else {}
         variants = [
             *flat_configs.VARIANT_FIELDS,
-            *(f"method.{option}" for option in _READOUT_OPTIONS),
+            *(f"method.{readout.name}" for readout in SWITCHED),
+            *("readout.name", "main_readout"),
             *([] if own.get("data.all_classes") else ["data.unlabeled"]),
         ]
         fields = {

@@ -3,8 +3,10 @@
 from ocl_jax._options import option
 from ocl_jax.methods.add_ons import AddOn
 from ocl_jax.methods.base import Method, Phase
+from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.bounds import MTATLower, MTLower, MTUpper
 from ocl_jax.methods.offline.dmc import DMC
+from ocl_jax.methods.offline.exemplars import ExemplarMethod
 from ocl_jax.methods.offline.icarl import ICaRL
 from ocl_jax.methods.offline.il2m import IL2M
 from ocl_jax.methods.offline.lwf_mc import LwFMC, LwFMCMB
@@ -26,10 +28,13 @@ from ocl_jax.methods.online.single import Single
 from ocl_jax.methods.online.vr_mcl import VRMCL
 from ocl_jax.methods.openacl.method import OpenACL
 from ocl_jax.methods.openacl.plus import OpenACLPlus
+from ocl_jax.methods.qud import cil_qud
 from ocl_jax.methods.qud.cil_qud import CILQUD
 from ocl_jax.methods.qud.mtat_upper import MTATUpper
 from ocl_jax.methods.qud.rcil_qud import RCILQUD
 from ocl_jax.methods.qud.vanilla import Vanilla, VanillaAuxiliary
+from ocl_jax.methods.readout import AdaptiveAttack, Readout
+from ocl_jax.methods.readouts import SWITCHED, stored_features
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import State
 
@@ -37,16 +42,21 @@ __all__ = [
     "CILQUD",
     "ER",
     "RCILQUD",
+    "AdaptiveAttack",
     "AddOn",
+    "ExemplarMethod",
     "Joint",
     "Method",
+    "OfflineMethod",
     "OpenACL",
     "OpenACLPlus",
     "Phase",
+    "Readout",
     "ReplayMethod",
     "Single",
     "State",
     "option",
+    "stored_features",
 ]
 
 METHODS: dict[str, type[Method]] = {
@@ -82,3 +92,6 @@ METHODS: dict[str, type[Method]] = {
     "mtat_lower": MTATLower,
     "mtat_upper": MTATUpper,
 }
+
+READOUTS: dict[str, Readout] = {one.name: one for one in (*cil_qud.READOUTS, *SWITCHED)}
+"""Ours, in the order of a table's rows."""

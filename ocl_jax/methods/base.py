@@ -20,6 +20,7 @@ from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import diagnostics
 from ocl_jax.methods.add_ons import AddOn
+from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Average, Batches, Figures, Loss, Scalars, State, network
 from ocl_jax.models import ResNet, sharding
 
@@ -59,10 +60,12 @@ class Method:
     Attributes:
         num_classes: Classes in all tasks together.
         num_tasks: Tasks in the run.
+        task_sizes: How many classes each task brings. Empty if all bring equally many.
         class_il: False for Task-IL, where each image is judged among its own task's classes.
         backbone: Called as `backbone(images, mask, train)`; returns features `[N, d]`.
         optimizer: Makes the optimiser from a traced learning rate, as `optax.sgd` does.
         add_on: FixMatch or SimCLR on an unlabeled batch, added to `loss`.
+        added_readouts: Decision rules that a run fits and reports beside the method's own.
         learning_rate: The rate at the start of each task.
         annealing: The share of that rate which is lost, linearly, by the end of the task.
         batch_size: Labeled images a step.
@@ -70,7 +73,7 @@ class Method:
         updates_per_batch: Optimiser updates on each incoming batch.
         averaging: Above 0, `run` and `learn_task` keep a moving average of the network at this
             rate a step, and everything but the steps uses that.
-        class_means: They also keep each class's mean feature, and a run reports that readout.
+        class_means: Also report the accuracy of a nearest-class-mean classifier.
     """
 
     merges_tasks: ClassVar[bool] = False
@@ -83,15 +86,19 @@ class Method:
     """Where the method is defined."""
     refuses_add_ons: ClassVar[str] = ""
     """Why it takes no add-on, if so. A method that uses unlabeled images never does."""
+    refuses_recurring_classes: ClassVar[str] = ""
+    """Why each class must belong to one task, if so. Blurry and domain tasks share classes."""
     beyond_protocol: ClassVar[tuple[str, ...]] = ()
     """What it uses that a plain learner of one stream does not. The results list it."""
 
     num_classes: int
     num_tasks: int
+    task_sizes: tuple[int, ...] = dataclasses.field(default_factory=tuple)
     class_il: bool = False
     backbone: nn.Module = dataclasses.field(default_factory=ResNet)
     optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd
     add_on: AddOn = dataclasses.field(default_factory=AddOn)
+    added_readouts: tuple[Readout, ...] = dataclasses.field(default_factory=tuple)
     learning_rate: float = option(0.05, low=0)
     annealing: float = option(1.0, low=0, high=1)
     batch_size: int = option(10, low=1)
@@ -144,6 +151,8 @@ class Method:
             state = state.replace(average=Average(own, own, jnp.float32(self.averaging)))
         if self.class_means:
             state = state.replace(class_means=jnp.zeros((self.num_classes, features.shape[-1])))
+        for readout in self.added_readouts:
+            state = readout.init(self, state, features.shape[-1])
         return state
 
     def init_head(self, key: jax.Array, features: int) -> Any:
@@ -174,16 +183,27 @@ class Method:
 
         `task` is the images' own task in Task-IL, and the latest task in Class-IL.
         """
-        return self.logits(state, self.embed(state, pixels))
+        own = {readout.name: readout for readout in self.own_readouts()}
+        if len(own) > 1 and self.main_readout not in own:  # A subclass's `readouts` has it.
+            return self.readouts(state, pixels, task)[self.main_readout]
+        main = own.get(self.main_readout, self.own_readouts()[0])
+        return main.scores(self, state, self.embed(state, pixels), task)
+
+    def own_readouts(self) -> Sequence[Readout]:
+        """The decision rules that belong to the method. It keeps their arrays up to date itself."""
+        return (Readout(),)
 
     def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """The scores of every decision rule that the results report, `predict`'s among them."""
-        return {self.main_readout: self.predict(state, pixels, task)}
+        """The scores of each of `own_readouts`, `predict`'s among them."""
+        if len(own := self.own_readouts()) == 1:
+            return {self.main_readout: self.predict(state, pixels, task)}
+        features = self.embed(state, pixels)
+        return {readout.name: readout.scores(self, state, features, task) for readout in own}
 
     @property
     def main_readout(self) -> str:
         """The name that `readouts` gives to `predict`'s scores."""
-        return "primary"
+        return Readout.name
 
     def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
         """`[N, C]`: the classes that each training row competes among."""
@@ -292,7 +312,7 @@ class Method:
 
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Raises `UserError`, before any training, if these tasks cannot be learned."""
-        if self.add_on and not len(tasks[0].pool):
+        if self.add_on and not all(len(data.pool) for data in tasks):
             raise UserError(f"there are no unlabeled images for {self.add_on.name} to learn from")
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
@@ -327,6 +347,11 @@ class Method:
     def contact_sheet(self, state: State, data: TaskData) -> Batch | None:
         """Images to show after a task, `[rows, columns]`. A row's first label names it."""
         return None
+
+
+def task_sizes(method: Method) -> tuple[int, ...]:
+    """How many classes each task brings."""
+    return method.task_sizes or (method.num_classes // method.num_tasks,) * method.num_tasks
 
 
 # Compiled on its own, so that evaluation and task boundaries share one compilation.

@@ -37,6 +37,16 @@ def require_unannotated_traits(cls: type, base: type) -> None:
         raise UserError(f"{min(traits)} is no option; set it in the class without an annotation")
 
 
+def require_recurring_classes_allowed(method: Any) -> None:
+    """Refuses a method, or a setting, that needs each class to belong to one task."""
+    where = "a class is in several of these tasks"
+    if method.refuses_recurring_classes and not method.merges_tasks:
+        name = type(method).__name__
+        raise UserError(f"{where}, which {name} cannot take: {method.refuses_recurring_classes}")
+    if not method.class_il:
+        raise UserError(f"{where}, whereas Task-IL gives it to one; add the config word class_il")
+
+
 @contextlib.contextmanager
 def explaining_missing_batches() -> Iterator[None]:
     """For a loss that reads an unlabeled batch which it was not given."""

@@ -1,6 +1,7 @@
-"""Further readouts that any method can switch on: the nearest class mean, and a discriminant."""
+"""Lists, fits and scores all of a method's readouts, and defines two that any method can add."""
 
 import functools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -9,69 +10,125 @@ import numpy as np
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED, exact_product, unit
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
+from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.readout import Readout
+from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import State
 
 _SHRINKAGE = 0.3  # Added to each variance, as a share of their mean.
 _LEAST_VARIANCE = 1e-5  # One image a class would leave none.
 
 
-def refitted(method: Method, state: State, data: TaskData) -> State:
-    """After a task: fits them to the stored images, or without a memory, to the task's own."""
-    if state.class_means is None and state.discriminant is None:
-        return state
+class ClassMeans(Readout):
+    """The nearest class mean, by cosine. A class without images keeps its earlier mean."""
+
+    name, title = "class_means", "Nearest class mean"
+
+    def fit(self, method: Method, state: State, data: TaskData) -> State:
+        """Averages each class's unit features."""
+        assert state.class_means is not None
+        _, _, sums = _unit_features(method, state, data)
+        means = jnp.where(sums.any(1, keepdims=True), unit(jnp.asarray(sums)), state.class_means)
+        return state.replace(class_means=means)
+
+    def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
+        """Scaled cosines."""
+        assert state.class_means is not None
+        return losses.proxy_logits(features, state.class_means, proxy_mask=state.class_means.any(1))
+
+
+class Discriminant(Readout):
+    """Gaussian classes of one covariance and equal priors. One without images never wins."""
+
+    name, title = "discriminant", "Discriminant"
+
+    def fit(self, method: Method, state: State, data: TaskData) -> State:
+        """Solves for the weights, with a shrunk covariance."""
+        features, labels, sums = _unit_features(method, state, data)
+        counts = np.bincount(labels, minlength=len(sums))
+        means = sums / np.maximum(counts, 1)[:, None]
+        offsets = features - means[labels]
+        covariance = offsets.T @ offsets / len(offsets)
+        ridge = max(_SHRINKAGE * covariance.diagonal().mean(), _LEAST_VARIANCE)
+        weights = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
+        biases = np.where(counts, -0.5 * (means.T * weights).sum(0), MASKED)
+        return state.replace(discriminant=jnp.asarray(np.vstack([weights, biases]), jnp.float32))
+
+    def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
+        """Each class's log-likelihood, up to a constant for each image."""
+        assert state.discriminant is not None
+        weights, biases = state.discriminant[:-1], state.discriminant[-1]
+        return exact_product(unit(features), weights) + biases
+
+
+SWITCHED = (ClassMeans(), Discriminant())
+"""A method's field of the same name switches each of these on, and `init` then makes its array."""
+
+
+class _Unlisted(Readout):
+    """Stands for an entry that a method adds by overriding `readouts`."""
+
+    title, attacked = "", False
+
+
+def readouts_of(method: Method, names: Iterable[str] = ()) -> dict[str, Readout]:
+    """Every readout of a method by its name, and a stand-in for any other of `names`."""
+    listed = {readout.name: readout for readout in method.own_readouts()}
+    for readout in _added(method):
+        listed.setdefault(readout.name, readout)
+    return listed | {n: _Unlisted() for n in (method.main_readout, *names) if n not in listed}
+
+
+def fitted(method: Method, state: State, data: TaskData) -> State:
+    """The state after a task, with each added readout fitted."""
+    for readout in _added(method):
+        state = readout.fit(method, state, data)
+    return state
+
+
+def all_scores(method: Method, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
+    """The scores of every readout for images in [0, 1]."""
+    if _added(method):
+        return _with_added(method, state, pixels, task)
+    return method.readouts(state, pixels, task)
+
+
+def stored_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, np.ndarray]:
+    """The features and labels of the stored images or, if the method stores none, of the task's."""
     images = data.labeled
     if state.memory is not None:
         stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
         images = ImageSet.of(*stored).select(np.asarray(state.memory.filled))
-    features = np.asarray(unit(jnp.asarray(features_of(method, state, images))))
-    sums = np.zeros((method.num_classes, features.shape[1]), np.float32)
-    np.add.at(sums, images.labels, features)
-    if state.class_means is not None:
-        means = jnp.where(sums.any(1, keepdims=True), unit(jnp.asarray(sums)), state.class_means)
-        state = state.replace(class_means=means)
-    if state.discriminant is not None:
-        state = state.replace(discriminant=_discriminant(features, images.labels, sums))
-    return state
+    return features_of(method, state, images), images.labels
 
 
-def _discriminant(features: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> jax.Array:
-    """Gaussian classes of one covariance and equal priors. One without images never wins."""
-    counts = np.bincount(labels, minlength=len(sums))
-    means = sums / np.maximum(counts, 1)[:, None]
-    offsets = features - means[labels]
-    covariance = offsets.T @ offsets / len(offsets)
-    ridge = max(_SHRINKAGE * covariance.diagonal().mean(), _LEAST_VARIANCE)
-    weights = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
-    biases = np.where(counts, -0.5 * (means.T * weights).sum(0), MASKED)
-    return jnp.asarray(np.vstack([weights, biases]), jnp.float32)
-
-
-def discriminant_scores(state: State, features: jax.Array) -> jax.Array:
-    """`[N, C]`: each class's log-likelihood, up to a constant for each image."""
-    assert state.discriminant is not None
-    weights, biases = state.discriminant[:-1], state.discriminant[-1]
-    return exact_product(unit(features), weights) + biases
-
-
-def all_readouts(
-    method: Method, state: State, pixels: jax.Array, task: Task
-) -> dict[str, jax.Array]:
-    """The method's readouts, and the further ones that are switched on and not among them."""
-    if state.class_means is None and state.discriminant is None:
-        return method.readouts(state, pixels, task)
-    return _with_further(method, state, pixels, task)
+def _added(method: Method) -> list[Readout]:
+    available = SWITCHED if isinstance(method, ReplayMethod) else SWITCHED[:1]
+    return [*(one for one in available if getattr(method, one.name)), *method.added_readouts]
 
 
 # In one program, the compiler runs the backbone once for all readouts.
 @functools.partial(jax.jit, static_argnums=0)
-def _with_further(
+def _with_added(
     method: Method, state: State, pixels: jax.Array, task: Task
 ) -> dict[str, jax.Array]:
-    features, further = method.embed(state, pixels), {}
-    if (means := state.class_means) is not None:
-        further["class_means"] = losses.proxy_logits(features, means, proxy_mask=means.any(1))
-    if state.discriminant is not None:
-        further["discriminant"] = discriminant_scores(state, features)
-    return further | method.readouts(state, pixels, task)
+    features = method.embed(state, pixels)
+    added = {one.name: one.scores(method, state, features, task) for one in _added(method)}
+    for name, scores in added.items():
+        if scores.ndim != 2 or len(scores) != len(features) or scores.shape[1] < method.num_classes:
+            raise UserError(
+                f"the readout {name} must give a score for each image and each of the "
+                f"{method.num_classes} classes, not an array of shape {scores.shape}"
+            )
+    return added | method.readouts(state, pixels, task)
+
+
+def _unit_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, ...]:
+    """`stored_features` at length 1, their labels, and each class's sum."""
+    features, labels = stored_features(method, state, data)
+    features = np.asarray(unit(jnp.asarray(features)))
+    sums = np.zeros((method.num_classes, features.shape[1]), np.float32)
+    np.add.at(sums, labels, features)
+    return features, labels, sums

@@ -38,6 +38,11 @@ def write(
         left += font.getlength(run)
 
 
+def in_usual_font(text: str) -> str:
+    """For Matplotlib: the text with each letter that its font lacks spelled as its code."""
+    return "".join(c if font_with(c) == _usual_font() else f"<U+{ord(c):04X}>" for c in text)
+
+
 @functools.cache
 def font_with(letter: str) -> str | None:
     """Returns the file of a font that has a letter: Matplotlib's, or else one of the system's."""

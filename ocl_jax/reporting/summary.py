@@ -1,11 +1,12 @@
 """A run's results as text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ocl_jax import metrics
-from ocl_jax._text import shortened
+from ocl_jax._text import counted, printable, shortened
 from ocl_jax.data.scenarios.class_splits import split_in_words
+from ocl_jax.methods import READOUTS, Readout
 from ocl_jax.metrics import Accuracies
 from ocl_jax.reporting.tables import aligned
 
@@ -29,75 +30,90 @@ METRIC_NAMES = {
     "parameters": ("Parameters", ""),
     "step_ms": ("ms a step", ""),
 }
-_MATRIX_NAMES = {
-    "primary": "Primary head",
-    "auxiliary": "Auxiliary head",
-    "cem": "CEM",
-    "il2m": "Primary head + IL2M",
-    "auxiliary_il2m": "Auxiliary head + IL2M",
-    "class_means": "Nearest class mean",
-    "discriminant": "Discriminant",
-    "robust_cem": "Robust: CEM, adaptive attack",
-    "robust_cem_transfer": "Robust: CEM, head attack only",
-}
 
 
 def closing_table(results: Results) -> str:
     """Each task's accuracy as the run went on, then the metrics that are defined."""
     before = results["new_task_accuracy"]["before_training"]
     stages = zip(before, just_learned(results), results["accuracy_matrix"][-1], strict=True)
-    table = [["Task", "Before", "Learned", "Final", "Classes"]]
-    for task, (values, names) in enumerate(zip(stages, results["task_classes"], strict=True), 1):
-        table.append([str(task), *map(_cell, values), shortened(", ".join(names))])
+    names = results.get("task_names") or map(", ".join, results["task_classes"])
+    table = [["Task", "Before", "Learned", "Final", "" if results.get("task_names") else "Classes"]]
+    for task, (values, name) in enumerate(zip(stages, names, strict=True), 1):
+        table.append([str(task), *map(_cell, values), shortened(name)])
     lines = [title(results), "", *aligned(table, left=(4,))]
-    if matrices := results.get("matrices"):
-        rows = {_matrix_name(name): matrices[name][-1] for name in sorted(matrices, key=_place)}
+    if matrices := results.get("matrices", {}):
+        named = titles(results)
+        ordered = sorted(
+            matrices, key=lambda name: (name.startswith("robust_"), [*named].index(name))
+        )
+        rows = [(named[name], matrices[name][-1]) for name in ordered]
         lines += ["", *task_table("After the last task", rows)]
     known = ((name, results["metrics"].get(key)) for key, (_, name) in METRIC_NAMES.items())
     lines += ["", *aligned((name, _cell(value)) for name, value in known if value is not None)]
     if used := results.get("beyond_protocol"):
         lines += ["", f"Beyond the protocol, it uses {'; '.join(used)}."]
     if threat := results.get("threat_model"):
-        lines += ["", threat_line(threat, bool(results["cem_attack"]))]
+        adapted = [r for name, r in READOUTS.items() if f"robust_{name}_transfer" in matrices]
+        lines += ["", threat_line(threat, adapted)]
     return "\n".join(lines)
 
 
-def task_table(corner: str, rows: Mapping[str, Accuracies]) -> list[str]:
-    """The lines of a table with each row's mean, and then its value for each task."""
-    tasks = [f"T{task + 1}" for task in range(len(next(iter(rows.values()))))]
-    body = ([name, *map(_cell, (metrics.mean(row), *row))] for name, row in rows.items())
+def task_table(corner: str, rows: Sequence[tuple[str, Accuracies]]) -> list[str]:
+    """The lines of a table with each row's name and mean, and then its value for each task."""
+    tasks = [f"T{task + 1}" for task in range(len(rows[0][1]))]
+    body = ([name, *map(_cell, (metrics.mean(row), *row))] for name, row in rows)
     return aligned([[corner, "Mean", *tasks], *body])
 
 
-def threat_line(threat: Mapping[str, Any], with_cem: bool) -> str:
-    """What belongs beside any robust accuracy."""
-    line = f"Threat model: {threat['statement']}; {sum(threat['images']):,} images."
+def threat_line(threat: Mapping[str, Any], attacked: Iterable[Readout]) -> str:
+    """What belongs beside any robust accuracy of these readouts."""
     adaptive = (
-        "\nThe adaptive attack on CEM adds APGD within each task and on the vote, and a random "
-        f"search, each with {threat['apgd_steps']} steps."
+        f"The adaptive attack on {printable(r.title)} adds {r.adaptive_attack.summary}, "
+        f"each with {threat['apgd_steps']} steps."
+        for r in attacked
+        if r.adaptive_attack
     )
-    return line + adaptive if with_cem else line
+    line = f"Threat model: {threat['statement']}; {sum(threat['images']):,} images."
+    return "\n".join([line, *adaptive])
 
 
-def readout_name(name: str) -> str:
-    """A readout's name for people."""
-    return _MATRIX_NAMES.get(name, name)
+def matrix_titles(readouts: Mapping[str, Readout]) -> dict[str, str]:
+    """What tables call each matrix that these readouts can have, by its key in the results."""
+    named = {}
+    for name, readout in readouts.items():
+        named[name] = title = readout.title or name
+        transfer = f"Robust: {title}" + (", head attack only" if readout.surrogate else "")
+        named[f"robust_{name}"] = transfer
+        if readout.adaptive_attack:
+            named[f"robust_{name}"] = f"Robust: {title}, adaptive attack"
+            named[f"robust_{name}_transfer"] = transfer
+    return named
 
 
-def heading(metric: str) -> str:
+def titles(*runs: Results) -> dict[str, str]:
+    """The `matrix_titles` of our readouts, and those that some runs stored of others."""
+    named = matrix_titles(READOUTS)
+    for results in runs:
+        stored = results.get("titles", {})
+        for name in (results.get("main_readout", "primary"), *results.get("matrices", ())):
+            named.setdefault(name, str(stored.get(name, name.replace("robust_", "Robust: ", 1))))
+    return named
+
+
+def heading(metric: str, runs: Sequence[Results]) -> str:
     """The heading of a metric's column. `NAME_acc` is the accuracy of the matrix `NAME`."""
-    return METRIC_NAMES.get(metric, [_matrix_name(metric.removesuffix("_acc"))])[0]
+    return METRIC_NAMES.get(metric, [titles(*runs).get(metric.removesuffix("_acc"), metric)])[0]
 
 
-def _matrix_name(name: str) -> str:
-    if name.startswith("robust_") and name not in _MATRIX_NAMES:
-        return f"Robust: {readout_name(name.removeprefix('robust_'))}"
-    return readout_name(name)
-
-
-def _place(name: str) -> tuple[bool, int]:
-    readout = name.removeprefix("robust_").removesuffix("_transfer")
-    return name.startswith("robust_"), [*_MATRIX_NAMES, readout].index(readout)
+def scenario_in_words(config: Mapping[str, Any]) -> list[str]:
+    """The setting of a flat config, and what sets its scenario apart, other than its counts."""
+    setting = "Class-IL" if config["setting"] == "class_il" else "Task-IL"
+    own, blur = config.get("scenario.name", "usual"), config.get("data.blur")
+    return [
+        "Domain-IL" if config.get("data.domains") else setting,
+        *([] if own == "usual" else [f"the scenario {own}"]),
+        *([f"{100 * blur:g}% blurred"] if blur else []),
+    ]
 
 
 def just_learned(results: Results) -> list[float | None]:
@@ -110,21 +126,26 @@ def just_learned(results: Results) -> list[float | None]:
 def title(results: Results) -> str:
     """What was run, on which data, and any caveat on a line of its own."""
     config = results["config"]
-    data, setting = config["data"], "Class-IL" if config["setting"] == "class_il" else "Task-IL"
+    data, own = config["data"], config.get("scenario", {}).get("name", "usual")
+    flat = {"setting": config["setting"], "scenario.name": own} | {
+        f"data.{k}": data[k] for k in data
+    }
     pool = results["data"].get("pool")
     source = "" if pool in (None, data["name"]) else f"unlabeled images from {pool}, "
     readout = results.get("main_readout", "primary")
     method = config["method"]["name"]
-    method += "" if readout in ("primary", method) else f" ({readout_name(readout)})"
+    method += "" if readout in ("primary", method) else f" ({titles(results)[readout]})"
     if (add_on := config.get("add_on", {}).get("name", "none")) != "none":
         method += f" with {add_on}"
-    split = split_in_words(data["num_tasks"], data["classes_per_task"])
+    split = (
+        split_in_words(data) if own == "usual" else counted(len(results["task_classes"]), "task")
+    )
     line = (
-        f"{method} on {data['name']}, {split}, {setting}, "
+        f"{method} on {data['name']}, {split}, {', '.join(scenario_in_words(flat))}, "
         f"{100 * data['label_fraction']:g}% labels, {source}seed {config['seed']}, "
         f"{data['evaluate_on']} images"
     )
-    return "\n".join(filter(None, [line, results.get("caveat")]))
+    return "\n".join(filter(None, [printable(line), results.get("caveat")]))
 
 
 def _cell(value: float | None) -> str:

@@ -20,7 +20,7 @@ from ocl_jax._keys import Purpose, key_for
 from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods import readouts
+from ocl_jax.methods import diagnostics, readouts
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.replay import ReplayMethod, stored_statistics
 from ocl_jax.methods.state import Batches, State
@@ -55,6 +55,8 @@ def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -
     Raises:
         UserError: The task does not suit the method, or the loss stopped being finite.
     """
+    if data.recurring is not None:
+        diagnostics.require_recurring_classes_allowed(method)
     method.check([data])
     state = jax.tree.map(jnp.copy, state)
     state, _ = method.begin_task(key_for(seed, Purpose.BEGIN_TASK, data.task.index), state, data)
@@ -64,12 +66,12 @@ def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -
 
 
 def end_task(method: Method, state: State, data: TaskData, seed: int) -> State:
-    """The method's `end_task`, after an average's norm statistics and before further readouts."""
+    """The method's `end_task`, after an average's norm statistics and before added readouts."""
     key = key_for(seed, Purpose.END_TASK, data.task.index)
     if method.averaging and isinstance(method, ReplayMethod):
         stats = stored_statistics(method, jax.random.fold_in(key, 1), state)
         state = state.replace(batch_stats=stats)
-    return readouts.refitted(method, method.end_task(key, state, data), data)
+    return readouts.fitted(method, method.end_task(key, state, data), data)
 
 
 def count_steps(method: Method, state: State, data: TaskData) -> int:

@@ -1,9 +1,9 @@
-"""Shows a run as it goes: a progress bar, and scalars for TensorBoard."""
+"""Shows a run as it goes: a progress bar, and scalars for TensorBoard and the user's callback."""
 
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,23 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from ocl_jax.errors import UserError, describe
+
+Callback = Callable[[int, dict[str, float]], object]
+
 
 class Monitor:
     """Follows a run of `total_steps` from `step` on, in a work folder or none. Close it after."""
 
-    def __init__(self, workdir: Path | None, step: int, total_steps: int, progress: bool) -> None:
-        self._first_step, self._events = step, None
+    def __init__(
+        self,
+        workdir: Path | None,
+        step: int,
+        total_steps: int,
+        progress: bool,
+        callback: Callback | None = None,
+    ) -> None:
+        self._first_step, self._events, self._callback = step, None, callback
         if workdir:
             (folder := workdir.absolute() / "tensorboard").mkdir(exist_ok=True)
             # `SummaryWriter` writes from a thread, where a full disk would give a traceback.
@@ -51,8 +62,14 @@ class Monitor:
 
     def log(self, step: int, values: Mapping[str, float | None]) -> None:
         """Logs the values that are defined."""
-        entries = [Summary.Value(tag=k, simple_value=v) for k, v in values.items() if v is not None]
+        known = {name: float(value) for name, value in values.items() if value is not None}
+        entries = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
         self._write(step, summary=Summary(value=entries))
+        if self._callback and known:
+            try:
+                self._callback(step, known)
+            except OSError as error:  # It would otherwise be blamed on the work folder.
+                raise UserError(f"the callback failed: {describe(error)}") from error
 
     def close(self) -> None:
         """Ends the bar and the event file."""

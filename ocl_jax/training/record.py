@@ -13,7 +13,7 @@ class Record:
         matrix: A row for each finished task, with an entry for each task learned by then.
         matrices: The same for each readout of a method with several, and for each attack. A row
             that was not measured is empty.
-        cem_attack: After the last task, each task's accuracy at each stage of the attack on CEM.
+        cem_attack: See `add_attack`.
         task_steps: Steps taken in the task after those; None until it has begun.
         untrained: Each task's accuracy at initialisation.
         before_adaptation: Each task's accuracy before its `begin_task`.
@@ -40,3 +40,8 @@ class Record:
         """Puts `row` in a named matrix, level with the last row of `matrix`."""
         rows = self.matrices.setdefault(name, [])
         rows.extend([[] for _ in range(len(self.matrix) - 1 - len(rows))] + [row])
+
+    def add_attack(self, readout: str, figures: dict[str, Accuracies]) -> None:
+        """Keeps each stage of an adaptive attack, if the stored format has a field for it."""
+        if hasattr(self, f"{readout}_attack"):
+            setattr(self, f"{readout}_attack", figures)

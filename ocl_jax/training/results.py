@@ -3,6 +3,7 @@
 import importlib.metadata
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,32 +14,41 @@ import ocl_jax
 from ocl_jax import metrics
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.configuration.sizing.footprint import array_bytes
+from ocl_jax.data import ImageSet, TaskData
+from ocl_jax.data.scenarios.scenario import Scenario, evaluated, task_sizes
+from ocl_jax.evaluation.clean import Evaluation
 from ocl_jax.evaluation.robustness import samples
 from ocl_jax.methods import State
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE
 from ocl_jax.methods.inference import usable_cores
+from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.metrics import Accuracies
-from ocl_jax.reporting.summary import Results
+from ocl_jax.reporting.summary import Results, matrix_titles
 from ocl_jax.training import devices
 from ocl_jax.training.record import Record
 
 FORMAT_VERSION = 1
 
 
+_MOST_CONFUSED = 1000  # Classes. The confusion matrix of more would swell the file.
 _CAVEATS = {
     "digits": "A demonstration, not comparable with the paper.",
     "small": "A reduced preset, not comparable with the paper.",
 }
 
 
-def make_results(blueprint: Blueprint, record: Record, state: State) -> Results:
-    """The results of a finished run."""
-    benchmark = blueprint.benchmark
-    count = len(benchmark.tasks)
+def make_results(
+    blueprint: Blueprint, record: Record, state: State, last: Sequence[Evaluation]
+) -> Results:
+    """The results of a finished run, given each task's `last` evaluation."""
+    scenario = blueprint.scenario
+    count = len(scenario.tasks)
 
     def row(values: Accuracies) -> Accuracies:
         return [None if v is None else round(v, 4) for v in values] + [None] * (count - len(values))
 
+    scored = {name for one in last for name in one.readouts}
+    named = matrix_titles(readouts_of(blueprint.method, sorted(scored)))
     results: Results = {
         "format_version": FORMAT_VERSION,
         "config": blueprint.config,
@@ -47,17 +57,17 @@ def make_results(blueprint: Blueprint, record: Record, state: State) -> Results:
         "data": {
             "fingerprints": blueprint.fingerprints,
             "pool": _pool_name(blueprint),
-            "labeled_images": [len(data.labeled) for data in benchmark.tasks],
-            "unlabeled_images": len(benchmark.tasks[0].pool),
-            "evaluated_images": [len(images) for images in benchmark.evaluation],
+            "labeled_images": [len(data.labeled) for data in scenario.tasks],
+            "unlabeled_images": unlabeled_images(scenario),
+            "evaluated_images": [len(images) for images in evaluated(scenario)],
         },
-        "task_classes": [
-            [benchmark.class_names[c] for c in np.flatnonzero(data.task.current)]
-            for data in benchmark.tasks
-        ],
+        "task_classes": [class_names_of(scenario, data) for data in scenario.tasks],
+        "task_names": list(map(str, scenario.task_names[:count])),
+        "scenario": outline(scenario),
         "accuracy_matrix": [row(values) for values in record.matrix],
-        "main_readout": blueprint.method.main_readout,
+        "main_readout": blueprint.main_readout,
         "matrices": {name: [row(v) for v in rows] for name, rows in record.matrices.items()},
+        "titles": {k: named[k] for k in (blueprint.main_readout, *record.matrices)},
         "threat_model": threat_model(blueprint) if blueprint.attack.names else None,
         "cem_attack": {name: row(values) for name, values in record.cem_attack.items()},
         "new_task_accuracy": {
@@ -65,9 +75,10 @@ def make_results(blueprint: Blueprint, record: Record, state: State) -> Results:
             for name in ("untrained", "before_adaptation", "before_training", "after_one_batch")
         },
         "task_figures": record.task_figures,
+        **_by_class(scenario, last),
     }
-    fitted = state.extras, state.class_means, state.discriminant
-    extras = fitted, state.average and state.average.trained
+    apart: Any = dict.fromkeys(("step", "params", "batch_stats", "opt_state", "memory"))
+    extras = state.replace(**apart, average=state.average and state.average.trained)
     return results | {
         "metrics": _metrics(results, record.open_space_risk),
         "parameters": sum(x.size for x in jax.tree.leaves(state.params)),
@@ -79,9 +90,28 @@ def make_results(blueprint: Blueprint, record: Record, state: State) -> Results:
     }
 
 
+def outline(scenario: Scenario) -> dict[str, Any]:
+    """What it takes to build a run's method and use it, without the run's data."""
+    return {
+        "class_names": list(scenario.class_names),
+        "task_sizes": list(task_sizes(scenario)),
+        "taught": [np.flatnonzero(data.task.current).tolist() for data in scenario.tasks],
+        "image_shape": list(scenario.labeled[0].image_shape),
+    }
+
+
+def class_names_of(scenario: Scenario, data: TaskData) -> list[str]:
+    """The classes that belong to a task or, if it brings none, those that it teaches."""
+    own = scenario.class_tasks == int(data.task.index)
+    return [
+        scenario.class_names[int(c)]
+        for c in np.flatnonzero(own if own.any() else data.task.current)
+    ]
+
+
 def threat_model(blueprint: Blueprint) -> dict[str, Any]:
     """The run's attacks, and how many images of each task they are run on."""
-    sizes = [len(images) for images in samples(blueprint.benchmark, blueprint.attack)]
+    sizes = [len(images) for images in samples(blueprint.scenario, blueprint.attack)]
     return blueprint.attack.threat_model() | {"images": sizes}
 
 
@@ -109,6 +139,31 @@ def peak_bytes() -> dict[str, int | None]:
     return {"host": host, "device": device.get("peak_bytes_in_use")}
 
 
+def _by_class(scenario: Scenario, last: Sequence[Evaluation]) -> Results:
+    seen = np.flatnonzero(scenario.tasks[-1].task.seen)
+    labels = np.concatenate([images.labels for images in evaluated(scenario)])
+    predicted = np.concatenate([one.predicted for one in last])
+    rows, columns = np.searchsorted(seen, labels), np.searchsorted(seen, predicted)
+    totals, right = (np.bincount(x, minlength=len(seen)) for x in (rows, rows[rows == columns]))
+    matrix = None
+    if len(seen) <= _MOST_CONFUSED:
+        cells = np.bincount(rows * len(seen) + columns, minlength=len(seen) ** 2)
+        matrix = cells.reshape(len(seen), -1).tolist()
+    shares = zip(right.tolist(), totals.tolist(), strict=True)
+    return {
+        "class_names": [scenario.class_names[int(c)] for c in seen],
+        "class_accuracy": [round(100 * hits / n, 4) if n else None for hits, n in shares],
+        "confusion_matrix": matrix,
+    }
+
+
+def unlabeled_images(scenario: Scenario) -> int:
+    """How many the tasks that are learned have in all."""
+    if isinstance(scenario.unlabeled, ImageSet):
+        return len(scenario.unlabeled)
+    return sum(len(data.pool) for data in scenario.tasks)
+
+
 def _disclosures(blueprint: Blueprint, state: State) -> list[str]:
     used = blueprint.method.disclosures()
     if ANNEALING_DISCLOSURE in used and not _changes_its_rate(blueprint, state):
@@ -118,17 +173,16 @@ def _disclosures(blueprint: Blueprint, state: State) -> list[str]:
 
 def _changes_its_rate(blueprint: Blueprint, state: State) -> bool:
     """A method may have no phases, or phases that pay no heed to `annealing`."""
-    method = blueprint.method
     return any(
         np.ptp(phase.learning_rates(np.linspace(0, phase.epochs, 100, endpoint=False))) > 0
-        for data in blueprint.benchmark.stages(method.merges_tasks)
-        for phase in method.phases(state, data)
+        for data in blueprint.stages
+        for phase in blueprint.method.phases(state, data)
     )
 
 
 def _pool_name(blueprint: Blueprint) -> str | None:
     data, method = blueprint.config["data"], blueprint.method
-    if not ((method.uses_unlabeled or method.add_on) and len(blueprint.benchmark.tasks[0].pool)):
+    if not ((method.uses_unlabeled or method.add_on) and unlabeled_images(blueprint.scenario)):
         return None
     own = [data["name"]] if data["unlabeled"] == "mixed" or not data["external_name"] else []
     return " and ".join(filter(None, [*own, data["external_name"]]))

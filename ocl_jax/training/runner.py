@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,23 @@ import numpy as np
 
 from ocl_jax import _formats, metrics
 from ocl_jax._keys import Purpose, key_for
-from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
-from ocl_jax.configuration.config import complete
+from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.data.scenarios.scenario import never_learned
 from ocl_jax.data.tasks import Batch, TaskData
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.clean import Evaluation, evaluate
 from ocl_jax.methods import State
+from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.reporting import contact_sheet, run_plots
+from ocl_jax.reporting.summary import Results
 from ocl_jax.training import devices, loop, results, signals
 from ocl_jax.training.checkpoints import Checkpoints
-from ocl_jax.training.monitor import Monitor
+from ocl_jax.training.monitor import Callback, Monitor
 from ocl_jax.training.record import Record
 from ocl_jax.training.stopwatch import Stopwatch
-from ocl_jax.training.workdir import check_place, claim, locate, read_results
+from ocl_jax.training.workdir import claim, prepare, read_results
 
-_DEFAULT_PARENT = "runs"
 # With fewer updates, the running norm statistics still show their initial values.
 _FEW_UPDATES = 30
 _log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def run(
     workdir: str | os.PathLike[str] | None = None,
     *,
     progress: bool = True,
+    callback: Callable[[int, dict[str, float]], object] | None = None,
 ) -> dict[str, Any]:
     """Runs a config to its end, or continues it, and returns the content of `results.json`.
 
@@ -51,36 +53,39 @@ def run(
             Fields that are left out take their defaults.
         workdir: The run's folder. By default one under `runs/`, named after the config.
         progress: Show a progress bar.
+        callback: Called as `callback(step, scalars)` with all that goes to TensorBoard: each step's
+            losses, each task's accuracies, and at the end the metrics. A run that continues
+            repeats the steps since its last checkpoint, and one that has finished calls nothing.
 
     Raises:
         UserError: The config, the data or the folder is at fault, or training diverged.
         KeyboardInterrupt: SIGTERM or Ctrl-C stopped the run. Calling again continues it.
     """
-    fields = complete(config)
-    place = locate(workdir or _DEFAULT_PARENT)
-    check_place(place, fields)
-    blueprint = build_blueprint(fields, devices=devices.count())
-    folder = place if workdir else place / blueprint.name
+    blueprint, folder = prepare(config, workdir)
     with reporting_os_errors(folder), devices.in_use():
         if devices.from_first_host(blueprint.name) != blueprint.name:
             raise UserError("this process has another config or other data than process 0")
-        return _follow(blueprint) if jax.process_index() else _lead(blueprint, folder, progress)
+        if jax.process_index():
+            return _follow(blueprint)
+        return _lead(blueprint, folder, progress, callback)
 
 
-def _lead(blueprint: Blueprint, folder: Path, progress: bool) -> results.Results:
+def _lead(blueprint: Blueprint, folder: Path, progress: bool, callback: Callback | None) -> Results:
     with claim(folder, blueprint):
         path = folder / "results.json"
         if devices.from_first_host(path.exists()):
             _log.info("The run in %s has already finished.", folder)
         else:
             _log.info("Work folder: %s", folder)
-            outcome = _Run(blueprint, folder).finish(progress)
-            run_plots.save(outcome, folder / "accuracy.png")
+            outcome = _Run(blueprint, folder).finish(progress, callback)
+            run_plots.save_accuracy(outcome, folder / "accuracy.png")
+            if outcome["confusion_matrix"]:
+                run_plots.save_confusion(outcome, folder / "confusion.png")
             _formats.write_json(path, outcome)
         return devices.from_first_host(read_results(folder))
 
 
-def _follow(blueprint: Blueprint) -> results.Results:
+def _follow(blueprint: Blueprint) -> Results:
     """The other hosts' side of `_lead`."""
     if not devices.from_first_host(False):
         _Run(blueprint, None).finish(progress=False)
@@ -101,14 +106,15 @@ class _Run:
 
     def __init__(self, blueprint: Blueprint, folder: Path | None) -> None:
         self._blueprint, self._folder = blueprint, folder
-        self._method, self._benchmark = blueprint.method, blueprint.benchmark
+        self._method, self._scenario = blueprint.method, blueprint.scenario
         self._seed = blueprint.options.seed
-        self._stages = self._benchmark.stages(self._method.merges_tasks)
+        self._stages = blueprint.stages
         self._checkpoints = Checkpoints(folder / "checkpoints", blueprint.name) if folder else None
         self._state, self._record = self._restore_or_start()
+        self._latest: list[Evaluation] = []
         self._saved_at, self._stopwatch = time.monotonic(), Stopwatch(self._record.seconds)
 
-    def finish(self, progress: bool) -> results.Results:
+    def finish(self, progress: bool, callback: Callback | None = None) -> Results:
         """Learns the tasks that are left."""
         steps = [loop.count_steps(self._method, self._state, data) for data in self._stages]
         total, trained_tasks = sum(steps), np.count_nonzero(steps)
@@ -118,7 +124,7 @@ class _Run:
                 "consider raising --config.method.epochs.",
                 total / trained_tasks,
             )
-        monitor = Monitor(self._folder, int(self._state.step), total, progress)
+        monitor = Monitor(self._folder, int(self._state.step), total, progress, callback)
         with contextlib.closing(monitor), self._stopwatch.running(), signals.deferred() as received:
             for _ in self._advance(monitor):
                 # Read once: a signal that comes later must wait for the next checkpoint.
@@ -132,10 +138,15 @@ class _Run:
                     self._stopwatch.charge("checkpoints")
                 if stop:
                     raise signals.Stopped(stop)
-        return results.make_results(self._blueprint, self._record, self._state)
+            # A process that only finds the last checkpoint has evaluated nothing yet.
+            last = self._latest or self._evaluate_all(len(self._scenario.tasks), self._stages[-1])
+            outcome = results.make_results(self._blueprint, self._record, self._state, last)
+            final = {f"metrics/{name}": value for name, value in outcome["metrics"].items()}
+            monitor.log(int(self._state.step), final)
+        return outcome
 
     def _restore_or_start(self) -> tuple[State, Record]:
-        shape = self._benchmark.tasks[0].labeled.image_shape
+        shape = self._scenario.tasks[0].labeled.image_shape
         init, key = jax.jit(self._method.init, static_argnums=1), key_for(self._seed, Purpose.INIT)
         restored = self._checkpoints and self._checkpoints.restore(init.eval_shape(key, shape))
         if restored:
@@ -149,7 +160,7 @@ class _Run:
         """Yields wherever the run can be saved."""
         record = self._record
         if not record.untrained:
-            record.untrained = [self._accuracy(i) for i in range(len(self._benchmark.tasks))]
+            record.untrained = [self._accuracy(i) for i in range(len(self._scenario.tasks))]
         for index in range(len(record.matrix), len(self._stages)):
             data = self._stages[index]
             if record.task_steps is None:
@@ -185,13 +196,11 @@ class _Run:
     def _end_task(self, index: int, data: TaskData, monitor: Monitor) -> None:
         self._state = loop.end_task(self._method, self._state, data, self._seed)
         if self._folder and (sheet := self._method.contact_sheet(self._state, data)) is not None:
-            _save_sheet(sheet, self._benchmark.class_names, self._folder, index + 1)
+            _save_sheet(sheet, self._scenario.class_names, self._folder, index + 1)
         self._stopwatch.charge("task_boundaries")
         last = index == len(self._stages) - 1
-        learned = [
-            self._evaluate(i, data)
-            for i in range(len(self._benchmark.tasks) if last else index + 1)
-        ]
+        count = len(self._scenario.tasks) if last else index + 1
+        self._latest = learned = self._evaluate_all(count, data)
         row = [evaluation.accuracy for evaluation in learned]
         if last:
             self._record.open_space_risk = self._open_space_risk(learned, data)
@@ -202,7 +211,9 @@ class _Run:
         for name in readouts if len(readouts) > 1 else ():
             record.add_row(name, [one.readouts.get(name) for one in learned])
         if self._blueprint.attack.names and readouts:
-            self._attack(index, len(learned), readouts if last else [self._method.main_readout])
+            main = self._blueprint.main_readout
+            usual = [x for x in robustness.attacked_readouts(self._method, main) if x in readouts]
+            self._attack(index, count, usual if last else [main])
         values = {f"accuracy/task_{i + 1}": accuracy for i, accuracy in enumerate(row)}
         for name, rows in {"mean": record.matrix, **record.matrices}.items():
             values[f"accuracy/{name}"] = metrics.final_accuracy(rows[-1:])
@@ -210,19 +221,19 @@ class _Run:
 
     def _attack(self, index: int, learned: int, readouts: list[str]) -> None:
         key, options = key_for(self._seed, Purpose.ATTACK, index), self._blueprint.attack
-        readouts = robustness.attacked_readouts(self._method, readouts)
         figures = robustness.robust_accuracy(
-            key, self._method, self._state, self._benchmark, learned, readouts, options
+            key, self._method, self._state, self._scenario, learned, readouts, options
         )
         for name in readouts:
             self._record.add_row(f"robust_{name}", figures[name]["worst"])
-        if "cem" in figures:
-            self._record.add_row("robust_cem_transfer", figures["cem"][options.names[0]])
-            self._record.cem_attack = figures["cem"]
+            if readouts_of(self._method, readouts)[name].adaptive_attack:
+                self._record.add_row(f"robust_{name}_transfer", figures[name][options.names[0]])
+                self._record.add_attack(name, figures[name])
         self._stopwatch.charge("attacks")
 
     def _open_space_risk(self, learned: list[Evaluation], data: TaskData) -> float | None:
-        novel = evaluate(self._method, self._state, self._benchmark.novel, data.task, data.task)
+        images, main = never_learned(self._scenario), self._blueprint.main_readout
+        novel = evaluate(self._method, self._state, images, data.task, data.task, main)
         self._stopwatch.charge("evaluation")
         confidence = np.concatenate([evaluation.confidence for evaluation in (novel, *learned)])
         is_novel = np.arange(len(confidence)) < len(novel.confidence)
@@ -233,10 +244,15 @@ class _Run:
         return None if self._method.merges_tasks else self._accuracy(index)
 
     def _accuracy(self, index: int) -> float | None:
-        return self._evaluate(index, self._benchmark.tasks[index]).accuracy
+        return self._evaluate(index, self._scenario.tasks[index]).accuracy
+
+    def _evaluate_all(self, count: int, latest: TaskData) -> list[Evaluation]:
+        return [self._evaluate(index, latest) for index in range(count)]
 
     def _evaluate(self, index: int, latest: TaskData) -> Evaluation:
-        images, own = self._benchmark.evaluation[index], self._benchmark.tasks[index].task
-        evaluation = evaluate(self._method, self._state, images, own, latest.task)
+        images, own = self._scenario.test[index], self._scenario.tasks[index].task
+        evaluation = evaluate(
+            self._method, self._state, images, own, latest.task, self._blueprint.main_readout
+        )
         self._stopwatch.charge("evaluation")
         return evaluation

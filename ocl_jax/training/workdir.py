@@ -11,20 +11,34 @@ from typing import Any
 from ocl_jax import _formats
 from ocl_jax._files import locked, path_of
 from ocl_jax.configuration import config as configs
-from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
+from ocl_jax.data.scenarios.class_splits import equal_counts
 from ocl_jax.errors import DamagedError, UserError, reporting_os_errors
 from ocl_jax.reporting import summary
-from ocl_jax.training import results
+from ocl_jax.training import devices, results
 from ocl_jax.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
 
+_DEFAULT_PARENT = "runs"
 _CHANGES = {
     "data": "the images or their labels have changed",
-    "backbone": "the pretrained weights have changed",
+    "backbone": "the pretrained weights have changed, or the file that reads them",
     "code": "the file with your own code has changed",
 }
 _log = logging.getLogger(__name__)
+
+
+def prepare(
+    config: Mapping[str, Any], given: str | os.PathLike[str] | None
+) -> tuple[Blueprint, Path]:
+    """Checks and builds a user's config, and finds its folder without touching it."""
+    fields, place = configs.complete(config), locate(given or _DEFAULT_PARENT)
+    check_place(place, fields)
+    blueprint = build_blueprint(fields, devices=devices.count())
+    if given and (counts := _equal_counts_stored(place, fields, blueprint)):
+        blueprint = build_blueprint(configs.with_fields(fields, counts), devices=devices.count())
+    return blueprint, place if given else place / blueprint.name
 
 
 def locate(given: str | os.PathLike[str]) -> Path:
@@ -48,8 +62,7 @@ def check_place(folder: Path, config: configs.Config) -> None:
 @contextlib.contextmanager
 def claim(folder: Path, blueprint: Blueprint) -> Iterator[None]:
     """Holds the folder, which must be new or this run's."""
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"the work folder {folder} is a file")
+    _require_no_file(folder)
     with locked(folder, f"another process is running in {folder}"):
         if (folder / "run.json").exists():
             _match_or_mend(folder, blueprint)
@@ -57,6 +70,16 @@ def claim(folder: Path, blueprint: Blueprint) -> Iterator[None]:
             _refuse_another_programs(folder, blueprint)
             _mark(folder, blueprint)
         yield
+
+
+def require_own(folder: Path, blueprint: Blueprint) -> None:
+    """Refuses a folder that `claim` would, but changes nothing."""
+    _require_no_file(folder)
+    with reporting_os_errors(folder), contextlib.suppress(DamagedError):  # `claim` may mend that.
+        if (folder / "run.json").exists():
+            _require_same_run(folder, identity(folder), blueprint)
+        else:
+            _refuse_another_programs(folder, blueprint)
 
 
 def identity(folder: Path) -> dict[str, Any]:
@@ -68,7 +91,7 @@ def identity(folder: Path) -> dict[str, Any]:
     return stored
 
 
-def read_results(folder: Path) -> results.Results:
+def read_results(folder: Path) -> summary.Results:
     """The content of `results.json`, with all that its table needs."""
     path = folder / "results.json"
     content = _formats.read_json(path, results.FORMAT_VERSION)
@@ -86,6 +109,24 @@ def changed_inputs(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]
     return sorted({_CHANGES.get(part, _CHANGES["data"]) for part in differing})
 
 
+def _equal_counts_stored(folder: Path, fields: configs.Config, built: Blueprint) -> dict[str, int]:
+    """Release 0.1.0 left out the classes that did not divide among the tasks. Its runs go on so."""
+    sizes = built.config["data"]["task_sizes"]
+    if not sizes or fields["data"]["task_sizes"]:
+        return {}
+    tasks, size = equal_counts(configs.build_group(fields, "data"), "", sum(sizes))
+    try:
+        stored = identity(folder)["config"].get("data", {})
+    except (OSError, DamagedError):
+        return {}
+    if "task_sizes" in stored or (stored.get("num_tasks"), stored.get("classes_per_task")) != (
+        tasks,
+        size,
+    ):
+        return {}
+    return {"data.num_tasks": tasks, "data.classes_per_task": size}
+
+
 def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
     try:
         stored = identity(folder)
@@ -98,6 +139,12 @@ def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
         _log.warning("%s; writing it again", error)
         _mark(folder, blueprint)
         return
+    _require_same_run(folder, stored, blueprint)
+    if stored["paths"] != blueprint.paths:
+        _formats.write_json(folder / "run.json", stored | {"paths": blueprint.paths})
+
+
+def _require_same_run(folder: Path, stored: Mapping[str, Any], blueprint: Blueprint) -> None:
     # Completing the stored config gives the fields of later releases their defaults.
     then, now = map(configs.flatten, (configs.complete(stored["config"]), blueprint.config))
     changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
@@ -105,8 +152,11 @@ def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
         raise UserError(
             f"{folder} holds a different run ({'; '.join(changes)}); choose another --workdir"
         )
-    if stored["paths"] != blueprint.paths:
-        _formats.write_json(folder / "run.json", stored | {"paths": blueprint.paths})
+
+
+def _require_no_file(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"the work folder {folder} is a file")
 
 
 def _refuse_another_programs(folder: Path, blueprint: Blueprint) -> None:

@@ -67,7 +67,7 @@ def _class(path, cls):
     for name in sorted(vars(cls).keys() - fields - {*dir(cls.__base__), *_FLAX}):
         if not name.startswith("_"):
             member = getattr(cls, name)
-            if inspect.isroutine(member):
+            if callable(member) and inspect.isroutine(member):
                 yield f"{path}.{name}()", _parameters(member)
             else:
                 yield f"{path}.{name}", []

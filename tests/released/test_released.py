@@ -9,7 +9,7 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.learner import Learner
-from ocl_jax.training import checkpoints, rescoring, run
+from ocl_jax.training import checkpoints, open_run, reopening, rescoring, run
 from tests.learner.pictures import write_classes
 from tests.released import surface
 from tests.support import checkpoints_in
@@ -52,10 +52,20 @@ def test_a_stored_result_is_reported(stored, capsys):
 def test_a_finished_run_opens_whole_and_scores_as_it_did(stored):
     folder = Path("finished").absolute()
     arrays, _ = checkpoints._read(checkpoints_in(folder)[-1])
-    opened = checkpoints._named(rescoring.open_run(folder, {}, "images.npz")[1])
+    opened = checkpoints._named(reopening.with_data(folder, "images.npz")[1])
     assert all(np.array_equal(opened[name], array) for name, array in arrays.items())
     scores = rescoring.rescore(folder, {"attacks": "none"}, data_path="images.npz", progress=False)
     assert scores["accuracy"]["primary"]["clean"] == pytest.approx(stored["metrics"]["acc"])
+
+
+def test_a_finished_run_predicts_as_it_scored(stored):
+    opened = open_run("finished", data_path="images.npz")
+    blueprint, _ = reopening.with_data(Path("finished"), "images.npz")
+    for task, images in enumerate(blueprint.scenario.test):
+        batch = images.take(np.arange(len(images)))
+        given = {} if opened.method.class_il else {"task": task}
+        right = opened.predict(batch.images, **given) == np.array(opened.class_names)[batch.labels]
+        assert 100 * right.mean() == pytest.approx(stored["accuracy_matrix"][-1][task], abs=1e-3)
 
 
 def test_a_stopped_run_continues_to_the_same_end(stored, caplog):

@@ -175,7 +175,7 @@ def _extended(first: Need, second: Need, gaps: float) -> Need:
 
 def _sizes(config: configs.Config) -> list[_Size]:
     sizes = []
-    for group in ("method", "model", "optimizer"):
+    for group in ("method", "model", "optimizer", "readout"):
         for name, default in _options.defaults(configs.group_class(config, group)).items():
             value = config[group].get(name)
             numbers = value if isinstance(value, tuple) else (value,)

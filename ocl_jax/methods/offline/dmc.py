@@ -29,6 +29,7 @@ class DMC(OfflineMethod):
     """Deep model consolidation."""
 
     uses_unlabeled: ClassVar[bool] = True
+    refuses_recurring_classes: ClassVar[str] = "its two teachers must know different classes"
 
     learning_rate: float = option(0.1, low=0)
     unlabeled_per_class: int = option(5000, low=1)
@@ -41,10 +42,12 @@ class DMC(OfflineMethod):
         return state.keeping(teacher=network(state), expert=network(state))
 
     def check(self, tasks: Sequence[TaskData]) -> None:
-        """Refuses to run without a pool."""
+        """Refuses to run without a pool, or with a task that its expert could not learn."""
         super().check(tasks)
-        if not len(tasks[0].pool):
+        if not all(len(data.pool) for data in tasks):
             raise UserError("DMC consolidates on unlabeled images, but the pool is empty")
+        if min(data.task.current.sum() for data in tasks) < 2:
+            raise UserError("DMC's expert learns a task's classes alone, so each task needs two")
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The expert's loss on a labeled batch, or the student's on an unlabeled one."""

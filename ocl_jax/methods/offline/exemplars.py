@@ -6,6 +6,7 @@ A class with fewer images than its share stores them all.
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ from ocl_jax.methods.state import State
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExemplarMethod(OfflineMethod):
     """Trains on a task's images shuffled with the stored ones, and stores some after the task."""
+
+    refuses_recurring_classes: ClassVar[str] = "it stores a class's images once, in its own task"
 
     memory_per_class: int = option(100, low=1)
 

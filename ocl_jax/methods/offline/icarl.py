@@ -16,13 +16,21 @@ import numpy as np
 
 from ocl_jax._arrays import cosine, unit
 from ocl_jax.data.tasks import Task, TaskData
+from ocl_jax.methods.base import Method
 from ocl_jax.methods.herding import herding
 from ocl_jax.methods.inference import features_of, map_images
 from ocl_jax.methods.offline.lwf_mc import LwFMCMB
+from ocl_jax.methods.readout import Readout
+from ocl_jax.methods.readouts import ClassMeans
 from ocl_jax.methods.state import State
 
 # Leaves the nearest mean as it is, and gives a softmax of the scores a useful range.
 _SCORE_SCALE = 10.0
+
+
+class _ExemplarMeans(ClassMeans):
+    def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
+        return _SCORE_SCALE * cosine(features, state.extras["means"])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,15 +47,9 @@ class ICaRL(LwFMCMB):
         """The nearest class mean."""
         return "class_means"
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """Scaled cosines to the class means, and the head's outputs."""
-        features = self.embed(state, pixels)
-        nearness = _SCORE_SCALE * cosine(features, state.extras["means"])
-        return {"class_means": nearness, "primary": self.logits(state, features)}
-
-    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """Scaled cosines to the class means."""
-        return self.readouts(state, pixels, task)[self.main_readout]
+    def own_readouts(self) -> Sequence[Readout]:
+        """The exemplars' means, and the head."""
+        return _ExemplarMeans(), Readout()
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
         """Ranks each class's images by herding."""

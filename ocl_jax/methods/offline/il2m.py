@@ -10,6 +10,7 @@ class whose statistics are not positive is left uncorrected, where their code wo
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +22,21 @@ from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.methods.base import Phase
 from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Figures, State
 
 Statistics = dict[str, jax.Array]
 """For each class: its mean logit `then` and `now`, and the `confidence` of its task's network."""
+
+
+class Rectified(Readout):
+    """The head's logits with IL2M's correction."""
+
+    name, title, attacked = "il2m", "Primary head + IL2M", False
+
+    def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
+        """See `rectify`."""
+        return rectify(method.logits(state, features), state.extras["il2m"], task)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,14 +54,9 @@ class IL2M(ExemplarMethod):
         """The corrected logits."""
         return "il2m"
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
+    def own_readouts(self) -> Sequence[Readout]:
         """The logits with the correction and without."""
-        logits = self.logits(state, self.embed(state, pixels))
-        return {"il2m": rectify(logits, state.extras["il2m"], task), "primary": logits}
-
-    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """The corrected logits."""
-        return self.readouts(state, pixels, task)[self.main_readout]
+        return Rectified(), Readout()
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Replaces the whole output layer."""

@@ -32,6 +32,7 @@ class LwFMC(OfflineMethod):
     """Learning without forgetting, with no stored image."""
 
     trains_future_outputs: ClassVar[bool] = True
+    refuses_recurring_classes: ClassVar[str] = "an old class's target comes from its teacher alone"
 
     optimizer: Callable[[Any], optax.GradientTransformation] = _icarls_sgd
     learning_rate: float = option(0.02, low=0)

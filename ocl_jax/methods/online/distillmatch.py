@@ -16,16 +16,17 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED, join, masked_mean
 from ocl_jax._options import option
-from ocl_jax.data.scenarios.benchmark import Origin
+from ocl_jax.data.scenarios.scenario import Origin
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import add_ons, views
-from ocl_jax.methods.base import Method
+from ocl_jax.methods.base import Method, task_sizes
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 _TEMPERATURE, _LARGEST_WEIGHT = 2.0, 10.0
@@ -37,6 +38,7 @@ class DistillMatch(Method):
 
     uses_unlabeled: ClassVar[bool] = True
     uses_oracle: ClassVar[bool] = True
+    refuses_recurring_classes: ClassVar[str] = "its oracle tells past classes from current ones"
     beyond_protocol: ClassVar[tuple[str, ...]] = (
         "task boundaries",
         "an oracle that says whether an unlabeled image's class is past, current or unseen",
@@ -116,15 +118,21 @@ class DistillMatch(Method):
         consistency, accepted = add_ons.fixmatch(
             logits[-len(view) :], strong, unlabeled.mask, task.seen, self.threshold
         )
-        distilled = task_distillation(logits, teacher, both.mask, task.index, self.num_tasks)
+        distilled = task_distillation(logits, teacher, both.mask, task.index, task_sizes(self))
         scalars = {"consistency": consistency, "accepted": accepted, "distillation": distilled}
         return supervised + self.consistency_weight * consistency + distilled, (state, scalars)
 
 
 def task_distillation(
-    logits: jax.Array, teacher: jax.Array, mask: jax.Array, index: jax.Array, num_tasks: int
+    logits: jax.Array, teacher: jax.Array, mask: jax.Array, index: jax.Array, sizes: Sequence[int]
 ) -> jax.Array:
     """The KL divergence within each past task, weighted by that task's share of the seen ones."""
-    by_task = (z.reshape(len(z), num_tasks, -1) / _TEMPERATURE for z in (logits, teacher))
+    places = np.arange(max(sizes))
+    is_real = places < np.array(sizes)[:, None]
+    columns = np.where(is_real, np.cumsum([0, *sizes[:-1]])[:, None] + places, 0)
+    by_task = (jnp.where(is_real, z[:, columns] / _TEMPERATURE, MASKED) for z in (logits, teacher))
     divergences = jax.vmap(functools.partial(losses.consistency, mask=mask), 1)(*by_task)
-    return jnp.where(jnp.arange(num_tasks) < index, divergences, 0).sum() / (index + 1)
+    past = jnp.arange(len(sizes)) < index
+    shares = np.array(sizes, np.float32) / np.float32(np.mean(sizes))
+    seen = jnp.where(jnp.arange(len(sizes)) <= index, shares, 0).sum()
+    return jnp.where(past, shares * divergences, 0).sum() / seen

@@ -22,6 +22,7 @@ from ocl_jax._arrays import MASKED
 from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
+from ocl_jax.methods.base import task_sizes
 from ocl_jax.methods.herding import herding
 from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.replay import ReplayMethod
@@ -32,6 +33,7 @@ from ocl_jax.methods.state import Batches, Loss, State
 class OnlineICaRL(ReplayMethod):
     """Online iCaRL. `replay_size` and `replay_current_task` have no effect."""
 
+    refuses_recurring_classes: ClassVar[str] = "it picks a class's exemplars once"
     beyond_protocol: ClassVar[tuple[str, ...]] = (
         "task boundaries",
         "a second reading of each task's labeled images",
@@ -55,13 +57,14 @@ class OnlineICaRL(ReplayMethod):
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
         """Minus the squared distance to each class mean. Classes without one all score alike."""
-        return _nearness(super().predict(state, pixels, task), **state.extras)
+        logits = super().predict(state, pixels, task)
+        return _nearness(logits, state.extras["means"], state.extras["known"])
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Cross-entropy and distillation. The exemplars' labels only choose their softmaxes."""
         assert state.memory is not None
-        items, size = state.memory.items, self.num_classes // self.num_tasks
-        classes = jnp.arange(max(self.num_classes - size, 1))
+        items = state.memory.items
+        classes = jnp.arange(max(self.num_classes - task_sizes(self)[-1], 1))
         members = state.memory.filled & (items["labels"] == classes[:, None])
         slots = jnp.where(members, jax.random.uniform(key, members.shape[1:]), -1).argmax(1)
         old = members.any(1)
@@ -73,7 +76,7 @@ class OnlineICaRL(ReplayMethod):
             class_mask=self.class_mask(classes, task),
         )
         # GSS's code averages over the outputs too; GEM's sums over the old tasks.
-        divergence *= 1 / self.num_classes if self.class_il else old.sum() / size
+        divergence *= 1 / self.num_classes if self.class_il else task.index
         loss, (state, _) = super().loss(key, state, batches, task)
         return loss + self.distillation_weight * divergence, (state, {"distillation": divergence})
 

@@ -15,7 +15,7 @@ import jax
 from ocl_jax._arrays import join
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.base import Method
+from ocl_jax.methods.base import Method, task_sizes
 from ocl_jax.methods.state import Batches, Figures, Scalars, State, network
 
 
@@ -24,14 +24,16 @@ class Independent(Method):
     """The state's own weights are the network in training; `extras["networks"]` stacks them all."""
 
     settings: ClassVar[tuple[str, ...]] = ("task_il",)
+    refuses_recurring_classes: ClassVar[str] = "it gives each class to one network"
     beyond_protocol: ClassVar[tuple[str, ...]] = ("a network for each task",)
 
     warm_start: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.class_means:
-            raise UserError("class_means needs one network for all tasks, which Independent lacks")
+        if self.class_means or self.added_readouts:
+            what = "class_means" if self.class_means else "name: an added readout"
+            raise UserError(f"{what} needs one network for all tasks, which Independent lacks")
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Makes every task's network."""
@@ -41,13 +43,14 @@ class Independent(Method):
         return _pick(states, 0).replace(extras={"networks": networks})
 
     def init_head(self, key: jax.Array, features: int) -> Any:
-        """A head with one task's outputs."""
-        size = self.num_classes // self.num_tasks
+        """A head with the outputs of the largest task."""
+        size = max(task_sizes(self))
         return jax.tree.map(lambda x: x[..., :size], super().init_head(key, features))
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """The head's outputs, repeated in every task's columns."""
-        return join([super().logits(state, features)] * self.num_tasks, -1)
+        logits = super().logits(state, features)
+        return join([logits[:, :size] for size in task_sizes(self)], -1)
 
     def pseudo_label_classes(self, task: Task) -> jax.Array:
         """The network knows no other classes than its own."""

@@ -156,18 +156,19 @@ class OpenACL(ReplayMethod):
         """Grows the pool, gives each new class a proxy, and renews the free ones."""
         vote_key, sample_key, kmeans_key = jax.random.split(key, 3)
         pool = state.params["head"]
-        seen, new = (
-            np.pad(mask, (0, len(pool) - self.num_classes))
-            for mask in (data.task.seen, data.task.current)
+        arriving = (
+            data.task.current if data.recurring is None else data.task.current & ~data.recurring
         )
+        spare = (0, len(pool) - self.num_classes)
+        seen, new = np.pad(data.task.seen, spare), np.pad(arriving, spare)
         size = proxies.pool_size(self.num_proxies, self.proxy_growth, int(seen.sum()))
-        active, known = np.arange(len(pool)) < size, seen & ~new
+        active, known = (np.arange(len(pool)) < size) | seen, seen & ~new
         state = state.keeping(active=jnp.asarray(active))
         figures: Figures = {"proxies": size}
         if not known.any():
             return state, figures
 
-        if self.allocate:
+        if self.allocate and new.any():
             free = active & ~known
             features = features_of(self, state, data.labeled)
             votes, similarity = proxies.count_votes(features, data.labeled.labels, pool, free)

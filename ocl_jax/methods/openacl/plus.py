@@ -19,12 +19,24 @@ from ocl_jax._arrays import unit, zero_masked_rows
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods import readouts
+from ocl_jax.methods.base import Method
 from ocl_jax.methods.optimizers import muon
+from ocl_jax.methods.readout import Readout
+from ocl_jax.methods.readouts import Discriminant
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import Batches, Loss, State
 
 _HIDDEN, _PROJECTED = 256, 128
+
+
+class _DiscriminantOrProxies(Discriminant):
+    """The proxies answer for the discriminant until it has been fitted to the task."""
+
+    def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
+        assert state.discriminant is not None
+        is_fitted = (state.discriminant[:-1].any(0) & task.current).any()
+        scores = super().scores(method, state, features, task)
+        return jnp.where(is_fitted, scores, method.logits(state, features))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -119,19 +131,9 @@ class OpenACLPlus(ReplayMethod):
         """The discriminant, unless it is switched off."""
         return "discriminant" if self.discriminant else "primary"
 
-    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """The main readout's scores."""
-        return self.readouts(state, pixels, task)[self.main_readout]
-
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """The proxies answer for the discriminant until it has been fitted to the task."""
-        features = self.embed(state, pixels)
-        found = {"primary": self.logits(state, features)}
-        if state.discriminant is not None:
-            fitted = (state.discriminant[:-1].any(0) & task.current).any()
-            scores = readouts.discriminant_scores(state, features)
-            found["discriminant"] = jnp.where(fitted, scores, found["primary"])
-        return found
+    def own_readouts(self) -> Sequence[Readout]:
+        """The proxies, and the discriminant if it is switched on."""
+        return (Readout(), _DiscriminantOrProxies()) if self.discriminant else (Readout(),)
 
     def _view_features(self, key: jax.Array, state: State, batch: Batch, count: int) -> jax.Array:
         """`[count, N, d]`. Their norm statistics are dropped, since no test image is so small."""

@@ -11,6 +11,7 @@ whole task, which gives the targets that the authors record.
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +22,26 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline import il2m
-from ocl_jax.methods.qud import cem
-from ocl_jax.methods.qud.heads import Parts, TwoHeads
+from ocl_jax.methods.qud.cem_readout import CEM
+from ocl_jax.methods.qud.heads import AuxiliaryHead, Parts, TwoHeads
 from ocl_jax.methods.qud.query import QueryMethod
+from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Batches, Figures, State
 
-_READOUTS = ("primary", "auxiliary", "cem", "il2m", "auxiliary_il2m")
+
+class _RectifiedPrimary(il2m.Rectified):
+    head: ClassVar[str] = "primary"
+
+    def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
+        logits = method.logits(state, features, self.head)
+        return il2m.rectify(logits, state.extras["il2m"][self.head], task)
+
+
+class _RectifiedAuxiliary(_RectifiedPrimary):
+    name, title, head = "auxiliary_il2m", "Auxiliary head + IL2M", "auxiliary"
+
+
+READOUTS = (Readout(), AuxiliaryHead(), CEM(), _RectifiedPrimary(), _RectifiedAuxiliary())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +50,7 @@ class CILQUD(TwoHeads, QueryMethod):
 
     frozen_views: bool = False
     neighbors: int = option(50, low=1)
-    readout: str = option("primary", choices=_READOUTS)
+    readout: str = option("primary", choices=[readout.name for readout in READOUTS])
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds CEM's bank, IL2M's statistics, and the draws of the frozen views."""
@@ -54,9 +69,8 @@ class CILQUD(TwoHeads, QueryMethod):
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Also warns if CEM has more voters than a task has entries, so that none can win well."""
         super().check(tasks)
-        entries = int(tasks[-1].task.current.sum()) * (
-            self.stored_per_class + self.queried_per_class
-        )
+        fewest = min(int(data.task.current.sum()) for data in tasks)
+        entries = fewest * (self.stored_per_class + self.queried_per_class)
         if self.neighbors > entries:
             logging.getLogger(__name__).warning(
                 "Warning: CEM has %d voters, but a task has only %d anchors and queried images, so "
@@ -69,24 +83,9 @@ class CILQUD(TwoHeads, QueryMethod):
         """The field `readout`."""
         return self.readout
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
+    def own_readouts(self) -> Sequence[Readout]:
         """Both heads, CEM, and both heads with IL2M's correction."""
-        features, statistics = self.embed(state, pixels), state.extras["il2m"]
-        primary, auxiliary = (self.logits(state, features, head) for head in self.heads)
-        bank = state.extras["bank"]
-        return {
-            "primary": primary,
-            "auxiliary": auxiliary,
-            "cem": cem.scores(features, primary, auxiliary, bank, task, self.neighbors),
-            "il2m": il2m.rectify(primary, statistics["primary"], task),
-            "auxiliary_il2m": il2m.rectify(auxiliary, statistics["auxiliary"], task),
-        }
-
-    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """The scores of `readout`."""
-        if self.readout == "primary":
-            return super().predict(state, pixels, task)
-        return self.readouts(state, pixels, task)[self.readout]
+        return READOUTS
 
     def views(self, key: jax.Array, state: State, batches: Batches) -> Parts:
         """Random views; with `frozen_views`, a queried image's label says which is its own."""

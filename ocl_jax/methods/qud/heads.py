@@ -25,10 +25,21 @@ from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import seen_cross_entropy
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 Parts = dict[str, jax.Array]
 """Pixels or features, by their part in the loss."""
+
+
+class AuxiliaryHead(Readout):
+    """The head that learns from the random batches."""
+
+    name, title = "auxiliary", "Auxiliary head"
+
+    def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
+        """Its logits."""
+        return method.logits(state, features, "auxiliary")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,10 +82,9 @@ class TwoHeads(ExemplarMethod):
         layer = state.params["head"][head]
         return exact_product(features, layer["kernel"]) + layer["bias"]
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """Each head's outputs."""
-        features = self.embed(state, pixels)
-        return {head: self.logits(state, features, head) for head in self.heads}
+    def own_readouts(self) -> Sequence[Readout]:
+        """Each head."""
+        return (Readout(), AuxiliaryHead())[: len(self.heads)]
 
     # One step.
 
@@ -198,11 +208,12 @@ class TwoHeads(ExemplarMethod):
     def _new_and_old(
         self, rng: np.random.Generator, labeled: ImageSet, data: TaskData, steps: int
     ) -> plans.Column:
-        """The authors' balanced batch: a share for each task, rounded down for new and for old."""
-        tasks, count, size = int(data.task.index) + 1, len(data.labeled), self.batch_size
-        new = plans.cycled(rng, data.labeled, size // tasks, steps)
+        """The authors' balanced batch: a share for each class, rounded down for new and for old."""
+        current, seen = int(data.task.current.sum()), int(data.task.seen.sum())
+        count, size = len(data.labeled), self.batch_size
+        new = plans.cycled(rng, data.labeled, max(size * current // seen, 1), steps)
         stored = labeled.select(slice(count, None))
-        old = plans.cycled(rng, stored, size * (tasks - 1) // tasks, steps)
+        old = plans.cycled(rng, stored, size * (seen - current) // seen, steps)
         indices = np.hstack([new.indices, old.indices + count])
         padding = [(0, 0), (0, size - indices.shape[1])]
         return plans.Column(labeled, np.pad(indices, padding, constant_values=-1))

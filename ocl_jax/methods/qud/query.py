@@ -57,6 +57,11 @@ class QueryMethod(ExemplarMethod):
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Refuses a pool that is too small, and warns if the query takes over a third of it."""
         super().check(tasks)
+        if not all(np.array_equal(data.pool.rows, tasks[0].pool.rows) for data in tasks):
+            raise UserError(
+                f"{type(self).__name__} queries one pool for all classes so far, "
+                "but these tasks each have unlabeled images of their own"
+            )
         classes, size = int(tasks[-1].task.seen.sum()), len(tasks[-1].pool)
         wanted = classes * self.queried_per_class
         tenth = size // classes // 10

@@ -1,5 +1,6 @@
 """What the library must know of one kind of pretrained network."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 Tree = dict[str, Any]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
     """Reads and runs one kind of network from a `config.json` and a `model.safetensors`."""
 

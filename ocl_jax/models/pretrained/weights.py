@@ -51,7 +51,11 @@ class Weights:
     @property
     def family(self) -> Family:
         """What runs these weights."""
-        return FAMILIES[self.architecture["kind"]]
+        if (kind := self.architecture["kind"]) not in FAMILIES:
+            raise UserError(
+                f"the backbone is a {kind!r}; first import the file that registers that"
+            )
+        return FAMILIES[kind]
 
     @property
     def variables(self) -> dict[str, Any]:

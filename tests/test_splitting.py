@@ -5,10 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 
+from ocl_jax.configuration.config import complete
 from ocl_jax.data import Dataset, ImageSet, Split
-from ocl_jax.data.scenarios.benchmark import DataOptions, make_benchmark
+from ocl_jax.data.scenarios import scenario as scenarios
+from ocl_jax.data.scenarios.options import DataOptions
+from ocl_jax.data.scenarios.splitting import by_class
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACL
+from ocl_jax.presets import online_config
 from tests.support import digits
 
 
@@ -32,7 +36,7 @@ def true_classes(images):
 
 
 def split(data, seed=0, external=None, **options):
-    return make_benchmark(data, DataOptions(name=data.name, **options), seed, external)
+    return by_class(data, DataOptions(name=data.name, **options), seed, external)
 
 
 def plan_of(data):
@@ -53,35 +57,35 @@ def plan_of(data):
 def test_the_papers_sizes(
     name, classes, per_class, fraction, tasks, labeled, pool, unlabeled_batch
 ):
-    benchmark = split(dataset(name, classes, per_class), label_fraction=fraction)
-    assert [len(data.labeled) for data in benchmark.tasks] == [labeled] * tasks
-    assert len(benchmark.tasks[0].pool) == pool
-    plans = [plan_of(data)["unlabeled"] for data in benchmark.tasks]
+    scenario = split(dataset(name, classes, per_class), label_fraction=fraction)
+    assert [len(data.labeled) for data in scenario.tasks] == [labeled] * tasks
+    assert len(scenario.tasks[0].pool) == pool
+    plans = [plan_of(data)["unlabeled"] for data in scenario.tasks]
     assert {plan.indices.shape for plan in plans} == {(labeled // 10, unlabeled_batch)}
     used = np.concatenate([plan.images.rows[plan.indices.ravel()] for plan in plans])
     assert len(np.unique(used)) == len(used)
 
 
 def test_stanford_cars_learns_the_semantic_shift_benchmarks_known_classes():
-    benchmark = split(dataset("stanford_cars", 196, 4))
-    assert np.bincount(benchmark.class_tasks).tolist() == [7] * 14
-    assert benchmark.class_names[:7] == ("0", "1", "2", "7", "9", "11", "16")
-    assert set(true_classes(benchmark.novel)) >= {23, 42, 83, 94, 113, 126, 190}  # Its hard set.
-    for images in (benchmark.tasks[5].labeled, benchmark.evaluation[5]):
-        names = [benchmark.class_names[label] for label in images.labels]
+    scenario = split(dataset("stanford_cars", 196, 4))
+    assert np.bincount(scenario.class_tasks).tolist() == [7] * 14
+    assert scenario.class_names[:7] == ("0", "1", "2", "7", "9", "11", "16")
+    assert set(true_classes(scenario.novel)) >= {23, 42, 83, 94, 113, 126, 190}  # Its hard set.
+    for images in (scenario.tasks[5].labeled, scenario.test[5]):
+        names = [scenario.class_names[label] for label in images.labels]
         assert names == [str(number) for number in true_classes(images)]
 
 
 def test_labeled_validation_and_unlabeled_images_are_disjoint_and_hidden_labels_are_gone():
     data = dataset("cifar10", 10, 40)
-    benchmark = split(data, validation_fraction=0.25, evaluate_on="validation")
-    pool = benchmark.tasks[0].pool
-    parts = [pool, *(task.labeled for task in benchmark.tasks), *benchmark.evaluation]
+    scenario = split(data, validation_fraction=0.25, evaluate_on="validation")
+    pool = scenario.tasks[0].pool
+    parts = [pool, *(task.labeled for task in scenario.tasks), *scenario.test]
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(400))
     assert all(part.sources[0] is data.train.images for part in parts)
-    assert [len(images) for images in benchmark.evaluation] == [10] * 3
-    assert not len(benchmark.novel)
-    assert set(pool.labels) == {-1} == set(benchmark.tasks[1].stream.labels)
+    assert [len(images) for images in scenario.test] == [10] * 3
+    assert not len(scenarios.never_learned(scenario))
+    assert set(pool.labels) == {-1} == set(scenario.tasks[1].stream.labels)
 
 
 def test_test_labels_and_unknown_classes_labels_do_not_reach_a_method():
@@ -122,16 +126,16 @@ def test_unlabeled_sources_are_sized_as_in_the_paper(unlabeled, known, unknown, 
     if outside:
         images = Split(np.full((500, 1, 1, 3), 255, np.uint8), np.zeros(500, np.int32))
         external, fields = Dataset("svhn", (), images, images, ""), {"external_name": "svhn"}
-    benchmark = split(dataset("cifar10", 10, 20), 0, external, unlabeled=unlabeled, **fields)
-    counts, _ = np.histogram(true_classes(benchmark.tasks[0].pool), [0, 6, 10, 256])
+    scenario = split(dataset("cifar10", 10, 20), 0, external, unlabeled=unlabeled, **fields)
+    counts, _ = np.histogram(true_classes(scenario.tasks[0].pool), [0, 6, 10, 256])
     assert counts.tolist() == [known, unknown, outside]
 
 
 def test_a_set_without_a_test_part_holds_a_fifth_out():
-    benchmark = split(dataset("custom", 10, 20, test_per_class=0), label_fraction=1.0)
-    assert np.bincount(benchmark.class_tasks).tolist() == [2] * 4
-    assert [len(images) for images in benchmark.evaluation] == [8] * 4
-    assert not set(benchmark.evaluation[0].rows) & set(benchmark.tasks[0].labeled.rows)
+    scenario = split(dataset("custom", 10, 20, test_per_class=0), label_fraction=1.0)
+    assert np.bincount(scenario.class_tasks).tolist() == [2] * 4
+    assert [len(images) for images in scenario.test] == [8] * 4
+    assert not set(scenario.test[0].rows) & set(scenario.tasks[0].labeled.rows)
 
 
 def test_a_task_gets_two_classes_where_there_are_enough():
@@ -139,7 +143,7 @@ def test_a_task_gets_two_classes_where_there_are_enough():
 
 
 def test_joint_training_mixes_all_tasks_and_sees_each_image_once():
-    merged = digits().merged()
+    (merged,) = scenarios.stages(digits(), merged=True)
     column = plan_of(merged)["labeled"]
     batch = column.images.take(column.indices)
     assert len(set(batch.labels[:2].ravel() // 2)) > 2
@@ -159,7 +163,17 @@ def test_image_sets_join_select_and_pad():
     [
         ({"num_tasks": 6, "classes_per_task": 2}, "need 12 classes, but cifar10 has 10"),
         ({"num_tasks": 11}, "need 11 classes"),
-        ({"first_tasks": 4}, "there are 3 tasks"),
+        ({"task_sizes": (6, 5)}, r"tasks of 6 \+ 5 classes need 11 classes"),
+        ({"task_sizes": (2, 0)}, "whole numbers above 0"),
+        ({"task_sizes": (2, 3), "num_tasks": 3}, "has 2 tasks, but num_tasks is 3"),
+        ({"task_sizes": (2, 3), "classes_per_task": 2}, "exclude each other"),
+        ({"blur": 0.1, "num_tasks": 1}, "at least two tasks"),
+        ({"unlabeled": "current", "label_fraction": 1.0}, "all is labeled"),
+        ({"domains": "a,b"}, "add the config word custom"),
+        ({"class_order": "0,1,1,2,3,4"}, "the class '1' twice"),
+        ({"class_order": "0,1,2"}, "has 3 classes, but the tasks take 6"),
+        ({"class_order": "0,1,2,3,4,10"}, "from 0 to 9, but it has '10'"),
+        ({"class_order": "icrl"}, "did you mean icarl"),
         ({"label_fraction": 0.01}, "class '0' has 20 training images.*no labeled image"),
         ({"validation_fraction": 0.01}, "no validation image"),
         ({"label_fraction": 1.5}, "label_fraction must be at most 1"),
@@ -185,14 +199,79 @@ def test_all_classes_are_shared_out_in_an_order_that_follows_the_seed(tasks, siz
     assert first.class_names != second.class_names
 
 
-def test_classes_can_come_in_a_given_order_and_any_left_over_are_named(caplog):
-    data = dataset("custom", 5, 4)
-    benchmark = split(data, all_classes=True, class_order="4, 2,0,1,3")
-    assert benchmark.class_names == ("4", "2", "0", "1")
-    assert set(true_classes(benchmark.evaluation[0])) == {2, 4}
-    assert "leave out 1 of the 5 classes, such as '3'" in caplog.text
-    with pytest.raises(UserError, match="each of the numbers 0 to 4 once"):
-        split(data, class_order="0,1,1,2,3")
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({"task_sizes": (5, 1, 3)}, (5, 1, 3)),
+        ({"all_classes": True, "num_tasks": 3}, (4, 3, 3)),
+        ({"all_classes": True, "classes_per_task": 4}, (4, 4, 2)),
+        ({"all_classes": True, "num_tasks": 3, "classes_per_task": 3}, (3, 3, 3)),
+    ],
+)
+def test_tasks_may_differ_in_size_and_any_class_left_over_is_counted(options, sizes, caplog):
+    scenario = split(dataset("custom", 10, 4), **options)
+    ends = np.cumsum(sizes)
+    for data, test, start, end in zip(
+        scenario.tasks, scenario.test, [0, *ends], ends, strict=False
+    ):
+        assert set(true_classes(data.labeled)) == set(true_classes(test)) == set(range(start, end))
+    assert scenarios.task_sizes(scenario) == sizes
+    assert ("leave out 1 of the 10 classes" in caplog.text) == (sizes == (3, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "4, 2,0,1,3",
+        "4,2,0,1",
+        'eel, "cod, salted",ant,bee',
+        "['eel', 'cod, salted', 'ant', 'bee']",
+        [4, 2, 0, 1],
+        np.array([4, 2, 0, 1, 3]),
+        ("eel", "cod, salted", "ant", "bee"),
+    ],
+    ids=str,
+)
+def test_classes_come_in_an_order_of_numbers_or_of_names(order):
+    names = ("ant", "bee", "cod, salted", "dog", "eel")
+    data = dataclasses.replace(dataset("custom", 5, 4), class_names=names)
+    config = online_config("er", "custom")
+    config.data.class_order = order
+    scenario = split(data, class_order=complete(config)["data"]["class_order"])
+    assert scenario.class_names == ("eel", "cod, salted", "ant", "bee")
+    assert set(true_classes(scenario.test[0])) == {2, 4}
+
+
+def test_classes_that_are_named_by_numerals_go_by_their_names():
+    data = dataclasses.replace(dataset("custom", 5, 4), class_names=tuple("12345"))
+    assert split(data, class_order="4,3,2,1").class_names == tuple("4321")
+    assert split(data, class_order="4,3,2,1,0").class_names == tuple("5432")  # As in 0.1.0.
+
+
+def test_icarls_order_is_the_published_one_whatever_the_seed():
+    first = split(dataset("cifar100", 100, 2), 7, class_order="icarl").class_names[:10]
+    assert list(map(int, first)) == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76]
+
+
+def test_unlabeled_images_can_be_those_of_the_current_task_alone():
+    scenario = split(dataset("cifar10", 10, 20), unlabeled="current")
+    for index, data in enumerate(scenario.tasks):
+        assert sorted(true_classes(data.pool)) == [2 * index] * 10 + [2 * index + 1] * 10
+        assert np.array_equal(data.pool.rows, data.stream.rows) and set(data.pool.labels) == {-1}
+        assert not set(data.pool.rows) & set(data.labeled.rows)
+    assert len(scenarios.stages(scenario, merged=True)[0].pool) == 60
+
+
+def test_blur_deals_a_share_of_each_class_evenly_to_the_other_tasks():
+    sharp, blurry = (split(dataset("cifar10", 10, 40), blur=blur) for blur in (0.0, 0.2))
+    counts = [np.bincount(true_classes(data.labeled)).tolist() for data in blurry.tasks]
+    assert counts == [[16, 16, 2, 2, 2, 2], [2, 2, 16, 16, 2, 2], [2, 2, 2, 2, 16, 16]]
+    rows = [sorted(np.concatenate([x.rows for x in s.labeled])) for s in (sharp, blurry)]
+    assert rows[0] == rows[1]
+    assert all(np.array_equal(a.rows, b.rows) for a, b in zip(sharp.test, blurry.test, strict=True))
+    assert blurry.classes_recur and not sharp.classes_recur
+    assert [int(data.recurring.sum()) for data in blurry.tasks] == [0, 6, 6]
+    assert blurry.tasks[0].task.seen.all()
 
 
 def test_a_whole_external_pool_needs_no_hidden_labels():

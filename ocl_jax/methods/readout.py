@@ -1,0 +1,70 @@
+"""Readouts: the decision rules that turn a network's features into classes."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from ocl_jax import _options
+from ocl_jax.data.tasks import Batch, Task, TaskData
+from ocl_jax.methods.state import State
+
+Perturb = Callable[[jax.Array, Batch], jax.Array]
+"""Turns a random key and a batch into attacked pixels."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdaptiveAttack:
+    """Attacks that are made for one readout, and run on the images that the usual ones leave.
+
+    Attributes:
+        stages: Called as `stages(method, state, task, epsilon, steps)`. Returns the attacks of
+            each stage under its name. An attack turns a key and a `Batch` into attacked pixels.
+        summary: What the stages do, for the threat model, as in "a random search".
+        titles: A table's name for each stage and each cause.
+        causes: Called as `causes(predicted, labels, task)`. Returns a mask of the rows under the
+            name of each cause of an error, by which the lost images are counted.
+    """
+
+    stages: Callable[..., Mapping[str, Sequence[Perturb]]]
+    summary: str = "stages of its own"
+    titles: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    causes: Callable[[np.ndarray, np.ndarray, Task], Mapping[str, np.ndarray]] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Readout:
+    """A decision rule. As it stands, it is the method's trained head.
+
+    A subclass overrides `scores`, and also `init` and `fit` if it keeps arrays of its own. Each
+    of those is given the `Method` that it reads out. Every field with a plain default is an option
+    under `config.readout`.
+    """
+
+    name: ClassVar[str] = "primary"
+    """Its key in the results. `register` sets it."""
+    title: ClassVar[str] = "Primary head"
+    """Its name in tables and plots."""
+    attacked: ClassVar[bool] = True
+    """Whether a run with attacks attacks it, even when it is not the main readout."""
+    surrogate: ClassVar[str] = ""
+    """If its scores have no gradient: the readout whose gradient the attacks follow instead."""
+    adaptive_attack: ClassVar[AdaptiveAttack | None] = None
+    """Further attacks, which know how it decides."""
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+
+    def init(self, method: Any, state: State, width: int) -> State:
+        """Adds the arrays that `fit` will fill, for features of this width."""
+        return state
+
+    def fit(self, method: Any, state: State, data: TaskData) -> State:
+        """Runs on the host after each task, before that is evaluated."""
+        return state
+
+    def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
+        """`[N, C]`, highest for the predicted class. Pure, since it is compiled and attacked."""
+        return method.logits(state, features)

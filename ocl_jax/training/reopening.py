@@ -1,0 +1,84 @@
+"""Opens the work folder of a finished run, and checks that nothing it rests on has changed."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ocl_jax._keys import Purpose, key_for
+from ocl_jax.configuration import config as configs
+from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
+from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.methods import Method, State
+from ocl_jax.training import workdir
+from ocl_jax.training.checkpoints import Checkpoints
+
+
+def with_data(folder: Path, data_path: str = "") -> tuple[Blueprint, State]:
+    """A finished run's blueprint, without its pool, and its last state.
+
+    Args:
+        folder: The run's work folder.
+        data_path: Where the run's data is now, if it has moved.
+    """
+    stored = identity(folder)
+    config = configs.complete(stored["config"])
+    if data_path and config["preset"] == "digits":
+        raise UserError("this run used the bundled digits, so it takes no --config.data.path")
+    config["data"]["path"] = data_path or _last_known_path(stored)
+    config["data"]["external_path"] = str(stored["paths"].get("external_path", ""))
+    blueprint = build_blueprint(config, to_train=False)
+    if blueprint.fingerprints["data"] != stored["fingerprints"].get("data"):
+        raise UserError(f"these are not the images and labels that {folder} was trained on")
+    require_same_code(folder, stored, blueprint.fingerprints)
+    shape = blueprint.scenario.labeled[0].image_shape
+    return blueprint, last_state(folder, blueprint.method, shape, len(blueprint.scenario.tasks))
+
+
+def require_same_code(folder: Path, stored: Mapping[str, Any], now: Mapping[str, str]) -> None:
+    """Refuses a run whose own code or pretrained weights now have other fingerprints."""
+    both = ({k: x.get(k) for k in ("code", "backbone")} for x in (stored["fingerprints"], now))
+    if changes := workdir.changed_inputs(*both):
+        raise UserError(
+            f"{' and '.join(changes)} since the run in {folder} was trained; "
+            "undo the change, or train again in another --workdir"
+        )
+
+
+def identity(folder: Path) -> dict[str, Any]:
+    """The content of a finished run's `run.json`."""
+    if not (folder / "run.json").is_file():
+        inside = sorted(folder.glob("*/run.json")) if folder.is_dir() else []
+        hint = f"; did you mean {inside[0].parent}?" if inside else ""
+        reason = "it has no run.json" if folder.exists() else "it does not exist"
+        raise UserError(f"{folder} is not a run's work folder: {reason}{hint}")
+    if not (folder / "results.json").is_file():
+        raise UserError(f"the run in {folder} has not finished; its training command continues it")
+    try:
+        return workdir.identity(folder)
+    except DamagedError as error:
+        raise DamagedError(f"{error}; the run's training command writes it again") from error
+
+
+def last_state(folder: Path, method: Method, shape: Sequence[int], tasks: int) -> State:
+    """The state after the last of so many tasks, for images of this shape."""
+    template = jax.eval_shape(lambda: method.init(key_for(0, Purpose.INIT), shape))
+    remedy = DamagedError(
+        f"the last checkpoint in {folder} is missing or damaged; move results.json away and "
+        "run the training command again"
+    )
+    try:
+        restored = Checkpoints(folder / "checkpoints").newest(template)
+    except DamagedError as error:
+        raise remedy from error
+    if not restored or len(restored[1].matrix) < (1 if method.merges_tasks else tasks):
+        raise remedy
+    return restored[0]
+
+
+def _last_known_path(stored: Mapping[str, Any]) -> str:
+    path = str(stored["paths"].get("path", ""))
+    if path and not Path(path).exists():
+        raise UserError(f"the run's data is no longer at {path}; give --config.data.path=DIR")
+    return path

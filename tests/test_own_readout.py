@@ -1,0 +1,151 @@
+"""A readout of the user's own is evaluated, attacked, tabled and plotted like ours."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ocl_jax import cli, testing
+from ocl_jax.configuration import flags, registry
+from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.data import load_dataset
+from ocl_jax.errors import UserError
+from ocl_jax.evaluation import robustness
+from ocl_jax.evaluation.threat import AttackOptions
+from ocl_jax.experiments import plots, tables
+from ocl_jax.experiments.collect import collect
+from ocl_jax.methods import CILQUD, AdaptiveAttack, Readout, Single
+from ocl_jax.methods.readouts import all_scores
+from ocl_jax.presets import online_config
+from ocl_jax.training import open_run, register, run
+from tests.support import ROOT, digits, history, initial, key, quick, small
+
+pytestmark = pytest.mark.usefixtures("own_code")
+EXAMPLE = ROOT / "examples/my_readout.py"
+SHORT = {"data__first_tasks": 2, "method__epochs": 1}
+
+
+def test_the_example_is_fitted_attacked_tabled_and_plotted(capsys):
+    # At a rate of 0 the head stays at chance, so only a fitted readout can be right.
+    fields = SHORT | {"method__learning_rate": 0.0, "attack__attacks": "pgd", "attack__steps": 3}
+    config = quick(flags.load(f"{EXAMPLE}:class_il"), **fields, attack__epsilon=0.2)
+    beside = run(config, "runs/beside", progress=False)
+    main = run(config | {"main_readout": "nearest"}, "runs/main", progress=False)
+    figures = beside["metrics"]
+    assert figures["nearest_acc"] > 85 > 50 > figures["acc"]
+    assert figures["robust_nearest_acc"] < figures["nearest_acc"] - 20
+    assert main["accuracy_matrix"] == beside["matrices"]["nearest"]
+    assert main["metrics"]["robust_acc"] == main["metrics"]["robust_nearest_acc"]
+    assert np.mean(main["class_accuracy"]) > 85
+
+    test, opened = load_dataset("digits").test, open_run("runs/beside")
+    images, names = test.images[test.labels < 4], test.labels[test.labels < 4].astype(str)
+    assert np.mean(opened.predict(images, readout="nearest") == names) > 0.85
+    assert cli.main(["evaluate", "runs/beside"]) == 0
+    assert "Nearest stored image, PGD" in capsys.readouterr().out
+
+    registry._entries.clear()  # A report needs no file of the user's.
+    assert cli.main(["report", "runs"]) == 0
+    report = capsys.readouterr().out
+    assert "Nearest stored image" in report and "main_readout=nearest" in report
+    (section,) = tables.of_groups(collect([Path("runs/beside")])[0])
+    curves = next(plots.figures(section))[1].axes[0].lines
+    assert curves[1].get_label().startswith(" Nearest stored image of er")
+    assert curves[1].get_ydata()[-1] == pytest.approx(figures["nearest_acc"], abs=1e-3)
+
+
+def test_a_flag_names_a_readout_and_its_fields():
+    Path("mine.py").write_text(EXAMPLE.read_text().replace('"readout.name": "nearest"', ""))
+    arguments = ["--config=mine.py", "--config.readout.per_class=3"]
+    with pytest.raises(UserError, match=r"there is no option --config\.readout\.per_class"):
+        flags.parse(arguments, flags.flags.FlagValues())
+    config = flags.parse([*arguments, "--config.readout.name=nearest"], flags.flags.FlagValues())
+    assert build_blueprint(config).method.added_readouts[0].per_class == 3
+
+
+class Vote(Readout):
+    name, title = "vote", "Vote"
+
+    def scores(self, method, state, features, task):
+        return jnp.round(method.logits(state, features))
+
+
+class Surrogate(Vote):
+    surrogate = "primary"
+
+
+class Adaptive(Surrogate):
+    adaptive_attack = AdaptiveAttack(
+        stages=lambda *_: {"blank": [lambda key, batch: 0 * batch.pixels]}
+    )
+
+
+def test_a_readout_without_a_gradient_is_warned_of_or_attacked_through_another(caplog):
+    plain, options = small(Single), AttackOptions(attacks="pgd", epsilon=0.15, steps=3)
+
+    def attacked(readout):
+        caplog.clear()
+        method = dataclasses.replace(plain, added_readouts=(readout,))
+        arguments = history(plain)[1], digits(), 1, ["vote"], options
+        rows = robustness.robust_accuracy(key(), method, *arguments)["vote"]
+        return {name: row[0] for name, row in rows.items()}, "has no gradient" in caplog.text
+
+    (masked, warned), (honest, not_warned) = attacked(Vote()), attacked(Surrogate())
+    assert warned and not not_warned and honest["worst"] < masked["worst"] - 10
+    adapted, _ = attacked(Adaptive())
+    assert adapted["worst"] == adapted["blank"] < adapted["transfer"] == honest["worst"]
+
+
+def test_a_method_that_overrides_readouts_as_in_release_0_1_0_keeps_them():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Mine(CILQUD):
+        main_readout = "negated"
+
+        def readouts(self, state, pixels, task):
+            found = super().readouts(state, pixels, task)
+            return found | {"negated": -found["primary"]}
+
+    method, task = small(Mine), digits().tasks[0].task
+    state, pixels = initial(small(CILQUD)), next(digits().test[0].batches(4)).pixels
+    scores = all_scores(method, state, pixels, task)
+    assert np.array_equal(method.predict(state, pixels, task), -scores["primary"])
+    assert robustness.attacked_readouts(method, "negated") == [
+        "negated",
+        "primary",
+        "auxiliary",
+        "cem",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("scores", "fields", "message"),
+    [
+        (lambda features: features[:, :2], {}, "a score for each image and each of the 8 classes"),
+        (lambda features: features - features.mean(0), {}, "depends on the other images"),
+        (None, {"main_readout": "mien"}, "has no readout 'mien'; did you mean mine"),
+        (None, {"readout__name": "class_means"}, "main_readout chooses among them"),
+    ],
+)
+def test_a_faulty_readout_is_named(scores, fields, message):
+    register("mine")(type("Mine", (Readout,), {"scores": lambda *given: scores(given[3])}))
+    config = quick(online_config("single", ""), **SHORT, **{"readout__name": "mine"} | fields)
+    with pytest.raises((UserError, AssertionError), match=message):
+        testing.check_contract(config)
+
+
+@pytest.mark.parametrize("name", ["cem", "pooled", "robust_x"])
+def test_a_name_that_the_results_use_is_refused(name):
+    with pytest.raises(UserError, match=f"'{name}'"):
+        register(name)(type("Mine", (Readout,), {}))
+
+
+def test_only_the_methods_their_words_and_one_stored_key_name_a_particular_readout():
+    files = (path.relative_to(ROOT / "ocl_jax") for path in (ROOT / "ocl_jax").rglob("*.py"))
+    # A model folder has a discriminant of its own, which is no readout.
+    outside = [path for path in files if path.parts[0] not in ("methods", "presets", "learner")]
+    texts = {path: (ROOT / "ocl_jax" / path).read_text() for path in outside}
+    named = re.compile(r"(?<![a-z])cem(?![a-z]|_attack)|discriminant", re.IGNORECASE)
+    assert len(texts) > 100 and [str(p) for p, text in texts.items() if named.search(text)] == []
