@@ -4,6 +4,7 @@ The commands of devices.md, launch.md, own_images.md, results.md and sweeps.md a
 other tests of their subjects.
 """
 
+import re
 from pathlib import Path
 
 from ocl_jax import cli
@@ -23,7 +24,7 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
-    docs = ("baselines", "extending", "openacl_plus", "robustness")
+    docs = ("baselines", "extending", "openacl_plus", "robustness", "scenarios")
     pages = ["README.md", *(f"docs/{name}.md" for name in docs)]
     commands = [c for page in pages for c in documented_commands(page) if c not in TUTORIAL]
     assert {verb for verb, *_ in commands} == {"train", "evaluate", "sweep", "report"}
@@ -32,7 +33,9 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
         if verb == "report":  # No run of the recipe was made, so it is shown the others.
             assert cli.main([verb, *words]) == 0
             words = [word for word in words if not word.startswith(("--recipe", "--only"))]
-        if verb == "train" and any(word in words[0] for word in ("cifar", "small")):
+        if verb == "train" and re.search("my_(offline|readout|scenario)|er,class_il", words[0]):
+            more = ["--dry_run"]  # Tests of their own train these.
+        if verb == "train" and re.search("cifar|small|custom", words[0]):
             more = ["--help"]  # It reads the config and the fields, and downloads nothing.
         assert cli.main([verb, *words, *more]) == 0, words
     assert capsys.readouterr().out.count("Final accuracy") == 4

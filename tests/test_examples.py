@@ -106,6 +106,7 @@ def test_the_family_reads_its_weights_for_a_run_and_for_a_model_folder(tensors):
     np.testing.assert_allclose(found, [class_token(tensors, x) for x in images], atol=1e-5)
 
     config.model.pretrained, config.data.first_tasks = "vit", 1
+    config.method.learning_rate = 1.0  # A random network's features hardly vary.
     assert run(config, "run", progress=False)["metrics"]["acc"] > 65
     learner = Learner("model")
     learner.update(write_classes("labeled", {"cat": 0, "dog": 1}, count=5), backbone="vit")

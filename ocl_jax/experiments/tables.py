@@ -14,6 +14,7 @@ from ocl_jax.experiments.collect import Group, Run, matching
 from ocl_jax.experiments.study import Figure, Study
 from ocl_jax.methods import METHODS
 from ocl_jax.methods.readouts import SWITCHED
+from ocl_jax.reporting.summary import has_unequal_tasks
 
 _LISTED = 8
 
@@ -101,7 +102,7 @@ def of_study(study: Study, groups: Sequence[Group]) -> list[Section]:
             lines.append(_line(label, group, paper, cell.readout))
         if not found:
             lines.append(Line(cell.row, {}, paper))
-    return [_with_further_readouts(_with_split(section)) for section in sections.values()]
+    return [_with_further_columns(_with_split(section)) for section in sections.values()]
 
 
 def of_groups(groups: Sequence[Group]) -> list[Section]:
@@ -119,7 +120,7 @@ def of_groups(groups: Sequence[Group]) -> list[Section]:
         attacked = any(line.values("robust_acc") for line in lines)
         metrics = ("acc", "robust_acc") if attacked else ("acc",)
         sections.append(Section(title, metrics, sorted(lines, key=lambda line: line.label)))
-    return [*map(_with_further_readouts, sections)]
+    return [*map(_with_further_columns, sections)]
 
 
 def with_metrics(sections: Sequence[Section], metrics: Sequence[str]) -> list[Section]:
@@ -173,9 +174,11 @@ def _with_split(section: Section) -> Section:
     return dataclasses.replace(section, title=titles.pop()) if len(titles) == 1 else section
 
 
-def _with_further_readouts(section: Section) -> Section:
-    """Adds a column for each readout that a run's options asked for beside its main one."""
+def _with_further_columns(section: Section) -> Section:
+    """Adds a column for each added readout, and with unequal tasks for the pooled accuracy."""
     asked = [f"{name}_acc" for name in added_readouts(section.runs)]
+    if any(has_unequal_tasks(run.results) for run in section.runs):
+        asked.insert(0, "pooled_acc")
     return dataclasses.replace(section, metrics=tuple(dict.fromkeys([*section.metrics, *asked])))
 
 

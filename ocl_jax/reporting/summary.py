@@ -16,6 +16,7 @@ Results = dict[str, Any]
 # Each figure's heading in a table of many runs, and its name in one run's summary, if it is there.
 METRIC_NAMES = {
     "acc": ("ACC", "Final accuracy (ACC)"),
+    "pooled_acc": ("Pooled", "Final accuracy of all test images"),
     "robust_acc": ("Robust", "Final robust accuracy"),
     "aaa": ("AAA", "Anytime accuracy (AAA)"),
     "bwt": ("BWT", "Backward transfer"),
@@ -48,7 +49,8 @@ def closing_table(results: Results) -> str:
         )
         rows = [(named[name], matrices[name][-1]) for name in ordered]
         lines += ["", *task_table("After the last task", rows)]
-    known = ((name, results["metrics"].get(key)) for key, (_, name) in METRIC_NAMES.items())
+    values = results["metrics"] | ({} if has_unequal_tasks(results) else {"pooled_acc": None})
+    known = ((name, values.get(key)) for key, (_, name) in METRIC_NAMES.items())
     lines += ["", *aligned((name, _cell(value)) for name, value in known if value is not None)]
     if used := results.get("beyond_protocol"):
         lines += ["", f"Beyond the protocol, it uses {'; '.join(used)}."]
@@ -114,6 +116,11 @@ def scenario_in_words(config: Mapping[str, Any]) -> list[str]:
         *([] if own == "usual" else [f"the scenario {own}"]),
         *([f"{100 * blur:g}% blurred"] if blur else []),
     ]
+
+
+def has_unequal_tasks(results: Results) -> bool:
+    """Whether the mean over the tasks would weigh some classes more than others."""
+    return len(set(map(len, results["task_classes"]))) > 1
 
 
 def just_learned(results: Results) -> list[float | None]:

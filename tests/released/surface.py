@@ -67,6 +67,8 @@ def _class(path, cls):
     for name in sorted(vars(cls).keys() - fields - {*dir(cls.__base__), *_FLAX}):
         if not name.startswith("_"):
             member = getattr(cls, name)
+            if inspect.isfunction(vars(cls)[name]):
+                member = member.__get__(cls)  # Without its first parameter, whatever its name.
             if callable(member) and inspect.isroutine(member):
                 yield f"{path}.{name}()", _parameters(member)
             else:
