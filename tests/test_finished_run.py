@@ -55,8 +55,14 @@ def test_a_run_predicts_by_name_without_its_data_just_as_its_results_say(held_ou
     features = opened.embed(images[:3])
     assert np.allclose(features, opened.method.embed(opened.state, images[:3] / 255), atol=1e-5)
     assert opened.predict([]) == [] and opened.embed(images[:0]).shape == (0, 48)
-    for bad in (images[0], images / 255, "digits.png"):
-        with pytest.raises(UserError, match=r"images must be uint8 \[N, H, W, 3\]"):
+    sideways = Image.fromarray(np.rot90(images[0]))
+    sideways.getexif()[0x0112] = 6
+    sideways.save("turned.png", exif=sideways.getexif())
+    assert np.allclose(
+        opened.embed(["turned.png", Image.open("turned.png")]), features[0], atol=1e-5
+    )
+    for bad in (images[0], images / 255, "turned.png", ["absent.png"]):
+        with pytest.raises(UserError, match=r"images must be|cannot read absent"):
             opened.predict(bad)
     with pytest.raises(UserError, match="no readout 'cem'; it has class_means, primary"):
         opened.predict(images, readout="cem")
@@ -75,7 +81,7 @@ def test_a_run_in_task_il_needs_the_task_and_answers_within_it(held_out):
     assert set(opened.predict(images, task=1)) == set(results["task_classes"][1])
     right = 100 * np.mean(opened.predict(images[own], task=1) == truth[own])
     assert right == pytest.approx(results["accuracy_matrix"][1][1], abs=1e-3)
-    for task in (None, 2, -1):
+    for task in (None, 2, -1, np.arange(2)):
         with pytest.raises(UserError, match="from task=0 to task=1"):
             opened.predict(images, task=task)
     Path("run/results.json").unlink()

@@ -1,5 +1,6 @@
 """A readout of the user's own is evaluated, attacked, tabled and plotted like ours."""
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -17,7 +18,7 @@ from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.experiments import plots, tables
 from ocl_jax.experiments.collect import collect
-from ocl_jax.methods import CILQUD, AdaptiveAttack, Readout, Single
+from ocl_jax.methods import CILQUD, AdaptiveAttack, OpenACLPlus, Readout, Single
 from ocl_jax.methods.readouts import all_scores
 from ocl_jax.presets import online_config
 from ocl_jax.training import open_run, register, run
@@ -99,25 +100,21 @@ def test_a_readout_without_a_gradient_is_warned_of_or_attacked_through_another(c
     assert adapted["worst"] == adapted["blank"] < adapted["transfer"] == honest["worst"]
 
 
-def test_a_method_that_overrides_readouts_as_in_release_0_1_0_keeps_them():
+@pytest.mark.parametrize(("base", "fields"), [(CILQUD, {}), (OpenACLPlus, {"discriminant": False})])
+def test_a_method_that_overrides_readouts_as_in_release_0_1_0_keeps_them(base, fields):
     @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Mine(CILQUD):
+    class Mine(base):
         main_readout = "negated"
 
         def readouts(self, state, pixels, task):
             found = super().readouts(state, pixels, task)
             return found | {"negated": -found["primary"]}
 
-    method, task = small(Mine), digits().tasks[0].task
-    state, pixels = initial(small(CILQUD)), next(digits().test[0].batches(4)).pixels
+    method, task = small(Mine, **fields), digits().tasks[0].task
+    state, pixels = initial(small(base, **fields)), next(digits().test[0].batches(4)).pixels
     scores = all_scores(method, state, pixels, task)
     assert np.array_equal(method.predict(state, pixels, task), -scores["primary"])
-    assert robustness.attacked_readouts(method, "negated") == [
-        "negated",
-        "primary",
-        "auxiliary",
-        "cem",
-    ]
+    assert robustness.attacked_readouts(method, "negated")[:2] == ["negated", "primary"]
 
 
 @pytest.mark.parametrize(
@@ -134,6 +131,43 @@ def test_a_faulty_readout_is_named(scores, fields, message):
     config = quick(online_config("single", ""), **SHORT, **{"readout__name": "mine"} | fields)
     with pytest.raises((UserError, AssertionError), match=message):
         testing.check_contract(config)
+
+
+class Centres(Readout):
+    key: str = "centres"
+    fault: str = ""
+
+    def init(self, method, state, width):
+        return state.keeping(**{self.key: jnp.zeros((width, method.num_classes))})
+
+    def fit(self, method, state, data):
+        shape = (1,) if self.fault == "shape" else state.extras[self.key].shape
+        doubles = np.full(shape, np.nan if self.fault == "nan" else 1, np.float64)
+        return None if self.fault == "return" else state.keeping(**{self.key: doubles})
+
+    def scores(self, method, state, features, task):
+        return features @ state.extras[self.key]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"readout__key": "means"}, "keeps 'means' in the state, and so does the method"),
+        ({"readout__fault": "shape"}, "the fit of the readout centres changed state"),
+        ({"readout__fault": "return"}, "must return the state"),
+        ({"readout__fault": "nan"}, "gives NaN after task 1"),
+        ({}, ""),
+    ],
+)
+def test_a_fit_may_give_doubles_but_may_not_spoil_the_run(fields, message):
+    register("centres")(Centres)
+    fields = SHORT | {"data__first_tasks": 1, "readout__name": "centres"} | fields
+    config = quick(
+        online_config("online_icarl" if "readout__key" in fields else "single", ""), **fields
+    )
+    with pytest.raises(UserError, match=message) if message else contextlib.nullcontext():
+        run(config, "run", progress=False)
+        assert open_run("run").state.extras["centres"].all()
 
 
 @pytest.mark.parametrize("name", ["cem", "pooled", "robust_x"])

@@ -23,6 +23,7 @@ from ocl_jax.methods.online import distillmatch
 from ocl_jax.presets import offline_config, online_config
 from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import learn_task, open_run, run
+from tests.learner.pictures import write_classes
 from tests.support import ROOT, initial, key, quick, small, split_digits, trial
 
 pytestmark = pytest.mark.usefixtures("own_code")
@@ -151,7 +152,7 @@ def test_each_domains_folder_is_a_task_and_replay_keeps_the_first(domains):
         for name in ("er", "single")
     }
     assert results["er"]["class_names"] == list("01234")
-    assert results["er"]["scenario"]["taught"] == [[0, 1, 2, 3], [1, 2, 3, 4]]
+    assert results["er"]["task_classes"] == [list("0123"), list("1234")]
     (replayed, new), (forgotten, _) = (results[name]["accuracy_matrix"][-1] for name in results)
     assert min(replayed, new) > 80 > 50 > forgotten
     table = closing_table(results["er"])
@@ -163,6 +164,25 @@ def test_each_domains_folder_is_a_task_and_replay_keeps_the_first(domains):
     )
     assert by_name.scenario.task_names == ["in negative", "plain"]
     assert by_name.fingerprints["data"] != results["er"]["data"]["fingerprints"]["data"]
+
+
+def test_domains_are_found_as_unpacked_and_renaming_a_class_makes_another_run(caplog):
+    for domain, cat in (("s10", "cat"), ("s2", "Cat")):
+        write_classes(f"data/wrapper/{domain}", {cat: 0, "dog": 1}, count=5)
+    Path("data/wrapper/s2_test.txt").touch()
+    config = config_of("er", "custom,class_il", data__path="data", data__domains="all")
+    before = build_blueprint(config)
+    assert before.scenario.task_names == ["s2", "s10"] and len(before.scenario.class_names) == 3
+    assert "'cat' and 'Cat' are two classes" in caplog.text and "s2_test.txt" in caplog.text
+    Path("data/wrapper/s2/Cat").rename("data/wrapper/s2/cat")
+    assert build_blueprint(config).name != before.name
+
+
+def test_cil_qud_tells_pools_of_one_length_apart():
+    first, second = split_digits().tasks[:2]
+    negative = dataclasses.replace(second.pool, sources=(255 - second.pool.sources[0],))
+    with pytest.raises(UserError, match="queries one pool"):
+        small(CILQUD).check([first, dataclasses.replace(second, pool=negative)])
 
 
 @pytest.mark.parametrize(
@@ -208,7 +228,8 @@ def test_a_scenario_numbers_its_classes_by_arrival_and_hides_the_unlabeled_image
         ({"labeled": [np.zeros(1)] * 2}, "labeled must be a list of one ImageSet"),
         ({"labeled": [images(0), images()]}, "task 2 has no labeled image"),
         ({"labeled": [images(0), images(2)]}, "labeled images of task 2 must be from 0 to 1"),
-        ({"test": [images(1), images(1)]}, "task 1 tests the class 'b', which none has taught"),
+        ({"test": [images(1), images(1)]}, "test images of task 1 have the class 'b', which no"),
+        ({"validation": [images(1), images(0)]}, "validation images of task 1 have the class 'b'"),
         ({"unlabeled": images(-1, side=2)}, "unlabeled images do not all have the first task's"),
         ({"first_tasks": 3}, "there are 2 tasks"),
     ],

@@ -23,7 +23,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import Method, Readout
 from ocl_jax.methods.diagnostics import require_recurring_classes_allowed
-from ocl_jax.methods.readouts import readouts_of
+from ocl_jax.methods.readouts import SWITCHED, check_added, readouts_of
 from ocl_jax.models.pretrained import Pretrained
 
 _DIGITS_SIDE = 8
@@ -120,6 +120,7 @@ def build_blueprint(
         require_recurring_classes_allowed(method)
     if to_train:
         method.check(_stages(scenario, method))
+        check_added(method, scenario.labeled[0].image_shape, scenario.tasks[0].task)
     if devices and not sized_early:
         _require_fit(config, scenario, backbone, scenario.labeled[0].image_shape, devices)
     paths, config = configs.local_paths(config), configs.portable(config)
@@ -159,6 +160,8 @@ def require_readout(name: str, known: Collection[str]) -> None:
     """Refuses a readout that is not among a run's."""
     if name not in known:
         hint = suggestion(name, known) or f"; it has {', '.join(known)}"
+        if name in (readout.name for readout in SWITCHED):
+            hint += f", and training with method.{name}=true adds that one"
         raise UserError(f"this run has no readout {name!r}{hint}")
 
 

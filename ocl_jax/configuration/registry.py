@@ -92,7 +92,10 @@ def find(group: str, name: object) -> Entry | None:
     """What is registered for a group of a config under this name; None for one of our own."""
     known = [*_BUILT_IN[group], *(known for kind, known in _entries if kind == group)]
     if not isinstance(name, str) or name not in known:
-        hint = suggestion(str(name), known) or "; --config=FILE loads one of your own"
+        hint = (
+            suggestion(str(name), known)
+            or "; --config=FILE loads one of your own, as does importing its file"
+        )
         if group == "readout" and name in READOUTS:
             hint = "; the method's own options switch ours on, and main_readout chooses among them"
         raise UserError(f"{group}.name must be one of {', '.join(known)}, not {name!r}{hint}")

@@ -34,7 +34,7 @@ def load_scenario(config: Config, data: DataOptions, load: Load) -> tuple[Scenar
     external = _external(load, data, first) if data.external_name else None
     if data.domains:
         usual = splitting.by_domain(sets, data, seed, external)
-        listed = json.dumps([[name, one.fingerprint] for name, one in sets.items()])
+        listed = json.dumps([[k, v.fingerprint, v.class_names] for k, v in sets.items()])
         fingerprints = {"data": hashlib.sha256(listed.encode()).hexdigest()}
     else:
         usual = splitting.by_class(first, data, seed, external)

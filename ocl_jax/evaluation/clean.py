@@ -23,12 +23,14 @@ class Evaluation:
             is a seen class, and 0 otherwise.
         predicted: For each image, the class that the main readout gives it.
         readouts: The accuracy of each of the method's readouts, the main one among them.
+        undefined: The readouts that gave NaN.
     """
 
     accuracy: float | None
     confidence: np.ndarray
     predicted: np.ndarray
     readouts: dict[str, float] = dataclasses.field(default_factory=dict)
+    undefined: tuple[str, ...] = ()
 
 
 def candidates(method: Method, task: Task) -> jax.Array:
@@ -60,4 +62,5 @@ def evaluate(
     scores = readouts[main := main or method.main_readout]
     claims_seen = np.isin(scores.argmax(1), np.flatnonzero(latest_task.seen))
     confidence = scipy.special.softmax(scores, axis=1).max(1) * claims_seen
-    return Evaluation(accuracies[main], confidence, predicted[main], accuracies)
+    undefined = tuple(name for name, x in readouts.items() if np.isnan(x[:, classes]).any())
+    return Evaluation(accuracies[main], confidence, predicted[main], accuracies, undefined)

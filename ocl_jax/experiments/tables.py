@@ -12,7 +12,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.experiments import flat_configs, recipes
 from ocl_jax.experiments.collect import Group, Run, matching
 from ocl_jax.experiments.study import Figure, Study
-from ocl_jax.methods import METHODS
+from ocl_jax.methods import METHODS, Readout
 from ocl_jax.methods.readouts import SWITCHED
 from ocl_jax.reporting.summary import has_unequal_tasks
 
@@ -154,6 +154,7 @@ def added_readouts(runs: Collection[Run]) -> list[str]:
         if run.results["config"]["method"].get(name)
     ]
     asked += [(run.results["config"].get("readout", {}).get("name"), run) for run in runs]
+    asked += [(Readout.name, run) for run in runs if run.results["config"].get("main_readout")]
     beside = (n for n, run in asked if n in run.matrices and n != run.results.get("main_readout"))
     return list(dict.fromkeys(beside))
 

@@ -183,9 +183,9 @@ class Method:
 
         `task` is the images' own task in Task-IL, and the latest task in Class-IL.
         """
-        own = {readout.name: readout for readout in self.own_readouts()}
-        if len(own) > 1 and self.main_readout not in own:  # A subclass's `readouts` has it.
+        if len(self.own_readouts()) > 1 and self.main_readout != Readout.name:
             return self.readouts(state, pixels, task)[self.main_readout]
+        own = {readout.name: readout for readout in self.own_readouts()}
         main = own.get(self.main_readout, self.own_readouts()[0])
         return main.scores(self, state, self.embed(state, pixels), task)
 

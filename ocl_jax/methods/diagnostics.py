@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from ocl_jax.errors import UserError
 
 
-def require_same_layout(before: Any, after: Any) -> None:
-    """Refuses a state whose arrays, shapes or types changed within a step."""
+def require_same_layout(before: Any, after: Any, culprit: str = "a step") -> None:
+    """Refuses a state whose arrays, shapes or types have changed."""
     old, new = _layout(before), _layout(after)
     for name in {**new, **old}:
         if old.get(name) != new.get(name):
             raise UserError(
-                f"a step changed state{name} from {old.get(name, 'absent')} to "
+                f"{culprit} changed state{name} from {old.get(name, 'absent')} to "
                 f"{new.get(name, 'absent')}; init must make every array with its final shape"
             )
 

@@ -1,7 +1,7 @@
 """Lists, fits and scores all of a method's readouts, and defines two that any method can add."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from ocl_jax._arrays import MASKED, exact_product, unit
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method
+from ocl_jax.methods.diagnostics import require_same_layout
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.replay import ReplayMethod
@@ -84,8 +85,32 @@ def readouts_of(method: Method, names: Iterable[str] = ()) -> dict[str, Readout]
 def fitted(method: Method, state: State, data: TaskData) -> State:
     """The state after a task, with each added readout fitted."""
     for readout in _added(method):
-        state = readout.fit(method, state, data)
+        after = readout.fit(method, state, data)
+        if not isinstance(after, State):
+            raise UserError(f"the fit of the readout {readout.name} must return the state")
+        after = jax.tree.map(jnp.asarray, after)  # NumPy's float64 becomes float32.
+        require_same_layout(state, after, f"the fit of the readout {readout.name}")
+        state = after
     return state
+
+
+def check_added(method: Method, image_shape: Sequence[int], task: Task) -> None:
+    """Traces each of `added_readouts`, and refuses one that would overwrite the method's arrays."""
+    if not method.added_readouts:
+        return
+    plain, pixels = dataclasses.replace(method, added_readouts=()), jnp.zeros((2, *image_shape))
+    own, state = (
+        jax.eval_shape(lambda m=m: m.init(jax.random.key(0), image_shape)) for m in (plain, method)
+    )
+    width = jax.eval_shape(method.embed, state, pixels).shape[1]
+    for readout in method.added_readouts:
+        init = functools.partial(readout.init, method, width=width)
+        if taken := own.extras.keys() & jax.eval_shape(init, own.replace(extras={})).extras:
+            raise UserError(
+                f"the readout {readout.name} keeps {min(taken)!r} in the state, and so does the "
+                "method; give the readout's array another name"
+            )
+    jax.eval_shape(functools.partial(all_scores, method), state, pixels, task)
 
 
 def all_scores(method: Method, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:

@@ -3,16 +3,18 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from PIL import Image
 
 from ocl_jax.configuration import blueprint as blueprints
 from ocl_jax.configuration.config import complete
 from ocl_jax.data import ImageSet, Task
-from ocl_jax.data.sources.images import resize
-from ocl_jax.errors import UserError, reporting_os_errors
+from ocl_jax.data.sources.images import as_shown, decode_image
+from ocl_jax.errors import UserError, describe, reporting_os_errors
 from ocl_jax.evaluation.clean import candidates
 from ocl_jax.methods import Method, State
 from ocl_jax.methods.inference import features_of, map_images
@@ -25,8 +27,8 @@ from ocl_jax.training import workdir as workdirs
 class FinishedRun:
     """The network of a finished run, with its classes' names. `open_run` makes one.
 
-    Images are uint8 RGB: an array `[N, H, W, 3]`, or a list of arrays `[H, W, 3]` or of Pillow
-    images. They are stretched to `image_shape`, as the training images were.
+    Images are a uint8 RGB array `[N, H, W, 3]`, or a list of such arrays `[H, W, 3]`, of Pillow
+    images or of files' paths. They are decoded and stretched to `image_shape` as in training.
 
     Attributes:
         results: The content of `results.json`.
@@ -82,21 +84,28 @@ class FinishedRun:
             raise UserError("this run is in Class-IL, which is not told an image's task")
         if self.method.class_il or (index is None and len(self.tasks) == 1):
             return self.tasks[-1]
-        if index is None or index not in range(len(self.tasks)):
+        if not isinstance(index, int | np.integer) or index not in range(len(self.tasks)):
             raise UserError(
-                f"this run is in Task-IL, so give the images' task, from task=0 to "
+                f"this run is in Task-IL, so give the images' one task, from task=0 to "
                 f"task={len(self.tasks) - 1}; results['task_classes'] has each one's classes"
             )
         return self.tasks[int(index)]
 
     def _image_set(self, images: Any) -> tuple[ImageSet, int]:
         """The images at the run's size, and their count. A blank one stands in for none."""
-        listed = images if isinstance(images, Iterable) and not isinstance(images, str) else [None]
-        fitted = [self._fitted(image) for image in listed]
+        if isinstance(images, str) or not isinstance(images, Iterable):
+            raise UserError("images must be a list or an array; put a single image in a list")
+        fitted = [self._fitted(image) for image in images]
         return ImageSet.of(np.stack(fitted or [np.zeros(self.image_shape, np.uint8)])), len(fitted)
 
     def _fitted(self, image: Any) -> np.ndarray:
-        pixels = np.asarray(image.convert("RGB") if hasattr(image, "convert") else image)
+        height, width, _ = self.image_shape
+        if isinstance(image, str | os.PathLike):
+            try:
+                image = decode_image(Path(image).read_bytes(), width if width == height else 0)[0]
+            except Exception as error:  # Decoders raise nearly every kind.
+                raise UserError(f"cannot read {image}: {describe(error)}") from error
+        pixels = as_shown(image) if isinstance(image, Image.Image) else np.asarray(image)
         if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
             raise UserError(
                 "images must be uint8 [N, H, W, 3], or a list of [H, W, 3], but one of them is "
@@ -104,10 +113,7 @@ class FinishedRun:
             )
         if pixels.shape == self.image_shape:
             return pixels
-        height, width, _ = self.image_shape
-        if height != width:
-            raise UserError(f"this run takes images of {width}x{height}, and cannot resize to that")
-        return resize(pixels, width)
+        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
 
 
 def open_run(workdir: str | os.PathLike[str], *, data_path: str = "") -> FinishedRun:

@@ -101,12 +101,10 @@ def outline(scenario: Scenario) -> dict[str, Any]:
 
 
 def class_names_of(scenario: Scenario, data: TaskData) -> list[str]:
-    """The classes that belong to a task or, if it brings none, those that it teaches."""
-    own = scenario.class_tasks == int(data.task.index)
-    return [
-        scenario.class_names[int(c)]
-        for c in np.flatnonzero(own if own.any() else data.task.current)
-    ]
+    """A task's classes. Where classes recur, those that it tests."""
+    tested = np.unique(scenario.test[int(data.task.index)].labels)
+    own = np.flatnonzero(data.task.current) if data.recurring is None else tested
+    return [scenario.class_names[int(c)] for c in own]
 
 
 def threat_model(blueprint: Blueprint) -> dict[str, Any]:

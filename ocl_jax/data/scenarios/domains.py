@@ -1,12 +1,15 @@
 """Finds the folder of each domain, for domain-incremental tasks."""
 
+import logging
+import re
 from pathlib import Path
 
 from ocl_jax._files import path_of
 from ocl_jax._options import suggestion
-from ocl_jax.data.labels.naming import sort_names
+from ocl_jax._text import printable
 from ocl_jax.data.scenarios.class_orders import entries
 from ocl_jax.data.scenarios.options import DataOptions
+from ocl_jax.data.sources.files import is_archive_name
 from ocl_jax.data.sources.parts import is_divided
 from ocl_jax.errors import MissingDataError, UserError, reporting_os_errors
 
@@ -16,9 +19,21 @@ def domain_folders(options: DataOptions) -> dict[str, Path]:
     if not options.path:
         raise MissingDataError("The domains must be folders of a data set;")
     root = path_of(options.path)
+    if root.is_file():
+        raise UserError(f"{options.path} is a file; unpack it, and give the folder of the domains")
     with reporting_os_errors(root):
-        found = sort_names(p.name for p in root.iterdir() if p.is_dir() and p.name[0] not in "._@")
-    names = list(found) if options.domains == "all" else entries(options.domains)
+        found = _candidates(root)
+        while len(found) == 1 and options.domains == "all" and (root / found[0]).is_dir():
+            root /= found[0]  # A wrapper, as unpacking leaves one.
+            found = _candidates(root)
+        lists = sorted(path.name for path in root.iterdir() if path.suffix in (".txt", ".csv"))
+    names = found if options.domains == "all" else entries(options.domains)
+    if ignored := [file for file in lists if file.startswith(tuple(names))]:
+        logging.getLogger(__name__).warning(
+            "Warning: lists beside the domains, such as %s, are not read. A domain's parts and "
+            "labels come from inside its folder.",
+            printable(ignored[0]),
+        )
     for name in names:
         if not (root / name).exists():
             hint = suggestion(name, found) or f"; it has {', '.join(found) or 'none'}"
@@ -30,8 +45,16 @@ def domain_folders(options: DataOptions) -> dict[str, Path]:
         )
     if len(set(names)) < len(names):
         raise UserError("data.domains names a domain twice")
-    if not names:
-        raise UserError(f"{options.path} needs a folder for each domain, and has none")
+    if len(names) < 2:
+        raise UserError(f"{options.path} needs a folder for each domain, and at least two domains")
     if options.num_tasks not in (0, len(names)):
         raise UserError(f"there are {len(names)} domains, but num_tasks is {options.num_tasks}")
     return {name: root / name for name in names}
+
+
+def _candidates(root: Path) -> list[str]:
+    """The folders or, without any, the packed data sets, with s2 before s10."""
+    visible = [path for path in root.iterdir() if path.name[0] not in "._@"]
+    packed = (p.name for p in visible if p.suffix == ".npz" or is_archive_name(p.name))
+    names = [path.name for path in visible if path.is_dir()] or list(packed)
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))

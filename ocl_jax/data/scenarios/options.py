@@ -62,4 +62,4 @@ class DataOptions:
             raise UserError("domains names folders of your own; add the config word custom")
         for name in ("classes_per_task", "task_sizes", "class_order", "blur"):
             if getattr(self, name) != getattr(DataOptions, name):
-                raise UserError(f"{name} does not go with domains, which each have every class")
+                raise UserError(f"{name} does not go with domains, which decide the tasks")

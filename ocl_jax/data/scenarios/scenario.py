@@ -57,9 +57,13 @@ class Scenario:
     def __post_init__(self) -> None:
         self._check()
         taught, tested = (_presence(sets, self.class_names) for sets in (self.labeled, self.test))
-        for task, label in np.argwhere(tested & ~np.logical_or.accumulate(taught)):
-            name = self.class_names[label]
-            raise UserError(f"task {task + 1} tests the class {name!r}, which none has taught yet")
+        untaught = ~np.logical_or.accumulate(taught)
+        for part in ("test", "validation") if self.validation else ("test",):
+            for task, c in np.argwhere(_presence(getattr(self, part), self.class_names) & untaught):
+                raise UserError(
+                    f"the {part} images of task {task + 1} have the class {self.class_names[c]!r}, "
+                    "which no task has taught by then"
+                )
         homes, kept = _homes(taught, tested), np.flatnonzero(taught.any(0))
         order = kept[np.argsort(homes[kept], kind="stable")]
         numbers = np.full(len(self.class_names) + 1, -1, np.int32)  # The last entry serves -1.
@@ -133,7 +137,10 @@ class Scenario:
         for name, sets in per_task.items():
             is_list = isinstance(sets, Sequence) and all(isinstance(x, ImageSet) for x in sets)
             if not (is_list and 0 < len(sets) == len(self.labeled)):
-                raise UserError(f"a scenario's {name} must be a list of one ImageSet for each task")
+                raise UserError(
+                    f"a scenario's {name} must be a list of one ImageSet for each task; "
+                    "when you change the tasks, replace it too"
+                )
         named = [
             (f"{k} images of task {i + 1}", x) for k, v in per_task.items() for i, x in enumerate(v)
         ]
@@ -147,7 +154,10 @@ class Scenario:
                 images is not self.novel
                 and ((images.labels < lowest) | (images.labels >= count)).any()
             ):
-                raise UserError(f"the labels of the {name} must be from {lowest} to {count - 1}")
+                raise UserError(
+                    f"the labels of the {name} must be from {lowest} to {count - 1}; "
+                    "when you change the classes, relabel or replace every set"
+                )
         for number, images in enumerate(self.labeled, 1):
             if not len(images):
                 raise UserError(f"task {number} has no labeled image")

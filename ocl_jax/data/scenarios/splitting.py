@@ -2,13 +2,15 @@
 
 import dataclasses
 import enum
+import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ocl_jax._text import printable
 from ocl_jax.data.dataset import Dataset
-from ocl_jax.data.labels.naming import sort_names, unify_spellings
+from ocl_jax.data.labels.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.data.scenarios.class_orders import class_order
 from ocl_jax.data.scenarios.class_splits import task_sizes_for
 from ocl_jax.data.scenarios.options import DataOptions
@@ -65,6 +67,8 @@ def by_domain(
         )
     same = unify_spellings(name for domain in domains for name in domain.class_names)
     names = sort_names(same.values())
+    for warning in lookalike_warnings(names):
+        logging.getLogger(__name__).warning("Warning: among the domains, %s.", printable(warning))
     numbers = [np.array([names.index(same[name]) for name in d.class_names]) for d in domains]
     pairs = zip(domains, numbers, strict=True)
     parts = [[_renumbered(part, own) for part in _train_and_test(domain)] for domain, own in pairs]
@@ -99,7 +103,7 @@ def _scenario(
         labeled=[train.images.select(labeled & (places == task)) for task in tasks],
         test=[test.images.select(test.tasks == task) for task in tasks] if on_test else held_out,
         unlabeled=own_pools if options.unlabeled == "current" else pool,
-        validation=held_out,
+        validation=held_out if options.validation_fraction else (),
         novel=test.images.select(test.tasks < 0) if on_test else None,
     )
 
@@ -159,6 +163,8 @@ def _blurred(train: _Part, labeled: np.ndarray, count: int, blur: float, seed: i
         moved = rows[: min(round(len(rows) * blur), len(rows) - 1)]
         others = rng.permutation(np.delete(np.arange(count), tasks[rows[0]]))
         tasks[moved] = np.resize(others, len(moved))
+    if blur and np.array_equal(tasks, train.tasks):
+        raise UserError(f"data.blur={blur} moves no image of classes this small; raise it")
     return tasks
 
 

@@ -57,10 +57,15 @@ def decode_image(content: bytes, size: int = 0) -> tuple[np.ndarray, tuple[int, 
         raise too_large
     if size:
         image.draft(None, (2 * size, 2 * size))  # JPEG decodes much faster at a fraction.
+    pixels = as_shown(image)
+    return (resize(pixels, size) if size else pixels), stored
+
+
+def as_shown(image: Image.Image) -> np.ndarray:
+    """An opened image as a viewer shows it: upright, over white, and as uint8 `[H, W, 3]`."""
     tags = dict(getattr(image, "tag_v2", {}))
     image.load()
-    pixels = _to_rgb(_upright(image), tags)
-    return (resize(pixels, size) if size else pixels), stored
+    return _to_rgb(_upright(image), tags)
 
 
 def resize(pixels: np.ndarray, size: int) -> np.ndarray:

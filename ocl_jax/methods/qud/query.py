@@ -57,7 +57,7 @@ class QueryMethod(ExemplarMethod):
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Refuses a pool that is too small, and warns if the query takes over a third of it."""
         super().check(tasks)
-        if not all(np.array_equal(data.pool.rows, tasks[0].pool.rows) for data in tasks):
+        if not all(_is_same(data.pool, tasks[0].pool) for data in tasks):
             raise UserError(
                 f"{type(self).__name__} queries one pool for all classes so far, "
                 "but these tasks each have unlabeled images of their own"
@@ -172,3 +172,11 @@ def block_size(pool: ImageSet, backbone: nn.Module, wanted: int) -> int:
     """How many of the pool's images a query for `wanted` of them considers at once."""
     size = min(len(pool), max(_SMALLEST_BLOCK, wanted))
     return size + -size % batch_size(pool, backbone)
+
+
+def _is_same(a: ImageSet, b: ImageSet) -> bool:
+    """Judged by the rows, and by the pixels of a few of them."""
+    some = np.linspace(0, len(a) - 1, min(len(a), 16), dtype=int)
+    return np.array_equal(a.rows, b.rows) and np.array_equal(
+        a.take(some).images, b.take(some).images
+    )
