@@ -118,4 +118,4 @@ def test_the_family_reads_its_weights_for_a_run_and_for_a_model_folder(tensors):
         run(config, "run")
     del FAMILIES["transformers_vit"]
     with pytest.raises(UserError, match="first import the file that registers that"):
-        list(Learner("model").predict("labeled/dog"))
+        list(Learner("model").predict(write_classes("new", {"ant": 2}, count=1)))

@@ -1,5 +1,6 @@
 """Lists, fits and scores all of a method's readouts, and defines two that any method can add."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 
