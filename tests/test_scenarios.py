@@ -75,7 +75,7 @@ def config_of(name, words="class_il", **fields):
         ({"data__task_sizes": SIZES}, {"dmc": "each task needs two"}),
         (
             {"data__unlabeled": "current"},
-            dict.fromkeys(["cil_qud", "rcil_qud"], "queries one pool for all classes"),
+            dict.fromkeys(["cil_qud", "rcil_qud", "cil_qud_plus"], "queries one pool"),
         ),
         (
             {"data__blur": 0.2},
@@ -86,7 +86,7 @@ def config_of(name, words="class_il", **fields):
                 "dmc": "must know different classes",
                 **dict.fromkeys(["lwf_mc", "lwf_mcmb", "icarl"], "from its teacher alone"),
                 **dict.fromkeys(
-                    ["cil_qud", "rcil_qud", "vanilla", "vanilla_auxiliary", "il2m"],
+                    ["cil_qud", "rcil_qud", "vanilla", "vanilla_auxiliary", "il2m", "cil_qud_plus"],
                     "stores a class's images once",
                 ),
             },

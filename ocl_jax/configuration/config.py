@@ -18,6 +18,7 @@ from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import METHODS, AddOn, Method, ReplayMethod
+from ocl_jax.models.fast import FastNet
 
 Config = dict[str, Any]
 
@@ -112,6 +113,8 @@ def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dic
 
 
 def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
+    if group == "model" and fields.get("name") == "fast":
+        return FastNet
     named = group in registry.PARTS and "name" in fields
     entry = registry.find(group, fields["name"]) if named else None
     return entry.cls if entry else None

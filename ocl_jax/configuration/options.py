@@ -18,6 +18,7 @@ from ocl_jax.methods.offline.il2m import IL2M
 from ocl_jax.methods.offline.lwf_mc import LwFMC
 from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.optimizers import muon
+from ocl_jax.methods.qud.plus import CILQUDPlus
 from ocl_jax.models import ResNet
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
 
@@ -27,6 +28,7 @@ OPTIMIZERS = ("sgd", "adam", "muon", "own")
 _OPTIMIZER_GROUPS: dict[type, dict[str, Any]] = {
     Method: {},
     OpenACLPlus: {"name": "muon"},
+    CILQUDPlus: {"name": "muon"},
     Refresh: {"weight_decay": 1e-4},
     OfflineMethod: {"momentum": 0.9, "weight_decay": 5e-4},
     IL2M: {"momentum": 0.9, "weight_decay": 1e-4},

@@ -30,7 +30,7 @@ PARTS = ("model", "optimizer", "scenario", "readout")
 
 _BUILT_IN = {
     "method": list(METHODS),
-    "model": ["resnet"],
+    "model": ["resnet", "fast"],
     "optimizer": list(OPTIMIZERS),
     "scenario": ["usual"],
     "readout": ["none"],

@@ -30,7 +30,9 @@ from ocl_jax.methods.openacl.method import OpenACL
 from ocl_jax.methods.openacl.plus import OpenACLPlus
 from ocl_jax.methods.qud import cil_qud
 from ocl_jax.methods.qud.cil_qud import CILQUD
+from ocl_jax.methods.qud.gaussians import MovingMeans
 from ocl_jax.methods.qud.mtat_upper import MTATUpper
+from ocl_jax.methods.qud.plus import CILQUDPlus
 from ocl_jax.methods.qud.rcil_qud import RCILQUD
 from ocl_jax.methods.qud.vanilla import Vanilla, VanillaAuxiliary
 from ocl_jax.methods.readout import AdaptiveAttack, Readout
@@ -80,6 +82,7 @@ METHODS: dict[str, type[Method]] = {
     "vr_mcl": VRMCL,
     "cil_qud": CILQUD,
     "rcil_qud": RCILQUD,
+    "cil_qud_plus": CILQUDPlus,
     "vanilla": Vanilla,
     "vanilla_auxiliary": VanillaAuxiliary,
     "lwf_mc": LwFMC,
@@ -93,5 +96,7 @@ METHODS: dict[str, type[Method]] = {
     "mtat_upper": MTATUpper,
 }
 
-READOUTS: dict[str, Readout] = {one.name: one for one in (*cil_qud.READOUTS, *SWITCHED)}
+READOUTS: dict[str, Readout] = {
+    one.name: one for one in (*cil_qud.READOUTS, MovingMeans(), *SWITCHED)
+}
 """Ours, in the order of a table's rows."""

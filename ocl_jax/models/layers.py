@@ -6,6 +6,7 @@ are float32 even where the activations are bfloat16.
 """
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -26,12 +27,13 @@ class Conv(nn.Module):
     features: int
     size: int = 3
     stride: int = 1
+    kernel_init: Callable[..., jax.Array] = kernel_init
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """Convolves a backbone's activations."""
         shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param("kernel", kernel_init, shape)
+        kernel = self.param("kernel", self.kernel_init, shape)
         if x.dtype == jnp.bfloat16:
             kernel = kernel.astype(x.dtype)
         return _convolve(x, kernel, self.stride)

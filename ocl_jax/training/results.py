@@ -18,7 +18,7 @@ from ocl_jax.data import ImageSet, TaskData
 from ocl_jax.data.scenarios.scenario import Scenario, evaluated, task_sizes
 from ocl_jax.evaluation.clean import Evaluation
 from ocl_jax.evaluation.robustness import samples
-from ocl_jax.methods import State
+from ocl_jax.methods import OfflineMethod, State
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE
 from ocl_jax.methods.inference import usable_cores
 from ocl_jax.methods.readouts import readouts_of
@@ -52,7 +52,7 @@ def make_results(
     results: Results = {
         "format_version": FORMAT_VERSION,
         "config": blueprint.config,
-        "caveat": _CAVEATS.get(blueprint.options.preset),
+        "caveat": _caveat(blueprint),
         "beyond_protocol": _disclosures(blueprint, state),
         "data": {
             "fingerprints": blueprint.fingerprints,
@@ -135,6 +135,19 @@ def peak_bytes() -> dict[str, int | None]:
     device = jax.local_devices()[0].memory_stats() or {}
     host = 1024 * int(found[1]) if found else None
     return {"host": host, "device": device.get("peak_bytes_in_use")}
+
+
+def _caveat(blueprint: Blueprint) -> str | None:
+    """Why a run cannot be held against its paper's figure, as far as its config shows."""
+    if blueprint.options.preset in _CAVEATS:
+        return _CAVEATS[blueprint.options.preset]
+    caveats = ["Not the paper's network."] if blueprint.config["model"]["name"] == "fast" else []
+    if isinstance(blueprint.method, OfflineMethod) and _pool_name(blueprint) in (
+        "cifar10",
+        "cifar100",
+    ):
+        caveats.append("The other CIFAR stands in for the paper's pool of 80 million images.")
+    return " ".join(caveats) or None
 
 
 def _by_class(scenario: Scenario, last: Sequence[Evaluation]) -> Results:

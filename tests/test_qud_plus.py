@@ -1,0 +1,135 @@
+"""What defines CIL-QUD+, and the fast backbone."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from accelerators import cases
+
+from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
+from ocl_jax.configuration.config import complete
+from ocl_jax.errors import UserError
+from ocl_jax.methods import METHODS
+from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.qud import gaussians
+from ocl_jax.models import fast
+from ocl_jax.training import results
+from tests.support import begun, first_batches, history, key, small, stages
+
+PLUS = small(METHODS["cil_qud_plus"])
+
+
+def test_the_gaussians_follow_a_drift_that_other_images_show():
+    rng = np.random.default_rng(0)
+    labels, centres = np.repeat(np.arange(3), 200), 2 * rng.normal(size=(3, 12))
+    points, others = centres[labels] + rng.normal(size=(600, 12)), 2 * rng.normal(size=(500, 12))
+    turn = rng.permutation(12)
+    before = gaussians.with_classes(gaussians.empty(4, 12), points, labels)
+    after = gaussians.moved(before, [(1.0, others, others[:, turn])])
+    measured = gaussians.with_classes(gaussians.empty(4, 12), points[:, turn], labels)
+    assert np.abs(before["means"] - measured["means"]).max() > 0.3
+    for name in ("means", "covariance"):
+        np.testing.assert_allclose(after[name], measured[name], atol=2e-3)
+    assert not after["means"][3].any()
+
+
+def test_old_means_are_nearer_the_truth_than_if_they_had_stayed():
+    first, *_, last = history(PLUS)[1:]
+    images = stages(PLUS)[0].labeled
+    truth = gaussians.with_classes(
+        gaussians.empty(8, 48), features_of(PLUS, last, images), images.labels
+    )
+    stayed, moved = (
+        np.linalg.norm((state.extras["gaussians"]["means"] - truth["means"])[:2])
+        for state in (first, last)
+    )
+    assert moved < stayed / 2
+
+
+def test_each_stored_image_is_blended_with_one_that_its_class_fetched():
+    state, data = begun(PLUS)
+    batches = first_batches(PLUS, state, data)
+    stored, distilled = batches["stored"], batches["distilled"]
+    places_a_class = state.extras["queried"].size // PLUS.num_classes
+    assert np.array_equal(distilled.labels[: len(stored.mask)] // places_a_class, stored.labels)
+    black = stored.replace(images=np.zeros_like(stored.images))
+    white = distilled.replace(images=np.full_like(distilled.images, 255))
+    shares = PLUS._old_views(key(), black, white)[0][: len(stored.mask), 0, 0, 0]
+    assert 0 <= shares.min() < 0.15 and 0.35 < shares.max() <= PLUS.blend
+
+
+def test_the_loss_discounts_each_classs_share_and_holds_old_images_to_the_teacher():
+    state, data = begun(PLUS)
+    head = {"kernel": jnp.zeros_like(state.params["head"]["kernel"])}
+    blank = state.replace(params={**state.params, "head": head})
+    batches = first_batches(PLUS, state, data)
+    loss, (_, terms) = jax.device_get(jax.jit(PLUS.loss)(key(), blank, batches, data.task))
+    # With equal logits, half of a batch is 2 new classes and half 6 old ones.
+    assert terms["labeled_loss"] == pytest.approx((np.log(4) + np.log(12)) / 2, rel=1e-5)
+    assert terms["guess_loss"] == pytest.approx(np.log(12), rel=1e-5)
+    assert terms["logit_loss"] == pytest.approx(4 * np.log(6), rel=1e-5)
+    weights = {"logit": PLUS.regularizer_weight, "feature": PLUS.feature_weight}
+    weights |= {"labeled": 1, "guess": PLUS.label_weight}
+    assert terms["feature_loss"] > 0 and min(weights.values()) > 0
+    assert loss == pytest.approx(sum(w * terms[f"{k}_loss"] for k, w in weights.items()), rel=1e-5)
+
+
+def test_a_mirrored_image_gets_the_same_scores():
+    state, data = history(PLUS)[-1], stages(PLUS)[-1]
+    pixels = next(data.labeled.batches(4)).pixels
+    for method, same in ((PLUS, False), (dataclasses.replace(PLUS, flip=True), True)):
+        pair = (method.predict(state, x, data.task) for x in (pixels, pixels[:, :, ::-1]))
+        assert np.allclose(*pair, atol=1e-3) == same
+
+
+def test_the_control_distils_on_the_current_task_and_has_no_pool():
+    blueprint = build_blueprint(
+        complete(flags.load("configs/cil_qud.py:cil_qud_plus,current_images"))
+    )
+    method, data = blueprint.method, blueprint.stages[1]
+    state = jax.jit(method.init, static_argnums=1)(key(), (8, 8, 3))
+    assert set(first_batches(method, state, data)["distilled"].labels) == {2, 3}
+    assert not len(data.pool) and isinstance(method.backbone, fast.FastNet)
+
+
+def test_results_say_which_network_and_pool_are_not_the_papers():
+    def caveat(spec):
+        return results._caveat(cases.experiment(f"configs/{spec}"))
+
+    assert "stands in for the paper's pool" in caveat("cil_qud.py:cifar10")
+    assert caveat("cil_qud.py:cil_qud_plus,current_images,cifar10") == "Not the paper's network."
+    assert caveat("offline.py:icarl,cifar10") is None
+
+
+def test_the_fast_backbone_starts_as_the_identity_and_takes_any_size():
+    network, images = (
+        fast.FastNet(width=32, blocks=(2,)),
+        np.random.default_rng(0).random((3, 7, 5, 3)),
+    )
+    features, variables = jax.jit(network.init_with_output, static_argnums=3)(
+        key(), images, None, False
+    )
+    padded = np.pad(images - 0.47, [(0, 0), (0, 1), (0, 1), (0, 0)])
+    brightness = padded.reshape(3, 4, 2, 3, 2, 3).sum((2, 4, 5)) / np.sqrt(12 * (0.65 + 5e-4))
+    cells = np.pad(brightness.clip(0), [(0, 0), (0, 0), (0, 1)]).reshape(3, 2, 2, 2, 2)
+    np.testing.assert_allclose(features[:, 0], cells.max((2, 4)).mean((1, 2)), atol=1e-4)
+    assert features.shape == (3, 32) and len(variables["params"]) == 4
+    with pytest.raises(UserError, match="blocks must be whole numbers"):
+        fast.FastNet(blocks=(2, 0))
+
+
+def test_its_max_pool_has_the_gradient_of_a_maximum():
+    cells = np.random.default_rng(0).normal(size=(3, 2, 2, 2, 4, 5)).astype(np.float32)
+    ours, theirs = (
+        jax.grad(lambda x, pool=pool: (pool(x) ** 2).sum())(cells)
+        for pool in (fast._largest, lambda x: x.max((1, 3)))
+    )
+    assert np.array_equal(ours, theirs)
+
+
+def test_patches_at_stride_2_are_every_other_one_at_stride_1():
+    x = np.random.default_rng(0).normal(size=(6, 4, 2, 3)).astype(np.float32)
+    assert np.array_equal(fast._patches(x, 1)[::2, ::2], fast._patches(x, 2))
