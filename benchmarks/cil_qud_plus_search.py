@@ -29,6 +29,7 @@ _TRIALS: dict[str, dict[str, Any]] = {
         "method.label_weight": 0.05,
     },
     "plain_views": _PLAIN,
+    "plain_views_longer": _PLAIN | {"method.epochs": 8},
     "held_features": _PLAIN | {"method.label_weight": 0.0, "method.feature_weight": 3.0},
 }
 

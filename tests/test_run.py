@@ -52,9 +52,12 @@ def newest(folder, config=TINY_RUN):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def unbroken(tmp_path_factory, plots):
     folder = tmp_path_factory.mktemp("unbroken")
-    return folder, run(TINY_RUN | {"checkpoint_seconds": 0}, folder, progress=False)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, real in plots.items():
+            patch.setattr(f"ocl_jax.reporting.run_plots.{name}", real)
+        return folder, run(TINY_RUN | {"checkpoint_seconds": 0}, folder, progress=False)
 
 
 @pytest.fixture

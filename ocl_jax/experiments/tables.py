@@ -80,8 +80,9 @@ class Section:
 
     @property
     def caveats(self) -> list[str]:
-        """What the reduced presets among its runs say of themselves."""
-        return sorted({str(r.results["caveat"]) for r in self.runs if r.results.get("caveat")})
+        """Each sentence of its runs' caveats, once."""
+        texts = (str(run.results["caveat"]) for run in self.runs if run.results.get("caveat"))
+        return sorted({sentence for text in texts for sentence in re.split(r"(?<=\.) ", text)})
 
 
 def summary(values: Sequence[float]) -> tuple[float | None, float | None]:
