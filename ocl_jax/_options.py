@@ -61,6 +61,12 @@ def check(instance: Any) -> None:
                 raise UserError(f"{field.name} must be {wanted}, not {value!r}")
 
 
+def check_blocks(blocks: tuple[int, ...]) -> None:
+    """Refuses a backbone's `blocks` unless it has stages, each with at least one."""
+    if not blocks or not all(type(n) is int and n > 0 for n in blocks):
+        raise UserError(f"blocks must be whole numbers above 0, such as 2,2, not {blocks}")
+
+
 def _violated(value: Any, low: float, high: float, above: float, choices: Sequence[str]) -> str:
     if choices:
         return "" if value in choices else f"one of {', '.join(choices)}"

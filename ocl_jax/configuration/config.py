@@ -25,6 +25,9 @@ Config = dict[str, Any]
 # Where the data lies and how often a run is saved have no bearing on its result.
 _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
 
+LIST_FIELDS = ("class_order", "domains", "task_sizes")
+"""The fields of `data` that also take a list or an array."""
+
 _GROUPS = {
     "data": DataOptions,
     "scenario": options.UsualScenario,
@@ -98,7 +101,7 @@ def with_fields(config: Config, fields: Mapping[str, Any]) -> Config:
 
 def _with_plain_lists(data: dict[str, Any]) -> dict[str, Any]:
     """A list or an array may stand for the fields that are typed with commas."""
-    for name in data.keys() & {"class_order", "domains", "task_sizes"}:
+    for name in data.keys() & LIST_FIELDS:
         if isinstance(data[name], list | tuple | range | np.ndarray):
             values = [x.item() if isinstance(x, np.generic) else x for x in data[name]]
             data[name] = tuple(values) if name == "task_sizes" else as_text(values)

@@ -71,8 +71,7 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         _options.check(self)
-        if not self.blocks or not all(type(n) is int and n > 0 for n in self.blocks):
-            raise UserError(f"blocks must be whole numbers above 0, such as 2,2, not {self.blocks}")
+        _options.check_blocks(self.blocks)
         for name, low in (("pixel_mean", -math.inf), ("pixel_std", 0)):
             values = getattr(self, name)
             sound = [isinstance(v, int | float) and low < v < math.inf for v in values]

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict, FieldReference
 
 from ocl_jax._options import suggestion
 from ocl_jax.configuration import registry
-from ocl_jax.configuration.config import complete, flatten
+from ocl_jax.configuration.config import LIST_FIELDS, complete, flatten
 from ocl_jax.data.catalog import CATALOG
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS
@@ -72,7 +72,7 @@ def assemble(
     known = [name for name in flatten(defaults) if not name.startswith(skipped)]
     for name in chosen.keys() - flatten(defaults).keys():
         raise UserError(f"there is no option {name}{suggestion(name, flatten(defaults))}")
-    for name in ("class_order", "domains", "task_sizes"):  # These also take a list or an array.
+    for name in LIST_FIELDS:
         defaults["data"][name] = FieldReference(defaults["data"][name], field_type=object)
     config = ConfigDict(defaults).lock()
     config.update_from_flattened_dict({k: v for k, v in protocol.items() if k in known} | chosen)

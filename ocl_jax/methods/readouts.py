@@ -53,8 +53,7 @@ class Discriminant(Readout):
         means = sums / np.maximum(counts, 1)[:, None]
         offsets = features - means[labels]
         covariance = offsets.T @ offsets / len(offsets)
-        ridge = max(_SHRINKAGE * covariance.diagonal().mean(), _LEAST_VARIANCE)
-        weights = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
+        weights = discriminant_weights(means, covariance, _SHRINKAGE, _LEAST_VARIANCE)
         biases = np.where(counts, -0.5 * (means.T * weights).sum(0), MASKED)
         return state.replace(discriminant=jnp.asarray(np.vstack([weights, biases]), jnp.float32))
 
@@ -128,6 +127,14 @@ def stored_features(method: Method, state: State, data: TaskData) -> tuple[np.nd
         stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
         images = ImageSet.of(*stored).select(np.asarray(state.memory.filled))
     return features_of(method, state, images), images.labels
+
+
+def discriminant_weights(
+    means: np.ndarray, covariance: np.ndarray, shrinkage: float, least: float
+) -> np.ndarray:
+    """`[d, C]`. Each variance first gains a share of their mean, or `least` if that is more."""
+    ridge = max(shrinkage * covariance.diagonal().mean(), least)
+    return np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
 
 
 def _added(method: Method) -> list[Readout]:

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax._arrays import exact_product, join
-from ocl_jax._options import option
-from ocl_jax.errors import UserError
+from ocl_jax._options import check_blocks, option
 from ocl_jax.models import layers
 
 _HAAR = np.array([[1, 1], [1, -1]]) / 2**0.5
@@ -42,8 +41,7 @@ class FastNet(nn.Module):
     bfloat16: bool = False
 
     def __post_init__(self) -> None:
-        if not self.blocks or not all(type(n) is int and n > 0 for n in self.blocks):
-            raise UserError(f"blocks must be whole numbers above 0, such as 2,2, not {self.blocks}")
+        check_blocks(self.blocks)
         super().__post_init__()
 
     @nn.compact

@@ -94,15 +94,16 @@ def _scenario(
     tasks = range(groups[-1][0] + 1)
     labeled, validation, hidden = _split_labels(train, names, groups, options, seed)
     held_out = [train.images.select(validation & (train.tasks == task)) for task in tasks]
-    pool = _pool(train.images, hidden, options, seed, external)
-    own_pools = [_shuffled(train.images.select(hidden & (train.tasks == t)), seed) for t in tasks]
+    pool: ImageSet | list[ImageSet] = _pool(train.images, hidden, options, seed, external)
+    if options.unlabeled == "current":
+        pool = [_shuffled(train.images.select(hidden & (train.tasks == t)), seed) for t in tasks]
     places = _blurred(train, labeled, len(tasks), options.blur, seed)
     on_test = options.evaluate_on == "test"
     return Scenario(
         class_names=names,
         labeled=[train.images.select(labeled & (places == task)) for task in tasks],
         test=[test.images.select(test.tasks == task) for task in tasks] if on_test else held_out,
-        unlabeled=own_pools if options.unlabeled == "current" else pool,
+        unlabeled=pool,
         validation=held_out if options.validation_fraction else (),
         novel=test.images.select(test.tasks < 0) if on_test else None,
     )

@@ -16,10 +16,12 @@ import numpy as np
 from ocl_jax._arrays import MASKED, exact_product, unit
 from ocl_jax.data.tasks import Task
 from ocl_jax.methods.readout import Readout
+from ocl_jax.methods.readouts import discriminant_weights
 from ocl_jax.methods.state import State
 
 _RIDGE = 1e-4  # Draws the map towards the identity.
 _SHRINKAGE = 0.5  # Added to each variance, as a share of their mean.
+_LEAST_VARIANCE = 1e-6  # One image a class would leave none.
 
 Gaussians = dict[str, jax.Array]
 """`means`, `[C, d]`; one `covariance`; and the `weights` of their discriminant, `[d, C]`."""
@@ -81,7 +83,6 @@ def _directions(features: np.ndarray) -> np.ndarray:
 
 
 def _solved(means: np.ndarray, covariance: np.ndarray) -> Gaussians:
-    ridge = max(_SHRINKAGE * covariance.diagonal().mean(), 1e-6)  # One image a class leaves none.
-    weights = np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
+    weights = discriminant_weights(means, covariance, _SHRINKAGE, _LEAST_VARIANCE)
     arrays = {"means": means, "covariance": covariance, "weights": weights}
     return {name: jnp.asarray(x, jnp.float32) for name, x in arrays.items()}
