@@ -116,11 +116,11 @@ def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dic
 
 
 def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
-    if group == "model" and fields.get("name") == "fast":
-        return FastNet
     named = group in registry.PARTS and "name" in fields
     entry = registry.find(group, fields["name"]) if named else None
-    return entry.cls if entry else None
+    if entry:
+        return entry.cls
+    return FastNet if (group, fields.get("name")) == ("model", "fast") else None
 
 
 def local_paths(config: Mapping[str, Any]) -> dict[str, str]:

@@ -36,6 +36,8 @@ _BUILT_IN = {
     "readout": ["none"],
     "family": list(FAMILIES),
 }
+# Free in release 0.1.0, so a user's class may have such a name, and then takes the place of ours.
+_ADDED_SINCE = ("fast", "cil_qud_plus")
 _BASES: dict[str, type] = {
     "method": Method,
     "readout": Readout,
@@ -71,7 +73,8 @@ def register(name: str) -> Callable[[T], T]:
 
     def decorate(cls: T) -> T:
         group = _group_of(cls)
-        if name in _BUILT_IN[group] or (group == "readout" and name in READOUTS):
+        is_ours = name in _BUILT_IN[group] or (group == "readout" and name in READOUTS)
+        if is_ours and name not in _ADDED_SINCE:
             raise UserError(f"{name!r} is the name of one of our own; choose another")
         if "__dataclass_fields__" not in vars(cls):
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
