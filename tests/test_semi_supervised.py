@@ -193,6 +193,7 @@ def test_distillmatchs_frozen_teacher_gives_past_images_past_labels():
     method = make("distillmatch")
     (state, data), (_, _, before, after, _) = begun(method, 2), history(method)
     assert same(after.extras["teacher"]["params"], before.params)
+    assert before.extras["counts"].max() > 50 and (state.extras["counts"] == 1).all()
     batches = first_batches(method, state, data)
     batches["unlabeled"] = data.labeled.take(np.arange(14)).replace(labels=np.zeros(14, np.int32))
     counted = step_once(method, state, data, batches).extras["counts"] - state.extras["counts"]

@@ -6,7 +6,7 @@ the KL divergence from that network at temperature 2. The gradient's norm is cli
 first task has the cross-entropy alone.
 
 Departures: an oracle replaces the outlier detector, and images of unseen classes are left out of
-every term. There is no fine-tuning after a task, and the class counts are running ones.
+every term. There is no fine-tuning after a task, and a task's class counts are running ones.
 """
 
 import dataclasses
@@ -59,8 +59,8 @@ class DistillMatch(Method):
             raise UserError("DistillMatch needs unlabeled images in every task, with its oracle")
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Freezes the teacher."""
-        return state.keeping(teacher=network(state)), {}
+        """Freezes the teacher, and starts the counts afresh."""
+        return state.keeping(teacher=network(state), counts=jnp.ones(self.num_classes)), {}
 
     def update(
         self,
