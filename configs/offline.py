@@ -1,7 +1,7 @@
 """CIL-QUD's baselines and bounds. The default is `vanilla`.
 
 python -m ocl_jax.main --config=configs/offline.py:icarl         # the digits, offline
-python -m ocl_jax.main --config=configs/offline.py:dmc,small     # CIFAR-10, sized for a CPU
+python -m ocl_jax.main --config=configs/offline.py:dmc,fast      # CIFAR-10, sized for a CPU
 python -m ocl_jax.main --config=configs/offline.py:il2m,cifar10  # Table 1
 """
 
@@ -14,6 +14,7 @@ from ocl_jax.presets import choose, offline_config
 _METHODS: dict[str, dict[str, Any]] = {
     "vanilla": {},
     "vanilla_auxiliary": {},
+    "robust_vanilla": {},
     "lwf_mc": {},
     "lwf_mcmb": {},
     "icarl": {},
@@ -28,16 +29,21 @@ _REDUCED: dict[str, dict[str, Any]] = {
     # Chosen on validation images, as docs/results.md shows.
     "vanilla,small": {"method.sampling": "balanced", "method.regularizer_weight": 0.1},
     "vanilla_auxiliary,small": {"method.regularizer_weight": 0.1},
+    "lwf_mc,fast": {"method.learning_rate": 0.012},
     # IL2M divides its rate by the task's number.
     "il2m,digits": {"method.learning_rate": 0.1},
     "il2m,small": {"method.learning_rate": 0.1},
+    "il2m,fast": {"method.learning_rate": 0.12},
     # The lower bounds see few images, and would get too few steps.
     "mt_lower,digits": {"method.epochs": 50},
     "mtat_lower,digits": {"method.epochs": 50},
     "mt_lower,small": {"method.epochs": 50},
     "mtat_lower,small": {"method.epochs": 20},
+    "mt_lower,fast": {"method.epochs": 100, "method.learning_rate": 0.12},
+    "mtat_lower,fast": {"method.epochs": 30},
     # It needs an epoch before its query, and one after.
     "mtat_upper,small": {"method.epochs": 2, "method.distilled_batch_size": 8},
+    "mtat_upper,fast": {"method.epochs": 2, "method.distilled_batch_size": 10},
 }
 
 

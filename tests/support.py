@@ -55,6 +55,7 @@ OFFLINE = {
     "consolidation_epochs": 12,
     "batch_size": 16,
     "distilled_batch_size": 16,
+    "stored_batch_size": 17,
     "crop_padding": 0,
     "flip": False,
     "memory_per_class": 6,

@@ -15,6 +15,7 @@ from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline import dmc, icarl, il2m
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.state import network
+from ocl_jax.presets import offline_config
 from ocl_jax.training import loop
 from tests.support import (
     accuracies,
@@ -238,6 +239,37 @@ def test_il2m_renews_its_head_slows_down_and_uses_its_statistics():
     assert same(after.extras["il2m"]["then"][:6], before.extras["il2m"]["then"][:6])
     scores = method.readouts(after, data.labeled.take(np.arange(9)).pixels, data.task)
     assert (scores["il2m"] != scores["primary"]).any(0).tolist() == [True] * 6 + [False] * 2
+
+
+@pytest.mark.parametrize("name", ["icarl", "il2m"])
+def test_an_epoch_is_judged_by_the_readout_that_is_reported(name):
+    method = small(METHODS[name], memory_per_class=200)  # So that herding keeps every image.
+    state, data = history(method)[-1], stages(method)[-1]
+    images = data.validation
+    scores = method.readouts(state, images.take(np.arange(len(images))).pixels, data.task)
+    assert not np.allclose(scores["primary"], scores[method.main_readout], atol=1e-3)
+    judged = method.picking_scores(state, data, images)
+    np.testing.assert_allclose(judged, scores[method.main_readout], atol=1e-4)
+
+
+@pytest.mark.parametrize("words", ["digits", "fast", "cifar100", "cifar10,imagenet32"])
+def test_dmc_gets_as_many_unlabeled_images_as_the_query(words):
+    ours, theirs = (offline_config(name, words).method for name in ("cil_qud", "dmc"))
+    assert theirs.unlabeled_per_class == ours.queried_per_class
+
+
+def test_the_word_fast_gives_every_method_one_network_optimiser_and_schedule():
+    for name in CASES:
+        config = offline_config(name, "fast").to_dict()
+        assert config["optimizer"] == {"name": "muon", "momentum": 0, "weight_decay": 0}, name
+        assert (config["model"]["name"], config["data"]["name"]) == ("fast", "cifar10")
+        attacks = "attack_steps" in config["method"]
+        assert config["method"]["epochs"] == (1 if attacks else 3)
+    assert offline_config("icarl", "fast,cifar100").data.name == "cifar100"
+    own = offline_config("icarl", "fast", {"fast": {"method.epochs": 2}})
+    assert (own.model.name, own.data.name, own.method.epochs) == ("resnet", "digits", 2)
+    with pytest.raises(UserError, match="small and fast exclude each other"):
+        offline_config("icarl", "fast,small")
 
 
 def test_dmcs_targets_are_centred_for_each_image_and_teacher():

@@ -213,6 +213,14 @@ def test_the_query_takes_its_quota_of_distinct_images_that_suit_the_class(query,
     assert (first == by_logit) == (query == "largest_logit")
 
 
+def test_a_random_pick_serves_the_last_classes_as_well_as_the_first(final):
+    state, data = final
+    method = variant(query="random", queried_per_class=60)
+    rows = np.asarray(method.run_query(key(), state, data)[0].rows)
+    suited = (hidden_labels(data)[rows] == np.arange(48)[:, None] // 6).reshape(2, -1).mean(1)
+    assert abs(suited[0] - suited[1]) < 0.1
+
+
 def test_a_small_pool_is_refused_or_warned_about(caplog):
     with caplog.at_level(logging.WARNING, "ocl_jax"):
         QUD.check(stages(QUD))

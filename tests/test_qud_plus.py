@@ -49,32 +49,58 @@ def test_old_means_are_nearer_the_truth_than_if_they_had_stayed():
     assert moved < stayed / 2
 
 
-def test_each_stored_image_is_blended_with_one_that_its_class_fetched():
+def test_half_of_the_unlabeled_images_are_queried_and_the_first_task_has_the_others():
     state, data = begun(PLUS)
-    batches = first_batches(PLUS, state, data)
-    stored, distilled = batches["stored"], batches["distilled"]
-    places_a_class = state.extras["queried"].size // PLUS.num_classes
-    assert np.array_equal(distilled.labels[: len(stored.mask)] // places_a_class, stored.labels)
-    black = stored.replace(images=np.zeros_like(stored.images))
-    white = distilled.replace(images=np.full_like(distilled.images, 255))
-    shares = PLUS._old_views(key(), black, white)[0][: len(stored.mask), 0, 0, 0]
-    assert 0 <= shares.min() < 0.15 and 0.35 < shares.max() <= PLUS.blend
+    plan = PLUS.plan(state, data)(np.random.default_rng(0))
+    sizes = {name: column.indices.shape[1] for name, column in plan.items()}
+    assert sizes == {"labeled": 16, "stored": 17, "queried": 8, "pool": 8}
+    assert (len(plan["queried"].images), len(plan["pool"].images)) == (6 * 14, len(data.pool))
+    assert set(first_batches(PLUS, *begun(PLUS, 0))) == {"labeled", "pool"}
 
 
 def test_the_loss_discounts_each_classs_share_and_holds_old_images_to_the_teacher():
     state, data = begun(PLUS)
     head = {"kernel": jnp.zeros_like(state.params["head"]["kernel"])}
     blank = state.replace(params={**state.params, "head": head})
+    blank = blank.keeping(teacher={**state.extras["teacher"], "params": blank.params})
+    blank = blank.replace(params={**history(PLUS)[-1].params, "head": head})
     batches = first_batches(PLUS, state, data)
     loss, (_, terms) = jax.device_get(jax.jit(PLUS.loss)(key(), blank, batches, data.task))
-    # With equal logits, half of a batch is 2 new classes and half 6 old ones.
-    assert terms["labeled_loss"] == pytest.approx((np.log(4) + np.log(12)) / 2, rel=1e-5)
-    assert terms["guess_loss"] == pytest.approx(np.log(12), rel=1e-5)
-    assert terms["logit_loss"] == pytest.approx(4 * np.log(6), rel=1e-5)
+    # With equal logits, a class's probability is its share: 16 rows are of 2 new classes, 17 of 6
+    # old ones, and the background counts for half as many as both.
+    new, old, background = np.array([16 / 2, 17 / 6, 33 / 2]) / (33 + 33 / 2)
+    labeled = -(16 * np.log(new) + 17 * np.log(old)) / 33
+    guessed = -(17 * np.log(old) + 16.5 * np.log(background)) / 33.5
+    assert terms["labeled_loss"] == pytest.approx(labeled, rel=1e-5)
+    assert terms["guess_loss"] == pytest.approx(guessed, rel=1e-5)
+    assert terms["logit_loss"] == pytest.approx(4 * np.log(7), rel=1e-5)
     weights = {"logit": PLUS.regularizer_weight, "feature": PLUS.feature_weight}
-    weights |= {"labeled": 1, "guess": PLUS.label_weight}
+    weights |= {"labeled": 1, "guess": PLUS.background_weight}
     assert terms["feature_loss"] > 0 and min(weights.values()) > 0
     assert loss == pytest.approx(sum(w * terms[f"{k}_loss"] for k, w in weights.items()), rel=1e-5)
+
+
+def test_the_background_takes_images_of_classes_to_come_and_is_never_the_answer():
+    state, (first, *_, last) = history(PLUS)[1], stages(PLUS)
+
+    def in_background(images):
+        outputs = PLUS.outputs(state, features_of(PLUS, state, images))
+        return np.mean(outputs[:, [0, 1, -1]].argmax(1) == 2)
+
+    assert in_background(first.labeled) < 0.1 and in_background(last.labeled) > 0.7
+    assert PLUS.predict(state, next(last.labeled.batches(4)).pixels, first.task).shape == (4, 8)
+
+
+def test_the_robust_variant_takes_one_step_from_noise_twice_as_large():
+    robust = small(METHODS["rcil_qud_plus"])
+    moves = robust.attack(key(), jnp.sum, jnp.full(2000, 0.5)) - 0.5
+    np.testing.assert_allclose([moves.min(), moves.max()], [-0.05, 0.15], atol=1e-3)
+    state, data = history(PLUS)[-1], stages(PLUS)[-1]
+    batches = first_batches(PLUS, state, data)
+    plain, attacked = (
+        jax.jit(m.loss)(key(), state, batches, data.task)[1][1] for m in (PLUS, robust)
+    )
+    assert attacked["labeled_loss"] > 1.5 * plain["labeled_loss"]
 
 
 def test_a_mirrored_image_gets_the_same_scores():
@@ -91,7 +117,8 @@ def test_the_control_distils_on_the_current_task_and_has_no_pool():
     )
     method, data = blueprint.method, blueprint.stages[1]
     state = jax.jit(method.init, static_argnums=1)(key(), (8, 8, 3))
-    assert set(first_batches(method, state, data)["distilled"].labels) == {2, 3}
+    batches = first_batches(method, state, data)
+    assert {*batches["queried"].labels, *batches["pool"].labels} == {2, 3}
     assert not len(data.pool) and isinstance(method.backbone, fast.FastNet)
 
 

@@ -14,7 +14,7 @@ from ocl_jax import cli
 from ocl_jax.data import ImageSet, Scenario, load_dataset
 from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.threat import AttackOptions
-from ocl_jax.methods import CILQUD, ER, RCILQUD
+from ocl_jax.methods import CILQUD, ER, METHODS
 from ocl_jax.presets import offline_config
 from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import run
@@ -42,8 +42,12 @@ def test_accuracy_falls_as_steps_and_restarts_grow():
     assert one > attacked(QUD, steps=1, step_size=0.025, restarts=5)["primary"]["pgd"] > twenty
 
 
-def test_adversarial_training_gives_robustness():
-    robust, plain = (attacked(m, epsilon=0.08)["primary"]["pgd"] for m in (small(RCILQUD), QUD))
+@pytest.mark.parametrize(
+    "names",
+    [("rcil_qud", "cil_qud"), ("robust_vanilla", "vanilla"), ("rcil_qud_plus", "cil_qud_plus")],
+)
+def test_adversarial_training_gives_robustness(names):
+    robust, plain = (attacked(small(METHODS[n]), epsilon=0.08)["primary"]["pgd"] for n in names)
     assert robust > plain
 
 

@@ -27,6 +27,7 @@ from tests.learner.pictures import write_classes
 from tests.support import ROOT, initial, key, quick, small, split_digits, trial
 
 pytestmark = pytest.mark.usefixtures("own_code")
+QUERYING = ["cil_qud", "rcil_qud", "cil_qud_plus", "rcil_qud_plus"]
 SIZES = (5, 1, 3)
 UNEQUAL = {"num_classes": 9, "num_tasks": 3, "task_sizes": SIZES}
 
@@ -75,7 +76,7 @@ def config_of(name, words="class_il", **fields):
         ({"data__task_sizes": SIZES}, {"dmc": "each task needs two"}),
         (
             {"data__unlabeled": "current"},
-            dict.fromkeys(["cil_qud", "rcil_qud", "cil_qud_plus"], "queries one pool"),
+            dict.fromkeys(QUERYING, "queries one pool"),
         ),
         (
             {"data__blur": 0.2},
@@ -86,7 +87,7 @@ def config_of(name, words="class_il", **fields):
                 "dmc": "must know different classes",
                 **dict.fromkeys(["lwf_mc", "lwf_mcmb", "icarl"], "from its teacher alone"),
                 **dict.fromkeys(
-                    ["cil_qud", "rcil_qud", "vanilla", "vanilla_auxiliary", "il2m", "cil_qud_plus"],
+                    [*QUERYING, "vanilla", "vanilla_auxiliary", "robust_vanilla", "il2m"],
                     "stores a class's images once",
                 ),
             },

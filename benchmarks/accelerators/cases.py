@@ -24,8 +24,8 @@ def _spec(name: str) -> str:
     """The config of a method in its paper's main table."""
     if name.startswith("openacl"):
         return "configs/openacl.py:cifar100" + ",openacl_plus" * (name != "openacl")
-    if name == "cil_qud_plus":
-        return f"configs/cil_qud.py:{name},cifar10"
+    if name.endswith("cil_qud_plus"):
+        return f"configs/{name.removesuffix('_plus')}.py:{name},cifar10"
     if name.endswith("cil_qud"):
         return f"configs/{name}.py:cifar10,imagenet32"
     if issubclass(METHODS[name], OfflineMethod):

@@ -37,7 +37,7 @@ _BUILT_IN = {
     "family": list(FAMILIES),
 }
 # Free in release 0.1.0, so a user's class may have such a name, and then takes the place of ours.
-_ADDED_SINCE = ("fast", "cil_qud_plus")
+_ADDED_SINCE = ("fast", "cil_qud_plus", "rcil_qud_plus", "robust_vanilla")
 _BASES: dict[str, type] = {
     "method": Method,
     "readout": Readout,

@@ -32,7 +32,8 @@ class Run:
     Attributes:
         path: Its file.
         results: The file's content.
-        figures: Its metrics, `parameters`, `step_ms`, and `task_N`, that task's final accuracy.
+        figures: Its metrics, `parameters`, `step_ms`, and each task's final accuracy: `task_N`,
+            `robust_task_N`, and `NAME_task_N` for each further matrix.
         matrices: Each accuracy matrix with NaN for what was not measured; the main one under "".
         one_batch: Each task's accuracy after its first step.
         budget: `minutes`, and if known `core_minutes`, the parts of those that are
@@ -52,11 +53,11 @@ class Run:
 
     def figure(self, metric: str, readout: str = "") -> float | None:
         """A metric. Of a readout other than the main one, only the accuracies are known."""
-        if readout and metric == "acc":
-            metric = f"{readout.removesuffix('_transfer')}_acc"
-        elif readout:
-            metric = f"robust_{readout}_acc" if metric == "robust_acc" else ""
-        return self.figures.get(metric)
+        if not readout:
+            return self.figures.get(metric)
+        if metric.startswith("robust_"):
+            return self.figures.get(metric.replace("robust", f"robust_{readout}", 1))
+        return self.figures.get(f"{readout.removesuffix('_transfer')}_{metric}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,13 +147,19 @@ def _read(path: Path) -> Group:
 def _run(path: Path, results: Results) -> Run:
     named = {"": results["accuracy_matrix"], **results.get("matrices", {})}
     matrices = {name: np.array(rows, float) for name, rows in named.items()}
+    main = f"robust_{results.get('main_readout', 'primary')}"
+    by_task = matrices | ({"robust": matrices[main]} if main in matrices else {})
     seconds, device = results["seconds"], results["device"]
     training = seconds.get("training", 0) - seconds.get("compilation_in_training", 0)
     figures = {
         **results["metrics"],
         "parameters": results["parameters"],
         "step_ms": 1000 * training / max(results["steps"], 1),
-        **{f"task_{i + 1}": value for i, value in enumerate(matrices[""][-1])},
+        **{
+            f"{name}_task_{i + 1}".lstrip("_"): value
+            for name, matrix in by_task.items()
+            for i, value in enumerate(matrix[-1])
+        },
     }
     if not (isinstance(figures["acc"], int | float) and 0 <= figures["acc"] <= 100):
         raise UserError(f"{path} is damaged: its acc is not a percentage")

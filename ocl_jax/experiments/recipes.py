@@ -109,9 +109,8 @@ def _setup(text: str) -> Setup:
 @functools.cache
 def _on_digits(setup: Setup) -> Setup:
     file, _, words = setup.spec.partition(":")
-    kept = [
-        w for w in split(words) if w not in (*flat_configs.DATA_TITLES, *_NOT_FOR_DIGITS, "small")
-    ]
+    dropped = (*flat_configs.DATA_TITLES, *_NOT_FOR_DIGITS, "small", "fast")
+    kept = [word for word in split(words) if word not in dropped]
     fields = dict(setup.overrides)
     if "data.external_name" in fields:
         fields["data.external_name"] = "digits"

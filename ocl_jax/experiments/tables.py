@@ -125,14 +125,20 @@ def of_groups(groups: Sequence[Group]) -> list[Section]:
 
 
 def with_metrics(sections: Sequence[Section], metrics: Sequence[str]) -> list[Section]:
-    """The same sections with other columns."""
+    """The same sections with other columns. `tasks` stands for a column for each task."""
     runs = [run for section in sections for run in section.runs]
     known = sorted({name for run in runs for name in (*run.figures, *run.results["metrics"])})
+    listed = [*(name for name in known if not re.search(r"task_\d", name)), "tasks"]
     for metric in metrics:
-        if runs and metric not in known:
-            hint = suggestion(metric, known) or f"; they have {', '.join(known)}"
+        if runs and _each_task(metric, 1)[0] not in known:
+            hint = suggestion(metric, listed) or f"; they have {', '.join(listed)}"
             raise UserError(f"these results have no metric {metric!r}{hint}")
-    return [dataclasses.replace(section, metrics=tuple(metrics)) for section in sections]
+
+    def columns(section: Section) -> tuple[str, ...]:
+        count = max((len(run.results["task_classes"]) for run in section.runs), default=1)
+        return tuple(column for metric in metrics for column in _each_task(metric, count))
+
+    return [dataclasses.replace(section, metrics=columns(section)) for section in sections]
 
 
 def compared(sections: Sequence[Section], label: str) -> list[Section]:
@@ -158,6 +164,12 @@ def added_readouts(runs: Collection[Run]) -> list[str]:
     asked += [(Readout.name, run) for run in runs if run.results["config"].get("main_readout")]
     beside = (n for n, run in asked if n in run.matrices and n != run.results.get("main_readout"))
     return list(dict.fromkeys(beside))
+
+
+def _each_task(metric: str, count: int) -> list[str]:
+    if metric.rpartition("_")[2] != "tasks":
+        return [metric]
+    return [f"{metric[:-1]}_{task + 1}" for task in range(count)]
 
 
 def _named(lines: Sequence[Line], label: str) -> Line | None:

@@ -33,7 +33,8 @@ from ocl_jax.methods.qud.cil_qud import CILQUD
 from ocl_jax.methods.qud.gaussians import MovingMeans
 from ocl_jax.methods.qud.mtat_upper import MTATUpper
 from ocl_jax.methods.qud.plus import CILQUDPlus
-from ocl_jax.methods.qud.rcil_qud import RCILQUD
+from ocl_jax.methods.qud.rcil_qud import RCILQUD, RobustVanilla
+from ocl_jax.methods.qud.robust_plus import RCILQUDPlus
 from ocl_jax.methods.qud.vanilla import Vanilla, VanillaAuxiliary
 from ocl_jax.methods.readout import AdaptiveAttack, Readout
 from ocl_jax.methods.readouts import SWITCHED, stored_features
@@ -83,8 +84,10 @@ METHODS: dict[str, type[Method]] = {
     "cil_qud": CILQUD,
     "rcil_qud": RCILQUD,
     "cil_qud_plus": CILQUDPlus,
+    "rcil_qud_plus": RCILQUDPlus,
     "vanilla": Vanilla,
     "vanilla_auxiliary": VanillaAuxiliary,
+    "robust_vanilla": RobustVanilla,
     "lwf_mc": LwFMC,
     "lwf_mcmb": LwFMCMB,
     "icarl": ICaRL,

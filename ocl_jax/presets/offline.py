@@ -63,7 +63,6 @@ _DATA: dict[str, Fields] = {
         "data.external_name": "cifar10",
         "method.memory_per_class": 10,
         "method.queried_per_class": 50,
-        "method.unlabeled_per_class": 500,
     },
     "custom": _OWN_IMAGES,
 }
@@ -80,7 +79,7 @@ _WORDS: dict[str, Fields] = {
         "model.width": 16,
         "model.strided_stem": True,
         "method.epochs": 2,
-        "method.consolidation_epochs": 2,
+        "method.consolidation_epochs": 20,
         "method.learning_rate": 0.03,
         "method.drops": (),
         "method.annealing": 1.0,
@@ -91,15 +90,46 @@ _WORDS: dict[str, Fields] = {
         "method.svp_epochs": 3,
         "attack.images": 500,
     },
+    # A CPU is a fifth slower on a multiple of 64 images, which collide in its caches.
+    "fast": {
+        "preset": "fast",
+        "optimizer.momentum": 0.0,
+        "optimizer.weight_decay": 0.0,
+        "method.epochs": 3,
+        "method.consolidation_epochs": 10,
+        "method.learning_rate": 0.04,
+        "method.consolidation_rate": 0.04,
+        "method.drops": (),
+        "method.annealing": 1.0,
+        "method.batch_size": 60,
+        "method.distilled_batch_size": 65,
+        "method.crop_padding": 2,
+        "method.pick_model": False,
+        "method.svp_width": 8,
+        "method.svp_blocks": 1,
+        "method.svp_epochs": 3,
+        "attack.images": 1000,
+    },
 }
+_FAST_PARTS: Fields = {"model.name": "fast", "optimizer.name": "muon"}
 _ROBUST: Fields = {"attack.attacks": "pgd"}
-_SMALL_ROBUST: Fields = {
-    "method.epochs": 1,
-    "method.learning_rate": 0.02,
-    "method.batch_size": 16,
-    "method.distilled_batch_size": 32,
-    "method.attack_steps": 3,
+_REDUCED_ROBUST: dict[str, Fields] = {
+    "small": {
+        "method.epochs": 1,
+        "method.learning_rate": 0.02,
+        "method.batch_size": 16,
+        "method.distilled_batch_size": 32,
+        "method.attack_steps": 3,
+    },
+    "fast": {
+        "method.epochs": 1,
+        "method.batch_size": 30,
+        "method.distilled_batch_size": 30,
+        "method.attack_steps": 2,
+    },
 }
+ROBUST_WHITENING: Fields = {"model.noise": 0.01}
+"""The fast backbone would otherwise magnify the fine detail in which an attack lies."""
 
 
 def offline_config(
@@ -107,15 +137,17 @@ def offline_config(
 ) -> ConfigDict:
     """Makes a Class-IL config with many epochs a task. The arguments are those of `online_config`.
 
-    The word `small` stands for `cifar10,small`.
+    The word `small` stands for `cifar10,small`, and `fast` is on CIFAR-10 unless told otherwise.
     """
-    small, variants = "small" in split(words), variants or {}
+    variants = {"": {}, **(variants or {})}
+    # The word was free in release 0.1.0, so a variant may have it, and takes the place of ours.
+    ours = [word for word in split(words) if word != "fast" or word not in variants]
+    size = choose(",".join(ours), ["", "small", "fast", "resnet32"])
     data = choose_data(words, _DATA, [*_WORDS, *variants])
-    if small and data != "cifar10" and data in split(words):
+    if size == "small" and data != "cifar10" and data in split(words):
         raise UserError(f"the small preset is for cifar10, not for {data}")
-    data = "cifar10" if small else data
+    data = "cifar10" if size in _REDUCED_ROBUST and data not in split(words) else data
     choose(words, ["tasks5", "tasks10", "tasks20"])
-    choose(words, ["small", "resnet32"])
     cls = method_class(method)
     protocol = {**_PROTOCOL, **_DATA.get(data, _OWN_IMAGES)}
     # A method that brings no optimiser takes the protocol's.
@@ -123,14 +155,18 @@ def offline_config(
     protocol |= {f"optimizer.{key}": value for key, value in optimizer.items() if key != "name"}
     if data == "cifar100" and not issubclass(cls, LwFMC):  # It keeps iCaRL's longer schedule.
         protocol |= _CIFAR100_SCHEDULE
-    for word in split(words):
+    for word in ours:
         protocol |= _WORDS.get(word, {})
     if issubclass(cls, AdversarialMethod):
-        protocol |= {**_ROBUST, **(_SMALL_ROBUST if small else {})}
+        protocol |= {**_ROBUST, **_REDUCED_ROBUST.get(size, {})}
+    if size == "fast":
+        whitening = ROBUST_WHITENING if issubclass(cls, AdversarialMethod) else {}
+        variants[""] = {**_FAST_PARTS, **whitening, **variants[""]}
     if "imagenet32" in split(words):
         if data == "digits":
             raise UserError("the word imagenet32 names the pool; add a data set, such as cifar10")
         protocol["method.queried_per_class"] *= 10  # The paper's numbers.
+    protocol["method.unlabeled_per_class"] = protocol["method.queried_per_class"]  # DMC's.
     if not cls.uses_unlabeled:
         protocol |= {"data.unlabeled": "none", "data.external_name": ""}
     return assemble(method, data, "class_il", protocol, words, variants)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ml_collections import ConfigDict
 
 from ocl_jax.configuration.words import Fields, choose
-from ocl_jax.presets.offline import offline_config
+from ocl_jax.presets.offline import ROBUST_WHITENING, offline_config
 
 _VARIANTS: dict[str, Fields] = {
     # Figure 6.
@@ -18,6 +18,42 @@ _VARIANTS: dict[str, Fields] = {
     "cem": {"method.readout": "cem"},
     "il2m": {"method.readout": "il2m"},
 }
+_NARROW: Fields = {
+    "model.width": 64,
+    "method.batch_size": 60,
+    "method.stored_batch_size": 17,
+    "method.distilled_batch_size": 48,
+}
+_PLUS: dict[str, Fields] = {
+    "": {"model.name": "fast", "model.width": 96},
+    "rcil_qud_plus": {
+        **_NARROW,
+        **ROBUST_WHITENING,
+        "method.epochs": 7,
+        "attack.attacks": "pgd,apgd_ce,apgd_dlr",
+        "attack.images": 1000,
+    },
+    "cifar100": {"method.epochs": 5, "method.drops": ()},
+    "cil_qud_plus,fast": {**_NARROW, "method.epochs": 3},
+    "cil_qud_plus,fast,current_images": {"method.epochs": 4},  # In place of the query's time.
+    "rcil_qud_plus,fast": {"method.epochs": 2},
+    "digits": {
+        "model.width": 12,
+        "method.epochs": 8,
+        "method.batch_size": 8,
+        "method.stored_batch_size": 8,
+        "method.distilled_batch_size": 16,
+        "attack.images": 0,
+    },
+    # Its controls. The current task's images are known to be no background, and of no old class.
+    "random_pick": {"method.query": "random"},
+    "current_images": {
+        "method.query": "current",
+        "method.background_weight": 0.0,
+        "data.unlabeled": "none",
+        "data.external_name": "",
+    },
+}
 
 
 def qud_config(method: str, words: str, variants: Mapping[str, Fields]) -> ConfigDict:
@@ -25,3 +61,11 @@ def qud_config(method: str, words: str, variants: Mapping[str, Fields]) -> Confi
     for pair in (["largest_logit", "random_pick"], ["entropy", "svp"], ["cem", "il2m"]):
         choose(words, pair)
     return offline_config(method, words, {**_VARIANTS, **variants})
+
+
+def plus_config(method: str, words: str) -> ConfigDict:
+    """`offline_config` for CIL-QUD+ or RCIL-QUD+, with the words for their controls."""
+    choose(words, ["random_pick", "current_images"])
+    choose(words, [method, "small", "resnet32"])
+    choose(words, ["cil_qud_plus", "rcil_qud_plus"])
+    return offline_config(method, words, _PLUS)

@@ -1,5 +1,6 @@
 """A run's results as text."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -104,6 +105,8 @@ def titles(*runs: Results) -> dict[str, str]:
 
 def heading(metric: str, runs: Sequence[Results]) -> str:
     """The heading of a metric's column. `NAME_acc` is the accuracy of the matrix `NAME`."""
+    if found := re.fullmatch(r"(?:(.+)_)?task_(\d+)", metric):
+        return f"{heading(found[1] + '_acc', runs)}, T{found[2]}" if found[1] else f"T{found[2]}"
     return METRIC_NAMES.get(metric, [titles(*runs).get(metric.removesuffix("_acc"), metric)])[0]
 
 

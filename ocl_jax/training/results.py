@@ -142,6 +142,8 @@ def _caveat(blueprint: Blueprint) -> str | None:
     if blueprint.options.preset in _CAVEATS:
         return _CAVEATS[blueprint.options.preset]
     caveats = ["Not the paper's network."] if blueprint.config["model"]["name"] == "fast" else []
+    if blueprint.options.preset == "fast":
+        caveats.append("A short schedule, with Muon.")
     if isinstance(blueprint.method, OfflineMethod) and _pool_name(blueprint) in (
         "cifar10",
         "cifar100",

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -108,6 +109,19 @@ def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
     assert (table["No k-means"]["notes"], table["No k-means"]["paper"]) == ("missing", "66.2")
     assert "not comparable" in rows()["cil_qud"]["notes"]
     assert rows()["cil_qud"]["paper"] == ""
+
+
+def test_tasks_stands_for_a_column_for_each_task(capsys):
+    results = json.loads(write("a", 50, source="cifar10-small-rcil_qud").read_text())
+    assert cli.main(["report", "runs", "--metrics=tasks,robust_tasks,cem_task_2"]) == 0
+    header, *_, row = (x for x in capsys.readouterr().out.splitlines() if "T1" in x or "min" in x)
+    assert re.search(r"T1\W+T2.*T5\W+Robust, T1.*Robust, T5\W+CEM, T2", header)
+    last = {name: matrix[-1] for name, matrix in results["matrices"].items()}
+    shown = [*last["primary"], *last["robust_primary"], last["cem"][1]]
+    assert re.findall(r"\d+\.\d", row)[:11] == [f"{value:.1f}" for value in shown]
+    line = tables.Line("", collect([Path("runs")])[0][0].runs, {}, "cem")
+    assert line.values("task_3") == {0: last["cem"][2]}
+    assert line.values("robust_task_3") == {0: last["robust_cem"][2]}
 
 
 def test_a_row_with_a_readout_shows_that_readout():

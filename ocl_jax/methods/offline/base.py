@@ -104,9 +104,12 @@ class OfflineMethod(Method):
     ) -> tuple[State, Scalars]:
         """One update, which leaves the outputs of future classes as they are."""
         after, scalars = super().update(key, state, batches, task, learning_rate, axis_name)
-        trained = task.seen | self.trains_future_outputs
-        heads = after.params["head"], state.params["head"]
-        head = jax.tree.map(lambda new, old: jnp.where(trained, new, old), *heads)
+        future = ~(task.seen | self.trains_future_outputs)
+
+        def spared(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(jnp.pad(future, (0, new.shape[-1] - len(future))), old, new)
+
+        head = jax.tree.map(spared, after.params["head"], state.params["head"])
         return after.replace(params={**after.params, "head": head}), scalars
 
     def check(self, tasks: Sequence[TaskData]) -> None:
@@ -168,11 +171,15 @@ class OfflineMethod(Method):
             return state
         candidates = np.flatnonzero(classes)
         images = data.validation.select(np.isin(data.validation.labels, candidates))
-        predicted = candidates[logits_of(self, state, images)[:, candidates].argmax(1)]
+        predicted = candidates[self.picking_scores(state, data, images)[:, candidates].argmax(1)]
         accuracy = np.float32(np.mean(predicted == images.labels))
         if accuracy <= state.extras["best_accuracy"]:
             return state
         return state.keeping(best=network(state), best_accuracy=jnp.asarray(accuracy))
+
+    def picking_scores(self, state: State, data: TaskData, images: ImageSet) -> np.ndarray:
+        """The scores by which an epoch is judged: the head's, unless another rule is reported."""
+        return logits_of(self, state, images)
 
     def picked(self, state: State) -> State:
         """The state with the network that `keep_if_best` remembered, if it did."""

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax._arrays import cosine, unit
-from ocl_jax.data.tasks import Task, TaskData
+from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.herding import herding
 from ocl_jax.methods.inference import features_of, map_images
@@ -64,8 +64,14 @@ class ICaRL(LwFMCMB):
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Stores exemplars, and computes every class's mean with the new network."""
         state = super().end_task(key, state, data)
-        exemplars = self.exemplars(state, data, data.task.seen)
+        return self._with_means(state, self.exemplars(state, data, data.task.seen))
 
+    def picking_scores(self, state: State, data: TaskData, images: ImageSet) -> np.ndarray:
+        """The nearest mean. A new class's is that of all its images, which herding approaches."""
+        state = self._with_means(state, self.training_images(state, data))
+        return map_images(lambda x: self.predict(state, x, data.task), images, self.backbone)
+
+    def _with_means(self, state: State, exemplars: ImageSet) -> State:
         def directions(pixels: jax.Array) -> jax.Array:
             views = [pixels, pixels[:, :, ::-1]] if self.flip else [pixels]
             return jnp.stack([unit(self.embed(state, view)) for view in views]).sum(0)

@@ -18,7 +18,7 @@ import numpy as np
 
 from ocl_jax._arrays import MASKED
 from ocl_jax._options import option
-from ocl_jax.data.tasks import Task, TaskData
+from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.methods.base import Phase
 from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
@@ -73,9 +73,17 @@ class IL2M(ExemplarMethod):
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Stores images, and measures the classes' logits."""
         state = super().end_task(key, state, data)
+        return state.keeping(il2m=self._statistics(state, data))
+
+    def picking_scores(self, state: State, data: TaskData, images: ImageSet) -> np.ndarray:
+        """The logits, corrected as they would be if the task ended now."""
+        logits = logits_of(self, state, images)
+        return np.asarray(rectify(logits, self._statistics(state, data), data.task))
+
+    def _statistics(self, state: State, data: TaskData) -> Statistics:
         images = self.training_images(state, data)
         logits = logits_of(self, state, images)
-        return state.keeping(il2m=measure(state.extras["il2m"], logits, images.labels, data.task))
+        return measure(state.extras["il2m"], logits, images.labels, data.task)
 
 
 def no_statistics(num_classes: int) -> Statistics:

@@ -1,10 +1,10 @@
 """CIL-QUD+, a method of our own under CIL-QUD's protocol. See `docs/cil_qud_plus.md`.
 
-Update: one pass over new, stored and queried images. A cosine head classifies the new and the
-stored ones, with each class's share of the batch discounted. On the stored and the queried ones,
-the old classes' logits and the features stay near the previous network's. A queried image also
-counts, weakly, as an image of the old classes that the previous network sees in it, and each stored
-image is blended with one that its class fetched. `gaussians.py` gives the answers.
+Update: one pass over new, stored and unlabeled images. A cosine head classifies them all, with each
+class's share of the batch discounted. It has a column for the pool, the background, which counts
+as the oldest class. An unlabeled image's label is the previous network's guess among the background
+and the old classes. On stored and unlabeled images, logits and features stay near that network's.
+`gaussians.py` gives the answers.
 """
 
 import dataclasses
@@ -17,21 +17,21 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ocl_jax import augment, losses
-from ocl_jax._arrays import MASKED, exact_product, join, masked_mean, split, unit
+from ocl_jax import losses
+from ocl_jax._arrays import MASKED, exact_product, masked_mean, unit
 from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
-from ocl_jax.errors import UserError
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.methods.qud import gaussians
 from ocl_jax.methods.qud.query import QueryMethod
 from ocl_jax.methods.readout import Readout
-from ocl_jax.methods.state import Batches, Figures, Loss, State, network
+from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 _SCALE = 8.0
+_PARTS = ("labeled", "stored", "queried", "pool")
 # How much the distilled, the new and the stored images count when the drift is measured.
 _DRIFT_WEIGHTS = (1.0, 0.2, 0.1)
 _DRIFT_IMAGES = 5000
@@ -49,25 +49,19 @@ class CILQUDPlus(QueryMethod):
     learning_rate: float = option(0.04, low=0)
     annealing: float = option(1.0, low=0, high=1)
     drops: tuple[float, ...] = ()
-    epochs: int = option(4, low=1)
-    batch_size: int = option(64, low=1)
+    epochs: int = option(5, low=1)
+    batch_size: int = option(100, low=1)
     crop_padding: int = option(2, low=0, high=256)
     pick_model: bool = False
 
     query: str = option("knn", choices=("knn", "largest_logit", "random", "current"))
     queried_per_class: int = option(500, low=1)
-    stored_batch_size: int = option(16, low=1)
-    distilled_batch_size: int = option(48, low=1)
-    regularizer_weight: float = option(1.0, low=0)
-    feature_weight: float = option(0.5, low=0)
-    label_weight: float = option(0.15, low=0)
-    blend: float = option(0.5, low=0, high=1)
-    stored_crop_area: float = option(0.5, above=0, high=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.distilled_batch_size < self.stored_batch_size:
-            raise UserError("distilled_batch_size must be at least stored_batch_size, for blending")
+    stored_batch_size: int = option(35, low=1)
+    distilled_batch_size: int = option(65, low=1)
+    regularizer_weight: float = option(0.5, low=0)
+    feature_weight: float = option(0.25, low=0)
+    background_weight: float = option(0.5, low=0)
+    queried_share: float = option(0.5, above=0, high=1)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
         """The control that distils on the current task's images needs no pool."""
@@ -86,13 +80,17 @@ class CILQUDPlus(QueryMethod):
         return state.keeping(teacher=network(state), gaussians=blank)
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
-        """A direction for each class."""
-        return {"kernel": jax.random.normal(key, (features, self.num_classes)) / features**0.5}
+        """A direction for each class, and a last one for the background."""
+        return {"kernel": jax.random.normal(key, (features, self.num_classes + 1)) / features**0.5}
 
-    def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines."""
+    def outputs(self, state: State, features: jax.Array) -> jax.Array:
+        """Scaled cosines with every direction."""
         weights = unit(state.params["head"]["kernel"].T).T
         return _SCALE * exact_product(gaussians.directions(features), weights)
+
+    def logits(self, state: State, features: jax.Array) -> jax.Array:
+        """The classes' outputs."""
+        return self.outputs(state, features)[:, :-1]
 
     @property
     def main_readout(self) -> str:
@@ -113,53 +111,59 @@ class CILQUDPlus(QueryMethod):
     # One step.
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """Cross-entropy, and from the second task on the three terms on old images."""
-        if "stored" not in batches:
-            return super().loss(key, state, batches, task)
-        new_key, old_key = jax.random.split(key)
-        new, stored, distilled = (batches[name] for name in ("labeled", "stored", "distilled"))
-        old_pixels, old_mask = self._old_views(old_key, stored, distilled)
-        teacher, old = state.replace(**state.extras["teacher"]), task.seen & ~task.current
-        taught_features = self.embed(teacher, old_pixels)
-        taught = self.logits(teacher, taught_features)
-
-        pixels, mask = join([self.view(new_key, new), old_pixels]), join([new.mask, old_mask])
-        features, trained = self.forward(state, pixels, mask)
-        logits, count = self.logits(state, features), len(new.mask)
-        shares = jnp.where(old, len(stored.mask) / old.sum(), count / task.current.sum())
-        adjusted = jnp.where(task.seen, logits + jnp.log(shares), MASKED)
-        labeled = Batch.join([new, stored])
-        of_labeled, of_distilled = split(adjusted, [len(labeled.mask), len(distilled.mask)])
-        guesses = jax.nn.softmax(jnp.where(old, taught[len(stored.mask) :], MASKED))
-        cosines = gaussians.directions(features[count:]) * gaussians.directions(taught_features)
-        terms = {
-            "labeled_loss": losses.cross_entropy(of_labeled, labeled.labels, mask=labeled.mask),
-            "logit_loss": losses.distillation(
-                logits[count:], taught, mask=old_mask, class_mask=old
-            ),
-            "feature_loss": masked_mean(1 - cosines.sum(1), old_mask),
-            "guess_loss": masked_mean(
-                optax.softmax_cross_entropy(of_distilled, guesses), distilled.mask
-            ),
+        """The weighted `terms`, on the views or on what `attack` makes of them."""
+        view_key, attack_key = jax.random.split(key)
+        batch, count = _joined(batches), len(batches["labeled"].mask)
+        pixels, taught = self.view(view_key, batch), None
+        if "stored" in batches:
+            taught = self.embed(state.replace(**state.extras["teacher"]), pixels[count:])
+        weights = {
+            "labeled_loss": 1.0,
+            "guess_loss": self.background_weight,
+            "logit_loss": self.regularizer_weight,
+            "feature_loss": self.feature_weight,
         }
-        weights = 1, self.regularizer_weight, self.feature_weight, self.label_weight
-        loss = sum(
-            (w * term for w, term in zip(weights, terms.values(), strict=True)), jnp.zeros(())
-        )
-        return loss, (trained, terms)
 
-    def _old_views(self, key: jax.Array, stored: Batch, distilled: Batch) -> tuple[jax.Array, ...]:
-        """The stored images' views, each blended with a distilled one, and then all of those."""
-        keys, count = jax.random.split(key, 3), len(stored.mask)
-        others = self.view(keys[0], distilled)
-        views, area = self.view(keys[1], stored), self.stored_crop_area
-        if area < 1:
-            views = augment.random_view(
-                keys[1], stored.pixels, crop_area=area, flip=self.flip, grayscale=0.1
+        def loss(state: State, pixels: jax.Array) -> Loss:
+            features, trained = self.forward(state, pixels, batch.mask)
+            terms = self.terms(state, features, taught, batches, task)
+            return sum((weights[n] * v for n, v in terms.items()), jnp.zeros(())), (trained, terms)
+
+        fixed = state.replace(params=jax.lax.stop_gradient(state.params))
+        return loss(state, self.attack(attack_key, lambda x: loss(fixed, x)[0], pixels))
+
+    def terms(
+        self,
+        state: State,
+        features: jax.Array,
+        taught: jax.Array | None,
+        batches: Batches,
+        task: Task,
+    ) -> Scalars:
+        """The unweighted terms. `taught` is the teacher's features of all but the new images."""
+        labeled = _joined(batches, _PARTS[:2])
+        count, known = len(batches["labeled"].mask), len(labeled.mask)
+        earlier = task.seen & ~task.current
+        old = jnp.append(earlier, self.background_weight > 0)
+        shares = jnp.where(earlier, (known - count) / earlier.sum(), count / task.current.sum())
+        priors = jnp.log(jnp.append(shares, self.background_weight * known or 1))
+        outputs = self.outputs(state, features)
+        adjusted = jnp.where(old | jnp.append(task.current, False), outputs + priors, MASKED)
+        error = losses.cross_entropy(adjusted[:known], labeled.labels, mask=labeled.mask)
+        terms, targets = {"labeled_loss": error}, jnp.zeros_like(outputs[count:])
+        mask = _joined(batches).mask[count:]
+        if taught is not None:
+            targets = self.outputs(state.replace(**state.extras["teacher"]), taught)
+            cosines = gaussians.directions(features[count:]) * gaussians.directions(taught)
+            terms["logit_loss"] = losses.distillation(
+                outputs[count:], targets, mask=mask, class_mask=old
             )
-        shares = self.blend * jax.random.uniform(keys[2], (count,)) * distilled.mask[:count]
-        views += shares[:, None, None, None] * (others[:count] - views)
-        return join([views, others]), join([stored.mask, distilled.mask])
+            terms["feature_loss"] = masked_mean(1 - cosines.sum(1), mask)
+        if self.background_weight:
+            guesses = jax.nn.softmax(jnp.where(old, targets[known - count :] + priors, MASKED))
+            errors = optax.softmax_cross_entropy(adjusted[known:], guesses)
+            terms["guess_loss"] = masked_mean(errors, mask[known - count :])
+        return terms
 
     # One task.
 
@@ -169,22 +173,21 @@ class CILQUDPlus(QueryMethod):
 
     def plan(self, state: State, data: TaskData) -> Callable[[np.random.Generator], plans.Plan]:
         """An epoch is one pass over the new images."""
-        old, steps = (
-            data.task.seen & ~data.task.current,
-            math.ceil(len(data.labeled) / self.batch_size),
-        )
-        stored, distilled = self.exemplars(state, data, old), self._distilled(state, data)
+        steps = math.ceil(len(data.labeled) / self.batch_size)
+        stored = self.exemplars(state, data, data.task.seen & ~data.task.current)
+        queried = self._distilled(state, data)
+        pool = data.labeled if self.query == "current" else data.pool
+        count = math.ceil(self.queried_share * self.distilled_batch_size)
+        rest = self.distilled_batch_size - count if len(stored) else self.distilled_batch_size // 2
 
         def plan(rng: np.random.Generator) -> plans.Plan:
             columns = {"labeled": plans.shuffled(rng, data.labeled, self.batch_size, steps)}
-            if not len(stored):
-                return columns
-            own = plans.balanced(rng, stored, self.stored_batch_size, steps)
-            rows = rng.integers(len(distilled), size=(steps, self.distilled_batch_size))
-            if self.query != "current":  # They lie class by class. The first rows are for blending.
-                first, each = rows[:, : self.stored_batch_size], self.queried_per_class
-                first[:] = stored.labels[own.indices] * each + first % each
-            return columns | {"stored": own, "distilled": plans.Column(distilled, rows)}
+            if len(stored):
+                columns["stored"] = plans.balanced(rng, stored, self.stored_batch_size, steps)
+                columns["queried"] = plans.cycled(rng, queried, count, steps)
+            if rest and (len(stored) or self.background_weight):
+                columns["pool"] = plans.cycled(rng, pool, rest, steps)
+            return columns
 
         return plan
 
@@ -222,3 +225,7 @@ class CILQUDPlus(QueryMethod):
         if self.query == "current":
             return data.labeled
         return self.queried_images(state, data, data.task.seen & ~data.task.current)
+
+
+def _joined(batches: Batches, names: Sequence[str] = _PARTS) -> Batch:
+    return Batch.join([batches[name] for name in names if name in batches])

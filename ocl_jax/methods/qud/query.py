@@ -101,17 +101,21 @@ class QueryMethod(ExemplarMethod):
         own = np.zeros((len(seen), stored.shape[1]), np.float32)
         own[seen] = stored
         quotas = np.tile(self.quotas, self.num_classes) * seen
-        positions, targets = np.arange(len(data.pool)), own
+        positions, targets, turns = np.arange(len(data.pool)), own, np.arange(len(own))
         if self.query == "random":
             # The anchors still share these out by distance, which gives each a task for CEM.
+            # The classes take turns, or else the last ones would get only what no other wants.
             positions = generator(key).choice(positions, quotas.sum(), replace=False)
+            turns = turns.reshape(self.num_classes, -1).T.ravel()
         elif self.query == "largest_logit":
             # A logit's gradient in the features is its class's weights; the bias changes no rank.
             weights = jax.jacrev(lambda f: self.logits(state, f[None])[0])(jnp.asarray(own[0]))
             targets = np.repeat(weights, self.stored_per_class, axis=0)
         embed, inner_product = functools.partial(self.embed, state), self.query == "largest_logit"
-        found = search(embed, self.backbone, data.pool, positions, targets, quotas, inner_product)
-        return found, own
+        found = search(
+            embed, self.backbone, data.pool, positions, targets[turns], quotas[turns], inner_product
+        )
+        return jax.tree.map(lambda x: x[np.argsort(turns)], found), own
 
     def queried_images(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
         """What the classes in a `[C]` mask fetched. A label is the image's place in `queried`."""

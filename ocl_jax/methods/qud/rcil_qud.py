@@ -18,13 +18,14 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Task
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.qud.cil_qud import CILQUD
-from ocl_jax.methods.qud.heads import Parts, split_like
+from ocl_jax.methods.qud.heads import Parts, TwoHeads, split_like
+from ocl_jax.methods.qud.vanilla import Vanilla
 from ocl_jax.methods.state import Batches, Scalars, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RCILQUD(CILQUD, AdversarialMethod):
-    """RCIL-QUD; `docs/configs.md` describes each field."""
+class RobustHeads(TwoHeads, AdversarialMethod):
+    """The training that RCIL-QUD shares with its vanilla baseline."""
 
     epochs: int = option(80, low=1)
     drops: tuple[float, ...] = (0.5, 0.75)
@@ -75,3 +76,15 @@ class RCILQUD(CILQUD, AdversarialMethod):
     def weigh(self, terms: Scalars) -> jax.Array:
         """Eq. 4, from its terms."""
         return super().weigh(terms) + self.consistency_weight * terms.get("consistency", 0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RCILQUD(RobustHeads, CILQUD):
+    """RCIL-QUD; `docs/configs.md` describes each field."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RobustVanilla(RobustHeads, Vanilla):
+    """Figure 6's baseline: RFT and RTC with one head, on stored images in place of queried ones."""
+
+    regularizer: str = option("rft", choices=("kd", "ft", "rkd", "rft"))
