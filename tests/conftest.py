@@ -2,6 +2,7 @@ import gc
 import importlib.metadata
 import logging
 import os
+import socket
 
 import pytest
 
@@ -47,6 +48,21 @@ def _runs_use_one_device():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ocl_jax.training.devices._local_devices", lambda: jax.devices()[:1])
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _loopback_only():
+    """A test that would download something fails before it looks the host up."""
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host not in (None, "localhost", "127.0.0.1", "::1"):
+            pytest.fail(f"a test tried to reach {host}")
+        return look_up(host, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", guarded)
         yield
 
 

@@ -32,6 +32,10 @@ CASES = {
         if not issubclass(cls, OfflineMethod) and name != "independent"
     },
     "dvc-class_il": small(METHODS["dvc"], class_il=True, updates_per_batch=2, crop_area=0.7),
+    # It holds on to the old classes, so that new ones need more training.
+    "distillmatch-class_il": small(
+        METHODS["distillmatch"], class_il=True, updates_per_batch=2, learning_rate=0.3, epochs=4
+    ),
     "der++": small(METHODS["der"], label_weight=0.5),
     **{f"er-{name}": small(ER, add_on=digit_add_on(name)) for name in ("fixmatch", "simclr")},
     "cil_qud-authors": small(CILQUD, separate_passes=True, frozen_views=True, first_batch_size=32),
@@ -100,7 +104,6 @@ def test_class_il_single_forgets_where_replay_and_joint_training_do_not():
         if name.endswith("-class_il")
     }
     assert first_task.pop("single-class_il") < 25
-    del first_task["distillmatch-class_il"]  # It stores nothing.
     assert min(first_task.values()) > 50, first_task
     assert min(first_task[f"{name}-class_il"] for name in ("er", "openacl", "joint")) > 70
 

@@ -35,7 +35,7 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
             words = [word for word in words if not word.startswith(("--recipe", "--only"))]
         if verb == "train" and re.search("my_(offline|readout|scenario)|er,class_il", words[0]):
             more = ["--dry_run"]  # Tests of their own train these.
-        if verb == "train" and re.search("cifar|small|custom", words[0]):
+        if verb == "train" and re.search("cifar|small|fast|custom", words[0]):
             more = ["--help"]  # It reads the config and the fields, and downloads nothing.
         assert cli.main([verb, *words, *more]) == 0, words
     assert capsys.readouterr().out.count("Final accuracy") == 4

@@ -213,12 +213,14 @@ def test_the_query_takes_its_quota_of_distinct_images_that_suit_the_class(query,
     assert (first == by_logit) == (query == "largest_logit")
 
 
-def test_a_random_pick_serves_the_last_classes_as_well_as_the_first(final):
+def test_a_random_pick_is_dealt_to_the_classes_in_turns(final):
     state, data = final
-    method = variant(query="random", queried_per_class=60)
-    rows = np.asarray(method.run_query(key(), state, data)[0].rows)
-    suited = (hidden_labels(data)[rows] == np.arange(48)[:, None] // 6).reshape(2, -1).mean(1)
-    assert abs(suited[0] - suited[1]) < 0.1
+    found, own = variant(query="random").run_query(key(), state, data)
+    rows, features = np.asarray(found.rows), features_of(QUD, state, data.pool)
+    # Each class's first anchor chooses before any class's second, even the last class's.
+    left = np.setdiff1d(rows[rows >= 0], rows[:42:6])
+    nearest = left[np.linalg.norm(features[left] - own[42], axis=1).argsort()[:3]]
+    assert rows[42].tolist() == nearest.tolist()
 
 
 def test_a_small_pool_is_refused_or_warned_about(caplog):
