@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import _checks
+from ocl_jax._arrays import fenced
 
 __all__ = ["crop_and_flip", "random_view"]
 
@@ -62,7 +63,7 @@ def crop_and_flip(
         raise ValueError(f"images must have their channels last, not shape {images.shape}")
     _checks.mask("flip", flip, ())
     _checks.count("padding", padding, 0)
-    return drawn_crop_and_flip(jax.random.uniform(key, (len(images), 3)), images, padding, flip)
+    return drawn_crop_and_flip(uniform(key, (len(images), 3)), images, padding, flip)
 
 
 def drawn_crop_and_flip(draws: jax.Array, images: jax.Array, padding: int, flip: bool) -> jax.Array:
@@ -75,9 +76,14 @@ def drawn_crop_and_flip(draws: jax.Array, images: jax.Array, padding: int, flip:
     return jnp.where((flip & (draws[:, 2] < 0.5))[:, None, None, None], crops[:, :, ::-1], crops)
 
 
+def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Draws for whole images. Unfenced, the CPU's compiler would draw again for every pixel."""
+    return fenced(jax.random.uniform(key, shape))
+
+
 def _resized_crop(key: jax.Array, images: jax.Array, min_area: float, flip: bool) -> jax.Array:
     count, height, width, _ = images.shape
-    area, aspect, top, left, mirror = jax.random.uniform(key, (5, count))
+    area, aspect, top, left, mirror = uniform(key, (5, count))
     area = min_area + (1 - min_area) * area
     # Aspect ratios are log-uniform from 3/4 to 4/3, or as far as the crop still fits.
     aspect = jnp.minimum(4 / 3, 1 / area) ** (2 * aspect - 1)
@@ -95,7 +101,7 @@ def _resampler(size: int, extent: jax.Array, offset: jax.Array) -> jax.Array:
 
 
 def _recolor(key: jax.Array, images: jax.Array, jitter: float, grayscale: float) -> jax.Array:
-    draws = jax.random.uniform(key, (5, len(images), 1, 1, 1))
+    draws = uniform(key, (5, len(images), 1, 1, 1))
     brightness, contrast, saturation = 1 + jitter * (2 * draws[:3] - 1) * (draws[3] < 0.8)
 
     def grey(x: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ def weak(key: jax.Array, images: jax.Array, flip: bool) -> jax.Array:
 def strong(key: jax.Array, images: jax.Array, flip: bool) -> jax.Array:
     """The weak view, two of RandAugment's operations, each in half of the images, and Cutout."""
     weak_key, key = jax.random.split(key)
-    draws = jax.random.uniform(key, (3, 4, len(images)))
+    draws = augment.uniform(key, (3, 4, len(images)))
 
     def one_round(images: jax.Array, draws: jax.Array) -> tuple[jax.Array, None]:
         which = jnp.where(draws[0] < 0.5, (draws[1] * _OPERATIONS).astype(jnp.int32), 0)

@@ -90,7 +90,7 @@ _WORDS: dict[str, Fields] = {
         "method.svp_epochs": 3,
         "attack.images": 500,
     },
-    # A CPU is a fifth slower on a multiple of 64 images, which collide in its caches.
+    # The batches are not of 64, since a CPU took a fifth longer for each of 128 images than of 125.
     "fast": {
         "preset": "fast",
         "optimizer.momentum": 0.0,
