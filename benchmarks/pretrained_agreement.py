@@ -18,20 +18,23 @@ import transformers
 
 from ocl_jax.data.sources.images import resize
 from ocl_jax.models.pretrained import load_pretrained
+from ocl_jax.presets.benchmarks import BACKBONES
 
 TOLERANCE = 1e-3
-RESNET, DINOV2 = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 
 
 def original_features(name: str, pixels: np.ndarray) -> np.ndarray:
     """Features from the publisher's implementation, with the publisher's normalisation."""
-    mean, std = np.float32(timm.data.IMAGENET_DEFAULT_MEAN), timm.data.IMAGENET_DEFAULT_STD
-    images = torch.from_numpy((pixels - mean) / np.float32(std)).permute(0, 3, 1, 2)
+    mean, std = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    if name.startswith("timm/"):
+        model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0)
+        mean, std = (model.pretrained_cfg[key] for key in ("mean", "std"))
+    else:
+        model = transformers.Dinov2Model.from_pretrained(name)
+    images = torch.from_numpy((pixels - np.float32(mean)) / np.float32(std)).permute(0, 3, 1, 2)
     with torch.no_grad():
-        if name == RESNET:
-            model = timm.create_model(f"hf_hub:{name}", pretrained=True, num_classes=0)
-            return model.eval()(images).numpy()
-        return transformers.Dinov2Model.from_pretrained(name).eval()(images).pooler_output.numpy()
+        output = model.eval()(images)
+    return getattr(output, "pooler_output", output).numpy()
 
 
 def main() -> int:
@@ -40,8 +43,8 @@ def main() -> int:
     photographs += [np.ascontiguousarray(image[:, ::-1]) for image in photographs]
     print(f"timm {timm.__version__}, transformers {transformers.__version__}")
     worst = 0.0
-    for name in (RESNET, DINOV2):
-        for size in (112, 224):
+    for name in (fields["model.pretrained"] for fields in BACKBONES.values()):
+        for size in (224,) if "vit" in name else (112, 224):  # Timm's ViT takes one size.
             pixels = np.stack([resize(image, size) for image in photographs]) / np.float32(255)
             backbone, mask = load_pretrained(name, image_size=size), np.ones(len(pixels), bool)
             variables = backbone.lazy_init(jax.random.key(0), pixels, mask, False)

@@ -1,8 +1,9 @@
-"""CIL-QUD's baselines and bounds. The default is `vanilla`.
+"""CIL-QUD's baselines and bounds, and ER and DER++ with many epochs. The default is `vanilla`.
 
 python -m ocl_jax.main --config=configs/offline.py:icarl         # the digits, offline
 python -m ocl_jax.main --config=configs/offline.py:dmc,fast      # CIFAR-10, sized for a CPU
 python -m ocl_jax.main --config=configs/offline.py:il2m,cifar10  # Table 1
+python -m ocl_jax.main --config=configs/offline.py:icarl,b0_inc10  # CIFAR-100, 2,000 stored
 """
 
 from typing import Any
@@ -24,11 +25,17 @@ _METHODS: dict[str, dict[str, Any]] = {
     "mt_upper": {},
     "mtat_lower": {},
     "mtat_upper": {},
+    "er": {},
+    "der++": {},
 }
+_OTHER_NAMES = {"er": "offline_er", "der++": "offline_der"}
 _REDUCED: dict[str, dict[str, Any]] = {
     # Chosen on validation images, as docs/results.md shows.
     "vanilla,small": {"method.sampling": "balanced", "method.regularizer_weight": 0.1},
     "vanilla_auxiliary,small": {"method.regularizer_weight": 0.1},
+    "vanilla,fast": {"method.regularizer_weight": 8.0},
+    "vanilla_auxiliary,fast": {"method.regularizer_weight": 8.0},
+    "robust_vanilla,fast": {"method.regularizer_weight": 0.8},
     "lwf_mc,fast": {"method.learning_rate": 0.012},
     # IL2M divides its rate by the task's number.
     "il2m,digits": {"method.learning_rate": 0.1},
@@ -49,5 +56,5 @@ _REDUCED: dict[str, dict[str, Any]] = {
 
 def get_config(words: str = "") -> ConfigDict:
     """The config for these comma-separated words."""
-    method = choose(words, list(_METHODS))
-    return offline_config(method, f"{words},{method}", _METHODS | _REDUCED)
+    word = choose(words, list(_METHODS))
+    return offline_config(_OTHER_NAMES.get(word, word), f"{words},{word}", _METHODS | _REDUCED)

@@ -1,8 +1,9 @@
-"""OpenACL's sixteen baselines and their add-ons. The default is `er`.
+"""OpenACL's sixteen baselines with their add-ons, and SCR. The default is `er`.
 
 python -m ocl_jax.main --config=configs/online.py:gem                   # the digits, offline
 python -m ocl_jax.main --config=configs/online.py:er,fixmatch,cifar100  # Table 1
 python -m ocl_jax.main --config=configs/online.py:gss,cifar100,class_il # Table 2
+python -m ocl_jax.main --config=configs/online.py:scr,split_cifar100    # all labels, 10 tasks
 
 `ocl_jax/presets/baselines.py` has the settings that each word stands for.
 """

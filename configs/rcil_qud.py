@@ -18,6 +18,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     name: {"method.regularizer": name} for name in _REGULARIZERS
 }
 _VARIANTS |= {"rtc": {}, "rcil_qud_plus": {}}
+_VARIANTS["class_il,fast"] = {"method.regularizer_weight": 0.8}  # A tenth of CIL-QUD's, as usual.
 
 
 def get_config(words: str = "") -> ConfigDict:

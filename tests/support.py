@@ -18,13 +18,15 @@ from ocl_jax.data.scenarios import scenario as scenarios
 from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.data.scenarios.splitting import by_class
 from ocl_jax.evaluation.clean import evaluate
-from ocl_jax.methods import AddOn
+from ocl_jax.methods import METHODS, AddOn
+from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.models import layers
 from ocl_jax.testing import Trial
 from ocl_jax.training import loop
 
 ROOT = Path(__file__).parent.parent
+STEPPING = {name: cls for name, cls in METHODS.items() if not issubclass(cls, ClosedFormMethod)}
 # A run of two tasks, four steps each.
 TINY_RUN = {
     "data": {"first_tasks": 2, "label_fraction": 0.125},
@@ -46,6 +48,7 @@ ONLINE = {
     "pretraining_crop_area": 0.7,
     "view_shrink": 1,
     "view_crop_area": 0.7,
+    "random_features": 200,
     "largest_margin": 0.1,  # ORCA's own leaves so short a run underfitted.
 }
 # An offline method takes those of these that it has.
@@ -56,6 +59,7 @@ OFFLINE = {
     "batch_size": 16,
     "distilled_batch_size": 16,
     "stored_batch_size": 17,
+    "replay_size": 16,
     "crop_padding": 0,
     "flip": False,
     "memory_per_class": 6,

@@ -17,11 +17,10 @@ from accelerators import agenda, cases, gpu_compiler, programs
 from scipy import stats
 
 from ocl_jax import _arrays, cli, kmeans, neighbors
-from ocl_jax.methods import METHODS
 from ocl_jax.methods.online.fact import mixing_share
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.models import layers
-from tests.support import QUICK_COMPILER, ROOT, lowered_for
+from tests.support import QUICK_COMPILER, ROOT, STEPPING, lowered_for
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(6, 4)).astype(np.float32)
@@ -116,7 +115,7 @@ def test_the_check_counts_what_is_launched_and_finds_a_risky_fusion():
 def test_the_documented_table_is_the_stored_checks_and_has_every_method():
     rows = compile_check.read(compile_table.MEASURED)
     assert compile_table.table(rows) in (ROOT / "docs/accelerators.md").read_text()
-    assert {row["case"] for row in rows} == set(programs.CASES) >= METHODS.keys()
+    assert {row["case"] for row in rows} == set(programs.CASES) >= STEPPING.keys()
 
 
 def test_first_steps_notice_a_convolution_that_is_wrong_only_on_an_accelerator(monkeypatch):
@@ -165,7 +164,7 @@ def test_the_first_half_hours_real_commands_are_accepted(monkeypatch, tmp_path):
     for name in ("cifar10", "cifar100"):
         (tmp_path / name).mkdir()
     jobs = list(agenda.jobs(tmp_path, False))
-    assert {job.name for job in jobs if job.stage == "first_steps"} == METHODS.keys()
+    assert {job.name for job in jobs if job.stage == "first_steps"} == STEPPING.keys()
     for job in (job for job in jobs if job.stage in agenda.STAGES[2:]):
         verb, *words = (word for word in job.command[3:] if not word.startswith("--data="))
         assert not job.lacks

@@ -11,6 +11,7 @@ from ocl_jax.methods import CILQUD, ER, METHODS, OpenACL
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.training import chunks, learn_task, loop
 from tests.support import (
+    STEPPING,
     accuracies,
     batches_of,
     digit_add_on,
@@ -25,12 +26,13 @@ from tests.support import (
 )
 
 CASES = {
-    **{name: small(cls) for name, cls in METHODS.items() if name != "gss"},
+    **{name: small(cls) for name, cls in STEPPING.items() if name != "gss"},
     **{
         f"{name}-class_il": small(cls, class_il=True, updates_per_batch=2)
-        for name, cls in METHODS.items()
-        if not issubclass(cls, OfflineMethod) and name != "independent"
+        for name, cls in STEPPING.items()
+        if not issubclass(cls, OfflineMethod) and name not in ("independent", "scr")
     },
+    "scr": small(METHODS["scr"], class_il=True, crop_area=0.7, replay_size=30),
     "dvc-class_il": small(METHODS["dvc"], class_il=True, updates_per_batch=2, crop_area=0.7),
     # It holds on to the old classes, so that new ones need more training.
     "distillmatch-class_il": small(

@@ -15,9 +15,16 @@ import scipy.special
 
 from ocl_jax.errors import UserError
 from ocl_jax.models import load_pretrained
-from ocl_jax.models.pretrained import dinov2, files, weights
+from ocl_jax.models.pretrained import files, transformer, weights
 from ocl_jax.models.pretrained.backbone import checked_backbone
-from tests.tiny_backbones import MEAN, STD, write_dinov2, write_preprocessor, write_resnet
+from tests.tiny_backbones import (
+    MEAN,
+    STD,
+    write_dinov2,
+    write_preprocessor,
+    write_resnet,
+    write_vit,
+)
 
 MASK = np.ones(3, bool)
 
@@ -44,12 +51,15 @@ def numpy_resnet(t, x):
         return x * t[f"{norm}.weight"] + t[f"{norm}.bias"]
 
     x = windows(layer(x, "conv1", "bn1", 2).clip(0), 3, 2, -np.inf).max((-2, -1))
-    for name in (f"layer{stage}.{block}" for stage in (1, 2, 3, 4) for block in (0, 1)):
-        stride = 1 + (f"{name}.downsample.0.weight" in t)
-        y = layer(x, f"{name}.conv1", f"{name}.bn1", stride).clip(0)
-        if stride == 2:
-            x = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2)
-        x = (x + layer(y, f"{name}.conv2", f"{name}.bn2")).clip(0)
+    for name in sorted({".".join(name.split(".")[:2]) for name in t if name.startswith("layer")}):
+        stride = 1 + (name.endswith(".0") and name != "layer1.0")
+        strides = (1, stride, 1) if f"{name}.conv3.weight" in t else (stride, 1)
+        y = x
+        for i, own in enumerate(strides, 1):
+            y = layer(y.clip(0), f"{name}.conv{i}", f"{name}.bn{i}", own)
+        if f"{name}.downsample.0.weight" in t:
+            x = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+        x = (x + y).clip(0)
     return x.mean((1, 2))
 
 
@@ -81,8 +91,37 @@ def numpy_dinov2(t, images):
     return norm(x, "layernorm")[:, 0]
 
 
+def numpy_vit(t, images):
+    def linear(x, name):
+        return x @ t[f"{name}.weight"].reshape(-1, x.shape[-1]).T + t[f"{name}.bias"]
+
+    def norm(x, name):
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+        return x * t[f"{name}.weight"] + t[f"{name}.bias"]
+
+    tiles = images.reshape(3, 2, 4, 2, 4, 3).transpose(0, 1, 3, 5, 2, 4).reshape(3, 4, -1)
+    x = np.concatenate([t["cls_token"].repeat(3, 0), linear(tiles, "patch_embed.proj")], 1)
+    x = x + t["pos_embed"]
+    for name in ("blocks.0", "blocks.1"):
+        joined = linear(norm(x, f"{name}.norm1"), f"{name}.attn.qkv")
+        q, k, v = np.moveaxis(joined.reshape(3, 5, 3, 3, 6), 2, 0)
+        shares = scipy.special.softmax(np.einsum("nihd,njhd->nhij", q, k) / 6**0.5, -1)
+        y = np.einsum("nhij,njhd->nihd", shares, v).reshape(x.shape)
+        x = x + linear(y, f"{name}.attn.proj")
+        y = linear(norm(x, f"{name}.norm2"), f"{name}.mlp.fc1")
+        x = x + linear(y * scipy.special.ndtr(y), f"{name}.mlp.fc2")
+    return norm(x, "norm")[:, 0]
+
+
 @pytest.mark.parametrize(
-    ("write", "reference"), [(write_resnet, numpy_resnet), (write_dinov2, numpy_dinov2)]
+    ("write", "reference"),
+    [
+        (write_resnet, numpy_resnet),
+        (lambda folder: write_resnet(folder, bottleneck=True), numpy_resnet),
+        (write_dinov2, numpy_dinov2),
+        (write_vit, numpy_vit),
+    ],
+    ids=["resnet18", "resnet50", "dinov2", "vit"],
 )
 def test_features_match_a_plain_reading_of_the_tensors(tmp_path, write, reference):
     backbone = load_pretrained(str(write(tmp_path)))
@@ -96,7 +135,7 @@ def test_features_match_a_plain_reading_of_the_tensors(tmp_path, write, referenc
 def test_positions_are_resampled_with_pytorchs_kernel():
     # Halfway between two samples, Keys' kernel with a = -0.75 weighs -3, 19, 19 and -3 of 32.
     expected = [[16, 19, -3, 0, 0, 0], [0, -3, 19, 19, -3, 0], [0, 0, 0, -3, 19, 16]]
-    np.testing.assert_allclose(32 * dinov2._bicubic(6, 3), expected, atol=1e-5)
+    np.testing.assert_allclose(32 * transformer._bicubic(6, 3), expected, atol=1e-5)
 
 
 def test_only_an_unfrozen_backbone_has_parameters_and_images_are_resized(tmp_path):

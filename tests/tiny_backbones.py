@@ -1,5 +1,6 @@
 """Tiny random networks, in the folders and under the tensor names that their publishers use."""
 
+import functools
 import json
 
 import numpy as np
@@ -8,27 +9,55 @@ import safetensors.numpy
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
-def write_resnet(folder, width=2, image_size=16):
-    """A timm ResNet-18 with `8 * width` features. Returns the folder."""
+def write_resnet(folder, width=2, image_size=16, bottleneck=False):
+    """A timm ResNet-18 with `8 * width` features, or a ResNet-50. Returns the folder."""
     rng, tensors = np.random.default_rng(0), {}
 
-    def add(conv, norm, outputs, inputs, size):
+    def add(conv, norm, outputs, inputs, size, gain=1):
         shape = (outputs, inputs, size, size)
-        tensors[f"{conv}.weight"] = rng.normal(size=shape) * (2 / np.prod(shape[1:])) ** 0.5
+        tensors[f"{conv}.weight"] = gain * rng.normal(size=shape) * (2 / np.prod(shape[1:])) ** 0.5
         for name, centre in (("weight", 1), ("bias", 0.1), ("running_mean", 0), ("running_var", 1)):
             tensors[f"{norm}.{name}"] = centre + rng.uniform(-0.2, 0.2, outputs)
 
     add("conv1", "bn1", width, 3, 7)
-    for stage in range(4):
+    inputs = width
+    for stage, count in enumerate((3, 4, 6, 3) if bottleneck else (2, 2, 2, 2)):
         channels = width << stage
-        for block in range(2):
-            name, narrower = f"layer{stage + 1}.{block}", stage > 0 and block == 0
-            add(f"{name}.conv1", f"{name}.bn1", channels, channels >> narrower, 3)
+        outputs = 4 * channels if bottleneck else channels
+        for name in (f"layer{stage + 1}.{block}" for block in range(count)):
+            add(f"{name}.conv1", f"{name}.bn1", channels, inputs, 1 if bottleneck else 3)
             add(f"{name}.conv2", f"{name}.bn2", channels, channels, 3)
-            if narrower:
-                add(f"{name}.downsample.0", f"{name}.downsample.1", channels, channels // 2, 1)
+            if bottleneck:
+                add(f"{name}.conv3", f"{name}.bn3", outputs, channels, 1, gain=0.3)
+            if inputs != outputs:
+                add(f"{name}.downsample.0", f"{name}.downsample.1", outputs, inputs, 1)
+            inputs = outputs
     trained = {"mean": MEAN, "std": STD, "input_size": [3, image_size, image_size]}
-    return _write(folder, {"architecture": "resnet18", "pretrained_cfg": trained}, tensors)
+    kind = "resnet50" if bottleneck else "resnet18"
+    return _write(folder, {"architecture": kind, "pretrained_cfg": trained}, tensors)
+
+
+def write_vit(folder):
+    """`write_dinov2`'s network, 18 wide and without its gains, under timm's names."""
+    tensors = safetensors.numpy.load_file(write_dinov2(folder, width=18) / "model.safetensors")
+    names = {
+        "embeddings.patch_embeddings.projection": "patch_embed.proj",
+        "embeddings.position_embeddings": "pos_embed",
+        "embeddings.": "",
+        "encoder.layer": "blocks",
+        "attention.output.dense": "attn.proj",
+        "attention.attention.query": "attn.qkv",
+        "layernorm": "norm",
+    }
+    renamed = {}
+    for name, array in tensors.items():
+        if "query" in name:
+            parts = (tensors[name.replace("query", part)] for part in ("query", "key", "value"))
+            array = np.concatenate(list(parts))
+        renamed[functools.reduce(lambda x, pair: x.replace(*pair), names.items(), name)] = array
+    kept = {k: x for k, x in renamed.items() if "attention" not in k and "layer_scale" not in k}
+    trained = {"mean": MEAN, "std": STD, "input_size": [3, 8, 8]}
+    return _write(folder, {"architecture": "vit_tiny_patch16_224", "pretrained_cfg": trained}, kept)
 
 
 def write_dinov2(folder, width=16, depth=2, patch=4, image_size=8, gain=0.5):

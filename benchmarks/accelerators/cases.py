@@ -11,6 +11,7 @@ from ocl_jax.configuration.config import complete, with_fields
 from ocl_jax.data import catalog, load_dataset
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.methods import METHODS
+from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 
 HEADLINE = ("openacl", "openacl_plus", "cil_qud", "rcil_qud")
@@ -29,12 +30,18 @@ def _spec(name: str) -> str:
     if name.endswith("cil_qud"):
         return f"configs/{name}.py:cifar10,imagenet32"
     if issubclass(METHODS[name], OfflineMethod):
-        return f"configs/offline.py:{name},cifar10,imagenet32"
+        word = {"offline_er": "er", "offline_der": "der++"}.get(name, name)
+        return f"configs/offline.py:{word},cifar10,imagenet32"
     setting = METHODS[name].settings[0]
     return f"configs/online.py:{name.removeprefix('online_')},cifar100,{setting}"
 
 
-METHOD_CASES = {name: _spec(name) for name in (*HEADLINE, *METHODS)}
+# A method in closed form takes no step, and solves on the host.
+METHOD_CASES = {
+    name: _spec(name)
+    for name in (*HEADLINE, *METHODS)
+    if not issubclass(METHODS[name], ClosedFormMethod)
+}
 # Options that make another program, and the papers' other sizes.
 VARIANT_CASES = {
     "openacl-digits": "configs/openacl.py",

@@ -26,6 +26,7 @@ from ocl_jax.methods.qud import query
 from ocl_jax.methods.qud.cem_readout import attack_cem
 from ocl_jax.methods.replay import stored_statistics
 from ocl_jax.models import load_pretrained
+from ocl_jax.models.pretrained.embedding import embed
 from ocl_jax.training import chunks, loop
 
 CASES = (
@@ -49,7 +50,7 @@ class Program:
 
 
 def of_case(case: str, bfloat16: bool) -> Iterator[Program]:
-    """A case's programs. A pretrained backbone has none in bfloat16.
+    """A case's programs. A pretrained backbone is checked in float32 only.
 
     Ask for each under the mesh that it is meant for, which decides the size of a batch.
     """
@@ -151,7 +152,7 @@ def _of_model_folder(name: str) -> Iterator[Program]:
     method, data = finetune.as_task(backbone, np.zeros((32, *shape), "u1"), np.arange(32), 1)
     yield from _steps(method, jax.eval_shape(lambda key: method.init(key, shape), _KEY), [data])
     variables, images = backbone.pretrained_variables(), _array(size, *shape, of="u1")
-    yield Program("features", functools.partial(features.embed, backbone), (variables, images))
+    yield Program("features", functools.partial(embed, backbone), (variables, images))
     head = Head(_array(width), _array(width, width), _array(100, width), _array(20, width))
     yield Program("prediction", Head.classify, (head, _array(size, width)))
 

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -59,13 +60,24 @@ def add_options(parser: Parser) -> None:
     add("--data", metavar="DIR|NAME=PATH", help="a folder of data sets by name, or one set", **many)
     add("--metrics", default="", metavar="LIST", help="such as acc,bwt,fwt (the recipe's, or acc)")
     add("--against", metavar="ROW", help="also give each seed's difference from this row")
+    add("--columns", default="", metavar="LIST", help=f"of {','.join(tables.COLUMNS)}; or none")
+    add("--rename", metavar="ROW=NAME", help="give a row another name; may be repeated", **many)
 
 
 def with_columns(given: argparse.Namespace, sections: list[tables.Section]) -> list[tables.Section]:
-    """As `--metrics` and `--against` ask."""
+    """As `--metrics`, `--columns`, `--rename` and `--against` ask."""
+    if columns := split(given.columns.lower()):
+        sections = tables.with_columns(sections, columns)
+    against = given.against
+    for pair in given.rename:
+        # A row's label may have equals signs of its own, within its brackets.
+        if not (found := re.fullmatch(r"([^=]+ \([\w.]+=.*?\)|[^=]+)=(.+)", pair)):
+            raise UserError(f"write --rename as ROW=NAME, not {pair!r}")
+        sections = tables.renamed(sections, found[1].strip(), found[2].strip())
+        against = found[2].strip() if against == found[1].strip() else against
     if metrics := split(given.metrics):
         sections = tables.with_metrics(sections, metrics)
-    return tables.compared(sections, given.against) if given.against else sections
+    return tables.compared(sections, against) if against else sections
 
 
 def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace, Request | None]:

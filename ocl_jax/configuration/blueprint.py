@@ -9,6 +9,7 @@ from ocl_jax._options import suggestion
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import registry
 from ocl_jax.configuration.config import Config
+from ocl_jax.configuration.feature_data import require_no_pixels
 from ocl_jax.configuration.options import ModelOptions, RunOptions
 from ocl_jax.configuration.scenarios import Load, load_scenario
 from ocl_jax.configuration.sizing import limits
@@ -118,6 +119,8 @@ def build_blueprint(
     method = build_method(config, backbone, task_sizes(scenario))
     if scenario.classes_recur:
         require_recurring_classes_allowed(method)
+    if to_train and len(scenario.labeled[0].image_shape) == 1:
+        require_no_pixels(config, method, _stages(scenario, method))
     if to_train:
         method.check(_stages(scenario, method))
         check_added(method, scenario.labeled[0].image_shape, scenario.tasks[0].task)

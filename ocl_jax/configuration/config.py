@@ -19,6 +19,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import METHODS, AddOn, Method, ReplayMethod
 from ocl_jax.models.fast import FastNet
+from ocl_jax.models.identity import Identity
 
 Config = dict[str, Any]
 
@@ -28,6 +29,7 @@ _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
 LIST_FIELDS = ("class_order", "domains", "task_sizes")
 """The fields of `data` that also take a list or an array."""
 
+_BACKBONES = {"fast": FastNet, "identity": Identity}
 _GROUPS = {
     "data": DataOptions,
     "scenario": options.UsualScenario,
@@ -120,7 +122,7 @@ def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
     entry = registry.find(group, fields["name"]) if named else None
     if entry:
         return entry.cls
-    return FastNet if (group, fields.get("name")) == ("model", "fast") else None
+    return _BACKBONES.get(fields["name"]) if named and group == "model" else None
 
 
 def local_paths(config: Mapping[str, Any]) -> dict[str, str]:

@@ -82,15 +82,16 @@ class ModelOptions:
             raise UserError("large_stem and strided_stem exclude each other")
         if not self.pretrained and (self.frozen or self.input_size):
             raise UserError("frozen and input_size apply only with model.pretrained")
-        if self.pretrained and self.bfloat16:
-            raise UserError("bfloat16 applies to the ResNet, not to a pretrained backbone")
 
     def backbone(self) -> ResNet | Pretrained:
         """Makes the backbone, which may download its weights."""
         fields = dataclasses.asdict(self)
         del fields["name"]
         name, frozen, size = (fields.pop(key) for key in ("pretrained", "frozen", "input_size"))
-        return load_pretrained(name, frozen=frozen, image_size=size) if name else ResNet(**fields)
+        if not name:
+            return ResNet(**fields)
+        backbone = load_pretrained(name, frozen=frozen, image_size=size)
+        return backbone.in_bfloat16() if self.bfloat16 else backbone
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -30,14 +30,17 @@ PARTS = ("model", "optimizer", "scenario", "readout")
 
 _BUILT_IN = {
     "method": list(METHODS),
-    "model": ["resnet", "fast"],
+    "model": ["resnet", "fast", "identity"],
     "optimizer": list(OPTIMIZERS),
     "scenario": ["usual"],
     "readout": ["none"],
     "family": list(FAMILIES),
 }
 # Free in release 0.1.0, so a user's class may have such a name, and then takes the place of ours.
-_ADDED_SINCE = ("fast", "cil_qud_plus", "rcil_qud_plus", "robust_vanilla")
+_ADDED_SINCE = (
+    *("fast", "identity", "timm_vit", "cil_qud_plus", "rcil_qud_plus", "robust_vanilla", "scr"),
+    *("offline_er", "offline_der", "simplecil", "ridge", "ranpac"),
+)
 _BASES: dict[str, type] = {
     "method": Method,
     "readout": Readout,

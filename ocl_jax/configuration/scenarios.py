@@ -50,7 +50,7 @@ def load_scenario(config: Config, data: DataOptions, load: Load) -> tuple[Scenar
 
 
 def _external(load: Load, data: DataOptions, labeled: Dataset) -> Dataset:
-    size = labeled.train.images.shape[1]
+    size = labeled.train.images.shape[1] if labeled.train.images.ndim > 2 else 0
     try:
         return load(data.external_name, data.external_path, image_size=size, need_labels=False)
     except UserError as error:

@@ -42,7 +42,7 @@ def choose_data(words: str, data_sets: Iterable[str], others: Iterable[str]) -> 
             if word in (*METHODS, "der++"):
                 hint = (
                     "; the files in configs/ are openacl.py with its baselines in online.py, and "
-                    "cil_qud.py and rcil_qud.py with theirs in offline.py"
+                    "cil_qud.py and rcil_qud.py with theirs in offline.py, and frozen.py"
                 )
             raise UserError(f"this config has no word {word!r}{hint}")
     return choose(words, data_sets)
@@ -65,7 +65,8 @@ def assemble(
     """The method's defaults, then the protocol's fields that it has, then the variants'."""
     chosen = applying(variants, {data, setting, *split(words)})
     names = {"data": data, "method": method}
-    names |= {g: chosen[f"{g}.name"] for g in registry.PARTS if f"{g}.name" in chosen}
+    for fields in (protocol, chosen):
+        names |= {g: fields[f"{g}.name"] for g in registry.PARTS if f"{g}.name" in fields}
     defaults = complete({"setting": setting} | {g: {"name": n} for g, n in names.items()})
     # The protocol's sizes are the ResNet's, whatever another backbone calls its own.
     skipped = ("model.",) if defaults["model"]["name"] != "resnet" else ()

@@ -142,6 +142,7 @@ CATALOG = {
     "stanford_cars": Entry(classes=196, default_size=224, order=_by_car),
     "imagenet32": Entry(classes=1000, native_size=32),
     "custom": Entry(),
+    "features": Entry(),
 }
 
 

@@ -10,7 +10,8 @@ class Split:
     """The training or the test part of a data set.
 
     Attributes:
-        images: uint8 RGB, `[N, H, W, 3]`. May be a read-only memory map.
+        images: uint8 RGB, `[N, H, W, 3]`. May be a read-only memory map. Or float32 features,
+            `[N, d]`.
         labels: int32 `[N]`, indexing the data set's `class_names`; -1 where there is no label.
     """
 

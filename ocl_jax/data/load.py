@@ -15,7 +15,7 @@ from ocl_jax.data.decode import MAX_SIDE, TEST, TRAIN, decode
 from ocl_jax.data.labels import label_tables
 from ocl_jax.data.labels.naming import lookalike_warnings
 from ocl_jax.data.labels.table_files import is_table_name
-from ocl_jax.data.readers import digits, folders, layouts
+from ocl_jax.data.readers import digits, features, folders, layouts
 from ocl_jax.data.sources.files import File, is_archive_name, list_files, stamp_of
 from ocl_jax.data.sources.origin import Origin
 from ocl_jax.data.sources.source import NO_LABEL, reading
@@ -38,7 +38,8 @@ def load_dataset(
 
     Args:
         name: `digits`, `cifar10`, `cifar100`, `tiny_imagenet`, `svhn`, `stanford_cars`,
-            `imagenet32`, `tfds:NAME`, or `custom` for any data at `path`.
+            `imagenet32`, `tfds:NAME`, `custom` for any images at `path`, or `features` for
+            NumPy files there with a row of features in place of each image.
         path: A file or folder in any supported layout. Without it, the set is downloaded once.
         image_size: The side of the square to stretch the images to. With 0 they keep their size,
             which must then be the same for all; `stanford_cars` takes 224.
@@ -60,6 +61,10 @@ def load_dataset(
     size = 0 if size == entry.native_size else size
     if name == "digits" and not path:
         dataset, origin = _load_digits(size)
+    elif name == features.NAME:
+        if size:
+            raise UserError("Features have no size; leave --config.data.image_size out.")
+        dataset, origin = features.read(list_files(_locate(name, path), cache.cache_dir())[0])
     else:
         dataset, origin = _load_files(name, _locate(name, path), size, need_labels)
     if need_labels:
@@ -69,7 +74,7 @@ def load_dataset(
                     f"{count} of the {len(split.labels)} {part} images in {path or name} have no "
                     f"label; {_LABEL_ADVICE}."
                 )
-    if name == "custom":
+    if name in ("custom", features.NAME):
         origin = origin.with_warnings(*lookalike_warnings(dataset.class_names))
     counts = len(dataset.train.labels), len(dataset.test.labels)
     origin.announce(os.fspath(path) or name, dataset.class_names, *counts)
@@ -78,8 +83,8 @@ def load_dataset(
 
 def _locate(name: str, path: str) -> Path:
     if not path:
-        if name == "custom":
-            raise MissingDataError("The data set custom has no images of its own;")
+        if name in ("custom", features.NAME):
+            raise MissingDataError(f"The data set {name} has no images of its own;")
         if name.startswith(catalog.TFDS_PREFIX):
             return download.prepare_tfds(name)
         return download.fetch(name, catalog.look_up(name).downloads)

@@ -20,7 +20,7 @@ class Batch(struct.PyTreeNode):
     """Images of one step.
 
     Attributes:
-        images: uint8, `[N, H, W, 3]`.
+        images: uint8, `[N, H, W, 3]`; or float32 `[N, d]`, if the data are features.
         labels: int32, `[N]`; -1 for unlabeled images.
         mask: `[N]`, false for padding.
     """
@@ -36,8 +36,8 @@ class Batch(struct.PyTreeNode):
 
     @property
     def pixels(self) -> jax.Array:
-        """The images as floats in [0, 1]."""
-        return self.images / np.float32(255)
+        """The images as floats in [0, 1]. Features stay as they are."""
+        return self.images if _are_features(self.images) else self.images / np.float32(255)
 
 
 class Task(struct.PyTreeNode):
@@ -80,9 +80,10 @@ class ImageSet:
 
     @classmethod
     def of(cls, images: np.ndarray, labels: ArrayLike | None = None) -> "ImageSet":
-        """All of a uint8 array `[N, H, W, 3]`, with labels `[N]` or without."""
+        """All of a uint8 `[N, H, W, 3]` or a float32 `[N, d]`, with labels `[N]` or without."""
         labels = np.full(len(images), -1) if labels is None else np.asarray(labels)
-        if images.dtype != np.uint8 or images.ndim != 4 or labels.shape != images.shape[:1]:
+        is_known = _are_features(images) or (images.dtype == np.uint8 and images.ndim == 4)
+        if not is_known or labels.shape != images.shape[:1]:
             raise ValueError(
                 "expected uint8 images [N, H, W, 3] and labels [N], not "
                 f"{images.dtype} {images.shape} and {labels.shape}"
@@ -104,7 +105,7 @@ class ImageSet:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        """`(H, W, 3)`."""
+        """`(H, W, 3)`, or `(d,)` for features."""
         return self.sources[0].shape[1:]
 
     def select(self, indices: np.ndarray | slice) -> "ImageSet":
@@ -117,7 +118,7 @@ class ImageSet:
         mask = indices >= 0
         rows, labels = np.full(indices.shape, -1), np.zeros(indices.shape, np.int32)
         rows[mask], labels[mask] = self.rows[indices[mask]], self.labels[indices[mask]]
-        images = np.zeros((*indices.shape, *self.image_shape), np.uint8)
+        images = np.zeros((*indices.shape, *self.image_shape), self.sources[0].dtype)
         for source in self.sources:
             here = (rows >= 0) & (rows < len(source))
             images[here] = source[rows[here]]
@@ -157,6 +158,15 @@ class TaskData:
     validation: ImageSet | None = None
     class_sizes: np.ndarray | None = None
     recurring: np.ndarray | None = None
+
+
+def blank_image(shape: Sequence[int]) -> np.ndarray:
+    """Zeros in place of one image of a set with this `image_shape`."""
+    return np.zeros(shape, np.float32 if len(shape) == 1 else np.uint8)
+
+
+def _are_features(rows: np.ndarray | jax.Array) -> bool:
+    return rows.ndim == 2 and rows.dtype == np.float32
 
 
 def _release_pages(source: np.ndarray) -> None:

@@ -39,7 +39,7 @@ def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]
                 except UserError as error:
                     _log.warning("No feature map of %s", printable(f"{line.label}: {error}"))
                     continue
-                saved.append(plots.save(figure, folder, f"{section.title} map {line.label}", saved))
+                saved.append(plots.save(figure, folder, section.title, f"map {line.label}", saved))
     return saved
 
 

@@ -25,7 +25,7 @@ DATA_TITLES = {
 }
 SECTION_FIELDS = (
     *("data.name", "setting", "preset"),
-    *("data.label_fraction", "data.first_tasks", "data.evaluate_on"),
+    *("data.label_fraction", "data.first_tasks", "data.evaluate_on", "data.test_fraction"),
     *("scenario.name", "data.blur"),
 )
 # What the papers' ablations switch.
@@ -33,7 +33,7 @@ VARIANT_FIELDS = tuple(
     f"method.{name}"
     for name in (
         *("allocate", "kmeans", "proxy_growth", "proxy_init", "label_weight"),
-        *("regularizer", "query", "anchors", "readout", "averaging"),
+        *("regularizer", "query", "anchors", "readout", "averaging", "augmentation"),
     )
 )
 _BUDGET_FIELDS = tuple(
@@ -41,6 +41,7 @@ _BUDGET_FIELDS = tuple(
     for name in (
         *("epochs", "batch_size", "updates_per_batch", "memory_size", "replay_size"),
         *("num_proxies", "memory_per_class", "queried_per_class", "epsilon"),
+        *("fixed_total", "random_features"),
     )
 )
 # Any weight above 0 is the same method.
@@ -92,11 +93,13 @@ def protocol(fields: FlatConfig) -> frozenset[tuple[str, Any]]:
 def section_title(fields: FlatConfig) -> str:
     """The data and the setting, in words."""
     name, first = fields["data.name"], fields.get("data.first_tasks")
+    share = fields.get("data.test_fraction", 1)
     parts = [
         DATA_TITLES.get(name, name),
         *scenario_in_words(fields),
         f"{100 * fields['data.label_fraction']:g}% labels",
         "" if fields["preset"] in ("paper", name) else f"the preset {fields['preset']}",
+        f"{100 * share:g}% of the test images" if share < 1 else "",
         f"the first {counted(first, 'task')}" if first else "",
         "validation images" if fields["data.evaluate_on"] == "validation" else "",
     ]
@@ -127,3 +130,13 @@ def label(name: str, fields: Mapping[str, Any]) -> str:
     """
     listed = ", ".join(f"{key.removeprefix('method.')}={value}" for key, value in fields.items())
     return f"{name} ({listed})" if listed else name
+
+
+def label_parts(text: str) -> tuple[str, list[str]]:
+    """The name in a `label`, and its fields.
+
+    >>> label_parts("er (epochs=2, model.blocks=(1, 1))"), label_parts("ER (ours)")
+    (('er', ['epochs=2', 'model.blocks=(1, 1)']), ('ER (ours)', []))
+    """
+    found = re.fullmatch(r"(.*?) \(([\w.]+=.*)\)", text)
+    return (found[1], re.split(r", (?=[\w.]+=)", found[2])) if found else (text, [])

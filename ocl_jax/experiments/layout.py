@@ -1,40 +1,51 @@
 """A section as rows of text, which every format but CSV shares."""
 
+from collections.abc import Sequence
+
 from ocl_jax.experiments.differences import differences
-from ocl_jax.experiments.tables import Line, Section, summary
+from ocl_jax.experiments.tables import Line, Section, summary, without_shared_fields
+from ocl_jax.methods import METHODS
 from ocl_jax.reporting.summary import heading
 from ocl_jax.reporting.tables import Grid
 
 _LONGEST_LABEL = 70
+_LOWER_IS_BETTER = ("forgetting", "robust_forgetting", "open_space_risk", "step_ms", "parameters")
 
 
 def lay_out(section: Section) -> Grid:
     """Each metric's mean and spread, the paper's, any comparison, and the budgets."""
-    labels = [line.label for line in section.lines]
-    footnotes: list[str] = []
-    for index, label in enumerate(labels):
-        if len(label) > _LONGEST_LABEL:
-            labels[index] = f"{label.partition(' (')[0]} (note {len(footnotes) + 1})"
-            footnotes.append(f"Note {len(footnotes) + 1}: {label}.")
-    columns = [("", labels)]
-    columns.append(("n", [str(len(line.runs)) for line in section.lines]))
+    brief, shared = without_shared_fields(section)
+    labels = [line.label for line in brief.lines]
+    footnotes = [f"All rows have {', '.join(shared)}."] if shared else []
+    long = [index for index, label in enumerate(labels) if len(label) > _LONGEST_LABEL]
+    for number, index in enumerate(long, 1):
+        footnotes.append(f"Note {number}: {labels[index]}.")
+        labels[index] = f"{labels[index].partition(' (')[0]} (note {number})"
+    columns, bold = [("", labels)], set()
+
+    def offer(column: str, title: str, cells: Sequence[str]) -> None:
+        if column in section.columns and any(cells):
+            columns.append((title, list(cells)))
+
+    offer("n", "n", [str(len(line.runs)) for line in section.lines])
     for metric in section.metrics:
         ours, papers, gaps = zip(*(_figures(line, metric) for line in section.lines), strict=True)
+        bold |= {(1 + index, len(columns)) for index in _best(section.lines, metric)}
         columns.append((heading(metric, [run.results for run in section.runs]), list(ours)))
-        if any(papers):
-            columns += [("Paper", list(papers)), ("Diff.", list(gaps))]
+        offer("paper", "Paper", papers)
+        offer("diff", "Diff.", gaps)
         if against := section.against:
             cells = [_against(line, against, metric) for line in section.lines]
             columns.append((f"Less {labels[section.lines.index(against)]}", cells))
     budgets = zip(*map(_budgets, section.lines), strict=True)
-    named = zip(("Time", "Compiling", "Peak", "Stored"), budgets, strict=True)
-    columns += [(name, list(cells)) for name, cells in named if any(cells)]
+    for title, texts in zip(("Time", "Compiling", "Peak", "Stored"), budgets, strict=True):
+        offer(title.lower(), title, texts)
     rows = [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
     alike: dict[str, list[str]] = {}
     for label, departures in zip(labels, differences(section.lines), strict=True):
         alike.setdefault(departures, []).append(label)
     listed = [f"{' / '.join(names)}: {text}" for text, names in alike.items() if text]
-    return Grid(section.title, rows, footnotes + notes(section), listed)
+    return Grid(section.title, rows, footnotes + notes(section), listed, bold)
 
 
 def notes(section: Section) -> list[str]:
@@ -67,6 +78,19 @@ def _figures(line: Line, metric: str) -> tuple[str, str, str]:
     return ours, spread(*paper, digits) if paper else "", gap
 
 
+def _best(lines: Sequence[Line], metric: str) -> list[int]:
+    """The lines whose mean is best, as it is shown. Joint training is a bound, and no rival."""
+    sign = -1 if metric in _LOWER_IS_BETTER else 1
+    means = {
+        index: round(sign * mean, 1)
+        for index, line in enumerate(lines)
+        if (mean := summary(list(line.values(metric).values()))[0]) is not None
+        and not getattr(METHODS.get(line.fields["method.name"]), "merges_tasks", False)
+    }
+    best = [index for index, mean in means.items() if mean == max(means.values())]
+    return best if len(best) < len(means) else []
+
+
 def _against(line: Line, other: Line, metric: str) -> str:
     differences = line.differences(other, metric) if line is not other else []
     listed = f" ({', '.join(f'{d:+z.1f}' for d in differences)})"
@@ -91,7 +115,7 @@ def _time_kind(line: Line) -> str:
 
 def _compilation_note(section: Section) -> str:
     """Names the rows with a result that does not say how long it compiled."""
-    measured = [line for line in section.lines if line.runs]
+    measured = [line for line in section.lines if line.runs and "time" in section.columns]
     lumped = [one.label for one in measured if one.budget(f"compile_{_time_kind(one)}") is None]
     if not lumped:
         return ""

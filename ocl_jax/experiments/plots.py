@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ocl_jax._text import printable, shortened
 from ocl_jax.experiments.collect import Run
-from ocl_jax.experiments.flat_configs import without_split
-from ocl_jax.experiments.tables import Line, Section, added_readouts, summary
+from ocl_jax.experiments.flat_configs import label_parts, without_split
+from ocl_jax.experiments.tables import Line, Section, added_readouts, summary, without_shared_fields
 from ocl_jax.reporting.run_plots import draw_matrix
 from ocl_jax.reporting.summary import titles
 
@@ -26,6 +26,7 @@ STYLE: Any = {"font.size": 9, "text.parse_math": False, "pdf.fonttype": 42, "sav
 _MARKERS = "osD^vPX<"
 _RETAINED_TASKS = 3
 _LEGEND_ROWS = 18
+_LONGEST_PART = 110  # Of a file's name, which has two.
 
 
 def save_all(sections: Sequence[Section], folder: Path) -> list[Path]:
@@ -34,7 +35,7 @@ def save_all(sections: Sequence[Section], folder: Path) -> list[Path]:
     with matplotlib.rc_context(STYLE):
         for section in sections:
             for name, figure in figures(section):
-                saved.append(save(figure, folder, f"{section.title} {name}", saved))
+                saved.append(save(figure, folder, section.title, name, saved))
     return saved
 
 
@@ -45,7 +46,7 @@ def figures(section: Section) -> Iterator[tuple[str, Figure]]:
         "retention": (_first_tasks, "Tasks learned", "Accuracy on the first three tasks (%)"),
         "one-batch": (_one_batch, "Task", "Accuracy on the new task after one batch (%)"),
     }
-    lines = [line for line in section.lines if line.runs]
+    lines = [line for line in without_shared_fields(section)[0].lines if line.runs]
     for name, (curve, x_label, y_label) in curves.items():
         figure, axes = canvas(section)
         if _draw_curves(axes, [*lines, *_of_added_readouts(lines)], curve):
@@ -69,9 +70,11 @@ def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:
-    """Saves both files under a name made from the title, and returns the PNG's path."""
-    stem = "-".join(re.findall(r"[a-z0-9]+", without_split(title).lower()))[-150:]
+def save(figure: Figure, folder: Path, title: str, name: str, taken: Sequence[Path]) -> Path:
+    """Saves both files, named after a section's title and the figure. Returns the PNG's path."""
+    stem = f"{_slug(without_split(title))[-_LONGEST_PART:]}-{_slug(name)[:_LONGEST_PART]}".strip(
+        "-"
+    )
     names = (folder / (f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
     path = next(name for name in names if name not in taken)
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,11 +89,17 @@ def legend(axes: Any) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, ncols=columns)
 
 
+def _slug(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=\w)\+", " plus", text).lower()))
+
+
 def _of_added_readouts(lines: Sequence[Line]) -> Iterator[Line]:
     for line in lines:
         named = titles(*(run.results for run in line.runs.values()))
         for name in () if line.readout else added_readouts(line.runs.values()):
-            yield dataclasses.replace(line, label=f"{named[name]} of {line.label}", readout=name)
+            method = label_parts(line.label)[0]
+            label = f"{method}, {named[name]}{line.label[len(method) :]}"
+            yield dataclasses.replace(line, label=label, readout=name)
 
 
 def _finished(figure: Figure, axes: Any, x_label: str, y_label: str) -> Figure:

@@ -12,6 +12,7 @@ from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import flat_configs
 from ocl_jax.experiments.study import Cell, Figure, Setup, Study
+from ocl_jax.presets.benchmarks import BACKBONES
 
 # The digits have one pool, and too few classes for more tasks.
 _NOT_FOR_DIGITS = ("imagenet32", "tasks10", "tasks20")
@@ -109,9 +110,10 @@ def _setup(text: str) -> Setup:
 @functools.cache
 def _on_digits(setup: Setup) -> Setup:
     file, _, words = setup.spec.partition(":")
-    dropped = (*flat_configs.DATA_TITLES, *_NOT_FOR_DIGITS, "small", "fast")
+    dropped = (*flat_configs.DATA_TITLES, *_NOT_FOR_DIGITS, "small", "fast", *BACKBONES)
     kept = [word for word in split(words) if word not in dropped]
     fields = dict(setup.overrides)
+    fields.pop("method.memory_size", None)  # It would hold every digit.
     if "data.external_name" in fields:
         fields["data.external_name"] = "digits"
     if (anchors := fields.get("method.memory_per_class", "")).isdecimal():

@@ -16,6 +16,8 @@ from ocl_jax.methods import METHODS, Readout
 from ocl_jax.methods.readouts import SWITCHED
 from ocl_jax.reporting.summary import has_unequal_tasks
 
+COLUMNS = ("n", "paper", "diff", "time", "compiling", "peak", "stored")
+
 _LISTED = 8
 
 
@@ -65,13 +67,18 @@ class Line:
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """One table. `against` is the line that the others are compared with, seed by seed."""
+    """One table.
+
+    `against` is the line that the others are compared with, seed by seed. `columns` are those of
+    `COLUMNS` that are shown beside the metrics.
+    """
 
     title: str
     metrics: tuple[str, ...]
     lines: list[Line]
     note: str = ""
     against: Line | None = None
+    columns: tuple[str, ...] = COLUMNS
 
     @property
     def runs(self) -> list[Run]:
@@ -145,11 +152,49 @@ def compared(sections: Sequence[Section], label: str) -> list[Section]:
     """Compares each section's lines with its line of this name, if it has one."""
     result = [dataclasses.replace(s, against=_named(s.lines, label)) for s in sections]
     if not any(section.against for section in result):
-        labels = list(dict.fromkeys(line.label for section in sections for line in section.lines))
-        listed = ", ".join(map(repr, labels[:_LISTED])) + (" and more" if labels[_LISTED:] else "")
-        hint = suggestion(label, labels) or f"; the rows are {listed}"
-        raise UserError(f"no single row is called {label!r}{hint}")
+        raise _no_such_row(sections, label)
     return result
+
+
+def renamed(sections: Sequence[Section], label: str, name: str) -> list[Section]:
+    """Gives each section's line of this label another name."""
+    found = [_named(section.lines, label) for section in sections]
+    if not any(found):
+        raise _no_such_row(sections, label)
+    return [
+        dataclasses.replace(
+            section,
+            lines=[dataclasses.replace(x, label=name) if x is line else x for x in section.lines],
+        )
+        for section, line in zip(sections, found, strict=True)
+    ]
+
+
+def with_columns(sections: Sequence[Section], columns: Sequence[str]) -> list[Section]:
+    """The same sections with only these of `COLUMNS`; `none` stands for none."""
+    for column in set(columns) - {*COLUMNS, "none"}:
+        hint = suggestion(column, COLUMNS) or f"; they are {', '.join(COLUMNS)}"
+        raise UserError(f"there is no column {column!r}{hint}, and --metrics chooses the figures")
+    return [dataclasses.replace(section, columns=tuple(columns)) for section in sections]
+
+
+def without_shared_fields(section: Section) -> tuple[Section, list[str]]:
+    """The section with the fields that all its labels list taken out of them, and those fields."""
+    parts = [flat_configs.label_parts(line.label) for line in section.lines]
+    shared = [x for x in parts[0][1] if all(x in own for _, own in parts)] if parts[1:] else []
+    lines = []
+    for line, (name, own) in zip(section.lines, parts, strict=True):
+        left = ", ".join(field for field in own if field not in shared)
+        label = f"{name} ({left})" if left else name
+        lines.append(dataclasses.replace(line, label=label) if shared else line)
+    return dataclasses.replace(section, lines=lines), shared
+
+
+def _no_such_row(sections: Sequence[Section], label: str) -> UserError:
+    labels = list(dict.fromkeys(line.label for section in sections for line in section.lines))
+    listed = ", ".join(map(repr, labels[:_LISTED])) + (" and more" if labels[_LISTED:] else "")
+    hint = suggestion(label, labels) or f"; the rows are {listed}"
+    return UserError(f"no single row is called {label!r}{hint}")
 
 
 def added_readouts(runs: Collection[Run]) -> list[str]:
@@ -177,6 +222,11 @@ def _named(lines: Sequence[Line], label: str) -> Line | None:
     wanted = re.sub(r" \(note \d+\)$", "", label.casefold())
     exact = [line for line in lines if line.label.casefold() == label.casefold()]
     short = [line for line in lines if line.label.casefold().partition(" (")[0] == wanted]
+    # A table leaves out the fields that all of its rows share.
+    shown = without_shared_fields(Section("", (), list(lines)))[0].lines
+    exact += [
+        x for x, y in zip(lines, shown, strict=True) if y.label.casefold() == label.casefold()
+    ]
     return exact[0] if exact else short[0] if len(short) == 1 else None
 
 

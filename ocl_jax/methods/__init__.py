@@ -3,6 +3,8 @@
 from ocl_jax._options import option
 from ocl_jax.methods.add_ons import AddOn
 from ocl_jax.methods.base import Method, Phase
+from ocl_jax.methods.frozen.ridge import RanPAC, Ridge
+from ocl_jax.methods.frozen.simplecil import SimpleCIL
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.bounds import MTATLower, MTLower, MTUpper
 from ocl_jax.methods.offline.dmc import DMC
@@ -10,6 +12,7 @@ from ocl_jax.methods.offline.exemplars import ExemplarMethod
 from ocl_jax.methods.offline.icarl import ICaRL
 from ocl_jax.methods.offline.il2m import IL2M
 from ocl_jax.methods.offline.lwf_mc import LwFMC, LwFMCMB
+from ocl_jax.methods.offline.replay import OfflineDER, OfflineER
 from ocl_jax.methods.online.autonovel import AutoNovel
 from ocl_jax.methods.online.der import DER
 from ocl_jax.methods.online.distillmatch import DistillMatch
@@ -24,6 +27,7 @@ from ocl_jax.methods.online.independent import Independent
 from ocl_jax.methods.online.joint import Joint
 from ocl_jax.methods.online.orca import ORCA
 from ocl_jax.methods.online.refresh import Refresh
+from ocl_jax.methods.online.scr import SCR
 from ocl_jax.methods.online.single import Single
 from ocl_jax.methods.online.vr_mcl import VRMCL
 from ocl_jax.methods.openacl.method import OpenACL
@@ -81,6 +85,7 @@ METHODS: dict[str, type[Method]] = {
     "fact": FACT,
     "refresh": Refresh,
     "vr_mcl": VRMCL,
+    "scr": SCR,
     "cil_qud": CILQUD,
     "rcil_qud": RCILQUD,
     "cil_qud_plus": CILQUDPlus,
@@ -97,6 +102,11 @@ METHODS: dict[str, type[Method]] = {
     "mt_upper": MTUpper,
     "mtat_lower": MTATLower,
     "mtat_upper": MTATUpper,
+    "offline_er": OfflineER,
+    "offline_der": OfflineDER,
+    "simplecil": SimpleCIL,
+    "ridge": Ridge,
+    "ranpac": RanPAC,
 }
 
 READOUTS: dict[str, Readout] = {

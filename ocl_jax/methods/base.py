@@ -300,13 +300,18 @@ class Method:
         """
 
         def update(state: State, key: jax.Array) -> tuple[State, Scalars]:
+            shown = self._shown(key, batches)
             with diagnostics.explaining_missing_batches():
-                after, scalars = self.update(key, state, batches, task, learning_rate, axis_name)
+                after, scalars = self.update(key, state, shown, task, learning_rate, axis_name)
             diagnostics.require_same_layout(state, after)
             return after, scalars
 
         state, scalars = jax.lax.scan(update, state, jax.random.split(key, self.updates_per_batch))
         return state.replace(step=state.step + 1), jax.tree.map(jnp.mean, scalars)
+
+    def _shown(self, key: jax.Array, batches: Batches) -> Batches:
+        """What one update sees of the incoming batches."""
+        return batches
 
     # One task. These run on the host.
 

@@ -1,5 +1,6 @@
 """Runs a model over a set of images, in batches of one size."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -54,8 +55,7 @@ def batch_size(images: ImageSet, backbone: nn.Module) -> int:
     """How many of these images to run at once, given that a backbone may enlarge them."""
     # On the CPU, small batches stay in the cache; an accelerator needs large ones to be busy.
     pixels = 50 * 32 * 32 if jax.default_backend() == "cpu" else 500 * 32 * 32
-    height, width, _ = images.image_shape
-    each = max(height * width, getattr(backbone, "image_size", 0) ** 2)
+    each = max(math.prod(images.image_shape) // 3, 1, getattr(backbone, "image_size", 0) ** 2)
     return int(np.clip(pixels // each, 8, 500)) * sharding.device_count()
 
 

@@ -2,20 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from ocl_jax import memory
+from ocl_jax import augment, memory
 from ocl_jax._options import option
-from ocl_jax.data.tasks import Batch, Task
+from ocl_jax.data.tasks import Batch, Task, blank_image
 from ocl_jax.errors import UserError
+from ocl_jax.methods import views
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.state import Batches, Scalars, State
 
 _NORM_BATCHES, _NORM_BATCH_SIZE = 30, 32
+_VIEW_STREAM = 2**21  # Sets a view's key apart from those that a method splits off.
+
+
+def _simclr_view(key: jax.Array, images: jax.Array) -> jax.Array:
+    return jnp.round(255 * augment.random_view(key, images / 255)).astype(jnp.uint8)
+
+
+_AUGMENTATIONS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
+    "crop": functools.partial(views.weak, flip=False),
+    "crop_flip": functools.partial(views.weak, flip=True),
+    "simclr": _simclr_view,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,12 +44,15 @@ class ReplayMethod(Method):
             ones. The reservoir of Class-IL knows no tasks, and is always drawn from whole.
         discriminant: `run` and `learn_task` fit a linear discriminant to the stored images after
             each task, and a run reports that readout.
+        augmentation: Each update sees a fresh random view of the incoming and the replayed images,
+            before any view that the method makes itself.
     """
 
     memory_size: int = option(4000, low=1)
     replay_size: int = option(10, low=1)
     replay_current_task: bool = True
     discriminant: bool = False
+    augmentation: str = option("none", choices=("none", *_AUGMENTATIONS))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,7 +69,7 @@ class ReplayMethod(Method):
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds an empty memory."""
-        item = {"images": jnp.zeros(image_shape, jnp.uint8), "labels": jnp.int32(0)}
+        item = {"images": blank_image(image_shape), "labels": jnp.int32(0)}
         rings = self.num_tasks if self.ring_for_each_task else 1
         empty = memory.create(item, self.memory_size, rings=rings)
         state = super().init(key, image_shape).replace(memory=empty)
@@ -104,7 +120,16 @@ class ReplayMethod(Method):
         if not (self.class_il or self.replay_current_task):
             eligible = ~task.current[state.memory.items["labels"]]
         items, mask = memory.sample(key, state.memory, count, eligible=eligible)
-        return Batch(items["images"], items["labels"], mask), items
+        return self._augmented(key, Batch(items["images"], items["labels"], mask)), items
+
+    def _augmented(self, key: jax.Array, batch: Batch) -> Batch:
+        if view := _AUGMENTATIONS.get(self.augmentation):
+            return batch.replace(images=view(jax.random.fold_in(key, _VIEW_STREAM), batch.images))
+        return batch
+
+    def _shown(self, key: jax.Array, batches: Batches) -> Batches:
+        key = jax.random.fold_in(key, _VIEW_STREAM)  # `draw` may be given this very key.
+        return {n: self._augmented(key, x) if n == "labeled" else x for n, x in batches.items()}
 
     def step(
         self,

@@ -1,4 +1,6 @@
-"""Residual networks of basic blocks (He et al., 2016)."""
+"""Residual networks (He et al., 2016)."""
+
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -19,6 +21,26 @@ class _Block(nn.Module):
         y = layers.BatchNorm(name="norm2")(y, mask, train)
         if x.shape != y.shape:
             x = layers.Conv(self.features, 1, self.stride, name="shortcut")(x)
+            x = layers.BatchNorm(name="shortcut_norm")(x, mask, train)
+        return nn.relu(x + y)
+
+
+class _Bottleneck(nn.Module):
+    """With the stride in its 3x3 convolution, as torchvision and timm have it."""
+
+    features: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, mask: jax.Array, train: bool) -> jax.Array:
+        y = layers.Conv(self.features, 1, name="conv1")(x)
+        y = nn.relu(layers.BatchNorm(name="norm1")(y, mask, train))
+        y = layers.Conv(self.features, stride=self.stride, name="conv2")(y)
+        y = nn.relu(layers.BatchNorm(name="norm2")(y, mask, train))
+        y = layers.Conv(4 * self.features, 1, name="conv3")(y)
+        y = layers.BatchNorm(name="norm3")(y, mask, train)
+        if x.shape != y.shape:
+            x = layers.Conv(4 * self.features, 1, self.stride, name="shortcut")(x)
             x = layers.BatchNorm(name="shortcut_norm")(x, mask, train)
         return nn.relu(x + y)
 
@@ -50,6 +72,7 @@ class ResNet(nn.Module):
         pixel_std: Divides each channel after that.
         bfloat16: Keep activations and convolutions in bfloat16. Weights, norm statistics and
             features stay float32.
+        bottleneck: Use ResNet-50's blocks, which put out four times as many channels.
     """
 
     width: int = 20
@@ -60,6 +83,7 @@ class ResNet(nn.Module):
     pixel_mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     pixel_std: tuple[float, ...] = (1.0, 1.0, 1.0)
     bfloat16: bool = False
+    bottleneck: bool = False
 
     @nn.compact
     def __call__(
@@ -74,7 +98,7 @@ class ResNet(nn.Module):
             mixing: `[N, N]`. After half of the stages, each row becomes this mixture of the rows.
 
         Returns:
-            Features, `[N, width * 2 ** (len(blocks) - 1)]`.
+            Features, `[N, width * 2 ** (len(blocks) - 1)]`, or four times that with `bottleneck`.
         """
         x = (images - jnp.array(self.pixel_mean)) / jnp.array(self.pixel_std)
         x = jnp.moveaxis(x.astype(jnp.bfloat16) if self.bfloat16 else x, 0, layers.BATCH_AXIS)
@@ -84,7 +108,8 @@ class ResNet(nn.Module):
             x = nn.relu(layers.BatchNorm(name="stem_norm")(x, mask, train))
         if self.large_stem:
             x = layers.max_pool(x)
-        kind = _PreactivationBlock if self.preactivation else _Block
+        kind: Any = _PreactivationBlock if self.preactivation else _Block
+        kind = _Bottleneck if self.bottleneck else kind
         for stage, count in enumerate(self.blocks):
             if mixing is not None and stage == len(self.blocks) // 2:
                 mixed = jnp.tensordot(mixing.astype(x.dtype), x, (1, layers.BATCH_AXIS))

@@ -1,4 +1,4 @@
-"""The settings of OpenACL's baselines that differ from their classes' defaults."""
+"""The settings of the online baselines that differ from their classes' defaults."""
 
 from typing import Any
 
@@ -26,6 +26,7 @@ BASELINES: dict[str, dict[str, Any]] = {
     "refresh": {},
     # A hundredth of the authors' inner rates, at which it stays at chance on batches of 10.
     "vr_mcl": {"method.inner_rate": 0.001, "method.inner_rate_step": 0.0025},
+    "scr": {},
 }
 _BY_DATA: dict[str, dict[str, Any]] = {
     # The width divided by the number of tasks, as in the GEM paper.
@@ -39,7 +40,9 @@ _BY_DATA: dict[str, dict[str, Any]] = {
     "autonovel,cifar10": {"method.consistency_weight": 5.0, "method.ramp": 0.25},
     # 10 * 0.5 - log(100 / 5): among a task's 5 outputs it eases as the authors' 0.5 does among 100.
     "orca,task_il": {"method.largest_margin": 0.2},
+    "er,split_cifar100": {"method.learning_rate": 0.1, "method.annealing": 0.0},
     "dvc,digits": {"method.crop_area": 0.7},
+    "scr,digits": {"method.crop_area": 0.7, "method.replay_size": 30},
 }
 # Where validation images chose another rate than the method's own; docs/results.md has the trials.
 _RATES = {

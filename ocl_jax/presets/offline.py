@@ -11,6 +11,8 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.lwf_mc import LwFMC
+from ocl_jax.methods.qud.plus import CILQUDPlus
+from ocl_jax.presets import benchmarks
 
 # The paper's 5.1 and S2. A method takes the fields that it has.
 _PROTOCOL: Fields = {
@@ -43,6 +45,8 @@ _DATA: dict[str, Fields] = {
         "method.flip": False,
         "method.pick_model": False,
         "method.memory_per_class": 3,
+        "method.memory_size": 30,
+        "method.replay_size": 8,
         "method.queried_per_class": 9,
         "method.neighbors": 5,
         "method.svp_width": 8,
@@ -56,12 +60,14 @@ _DATA: dict[str, Fields] = {
     "cifar10": {
         "data.class_order": "9,8,7,1,5,0,3,4,6,2",  # That of the authors' code.
         "data.external_name": "cifar100",
+        "method.memory_size": 1000,
         "method.queried_per_class": 500,
     },
     "cifar100": {
         "data.class_order": "random",
         "data.external_name": "cifar10",
         "method.memory_per_class": 10,
+        "method.memory_size": 1000,
         "method.queried_per_class": 50,
     },
     "custom": _OWN_IMAGES,
@@ -84,6 +90,7 @@ _WORDS: dict[str, Fields] = {
         "method.drops": (),
         "method.annealing": 1.0,
         "method.batch_size": 32,
+        "method.replay_size": 32,
         "method.distilled_batch_size": 64,
         "method.svp_width": 8,
         "method.svp_blocks": 1,
@@ -93,6 +100,8 @@ _WORDS: dict[str, Fields] = {
     # The batches are not of 64, since a CPU took a fifth longer for each of 128 images than of 125.
     "fast": {
         "preset": "fast",
+        "model.name": "fast",
+        "optimizer.name": "muon",
         "optimizer.momentum": 0.0,
         "optimizer.weight_decay": 0.0,
         "method.epochs": 3,
@@ -103,7 +112,9 @@ _WORDS: dict[str, Fields] = {
         "method.annealing": 1.0,
         "method.batch_size": 60,
         "method.distilled_batch_size": 65,
+        "method.replay_size": 65,
         "method.crop_padding": 2,
+        "method.future_outputs": False,
         "method.pick_model": False,
         "method.svp_width": 8,
         "method.svp_blocks": 1,
@@ -111,7 +122,6 @@ _WORDS: dict[str, Fields] = {
         "attack.images": 1000,
     },
 }
-_FAST_PARTS: Fields = {"model.name": "fast", "optimizer.name": "muon"}
 _ROBUST: Fields = {"attack.attacks": "pgd"}
 _REDUCED_ROBUST: dict[str, Fields] = {
     "small": {
@@ -126,6 +136,8 @@ _REDUCED_ROBUST: dict[str, Fields] = {
         "method.batch_size": 30,
         "method.distilled_batch_size": 30,
         "method.attack_steps": 2,
+        "attack.images": 500,
+        "attack.apgd_steps": 20,
     },
 }
 ROBUST_WHITENING: Fields = {"model.noise": 0.01}
@@ -139,15 +151,17 @@ def offline_config(
 
     The word `small` stands for `cifar10,small`, and `fast` is on CIFAR-10 unless told otherwise.
     """
-    variants = {"": {}, **(variants or {})}
+    variants = variants or {}
     # The word was free in release 0.1.0, so a variant may have it, and takes the place of ours.
     ours = [word for word in split(words) if word != "fast" or word not in variants]
     size = choose(",".join(ours), ["", "small", "fast", "resnet32"])
-    data = choose_data(words, _DATA, [*_WORDS, *variants])
-    if size == "small" and data != "cifar10" and data in split(words):
+    data = choose_data(words, _DATA, [*_WORDS, *benchmarks.OFFLINE, *variants])
+    benchmark = benchmarks.word_among(words, benchmarks.OFFLINE, variants)
+    is_named, data = data in split(words) or benchmark, benchmarks.data_for(benchmark, data, words)
+    if size == "small" and data != "cifar10" and is_named:
         raise UserError(f"the small preset is for cifar10, not for {data}")
-    data = "cifar10" if size in _REDUCED_ROBUST and data not in split(words) else data
-    choose(words, ["tasks5", "tasks10", "tasks20"])
+    data = "cifar10" if size in ("small", "fast") and not is_named else data
+    choose(words, ["tasks5", "tasks10", "tasks20", benchmark])
     cls = method_class(method)
     protocol = {**_PROTOCOL, **_DATA.get(data, _OWN_IMAGES)}
     # A method that brings no optimiser takes the protocol's.
@@ -155,13 +169,16 @@ def offline_config(
     protocol |= {f"optimizer.{key}": value for key, value in optimizer.items() if key != "name"}
     if data == "cifar100" and not issubclass(cls, LwFMC):  # It keeps iCaRL's longer schedule.
         protocol |= _CIFAR100_SCHEDULE
+    if benchmark:
+        protocol |= benchmarks.fields(benchmark, data)
+    if benchmark and data == "cifar100" and not issubclass(cls, LwFMC | CILQUDPlus):
+        protocol |= benchmarks.OFFLINE_SCHEDULE
     for word in ours:
         protocol |= _WORDS.get(word, {})
     if issubclass(cls, AdversarialMethod):
         protocol |= {**_ROBUST, **_REDUCED_ROBUST.get(size, {})}
-    if size == "fast":
-        whitening = ROBUST_WHITENING if issubclass(cls, AdversarialMethod) else {}
-        variants[""] = {**_FAST_PARTS, **whitening, **variants[""]}
+        if size == "fast":  # As a variant, since a protocol's `model` fields are the ResNet's.
+            variants = {"fast": ROBUST_WHITENING, **variants}
     if "imagenet32" in split(words):
         if data == "digits":
             raise UserError("the word imagenet32 names the pool; add a data set, such as cifar10")

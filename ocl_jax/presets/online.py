@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
-from ocl_jax.configuration.words import Fields, assemble, choose, choose_data
+from ocl_jax.configuration.words import Fields, assemble, choose, choose_data, split
+from ocl_jax.errors import UserError
+from ocl_jax.presets import benchmarks
 from ocl_jax.presets.baselines import tuned_fields
 
 # The protocol of OpenACL's B.1 and C.3. A method takes the fields that it has.
@@ -33,6 +35,7 @@ _DATA: dict[str, Fields] = {
         "method.novel_classes": 98,
     },
     "custom": {},
+    "features": {"model.name": "identity"},
 }
 _SETTINGS: dict[str, Fields] = {
     "task_il": {},
@@ -48,8 +51,8 @@ def online_config(
 
     Args:
         method: The method's name.
-        words: Comma-separated, in any order: a data set, a setting, an add-on and keys of
-            `variants`.
+        words: Comma-separated, in any order: a data set, a setting or a protocol, a pretrained
+            backbone, an add-on and keys of `variants`.
         variants: For each word, the fields that it sets, under their dotted names. They apply in
             this mapping's order. A data set or a setting may have an entry too, and a key with
             commas applies when all of its words do. The key "" always applies.
@@ -59,8 +62,24 @@ def online_config(
     """
     variants = {**_ADD_ONS, **(variants or {})}
     choose(words, [*_ADD_ONS])
-    data, setting = choose_data(words, _DATA, [*_SETTINGS, *variants]), choose(words, [*_SETTINGS])
-    protocol = {**_DATA.get(data, {}), **_SETTINGS[setting]}
+    known = [*_SETTINGS, *benchmarks.ONLINE, *benchmarks.BACKBONES, *variants]
+    benchmark = benchmarks.word_among(words, benchmarks.ONLINE, variants)
+    # A user's variant may be called `features`, since the word was free in release 0.1.0.
+    data_sets = [name for name in _DATA if name != "features" or name not in variants]
+    data = benchmarks.data_for(benchmark, choose_data(words, data_sets, known), words)
+    if benchmark and "task_il" in split(words):
+        raise UserError(f"{benchmark} is a protocol in Class-IL; leave the word task_il out")
+    setting = "class_il" if benchmark else choose(words, [*_SETTINGS])
+    protocol = {**_DATA.get(data, {})}
+    protocol |= benchmarks.fields(benchmark, data) if benchmark else _SETTINGS[setting]
+    if backbone := benchmarks.word_among(words, benchmarks.BACKBONES, variants):
+        if data == "features":
+            raise UserError(f"{backbone} takes images, and the word features stands for none")
+        protocol |= benchmarks.BACKBONES[backbone]
+    elif benchmark == "frozen" and data in ("digits", "features"):  # So that it needs no download.
+        protocol["model.name"] = "identity"
+    elif benchmark == "frozen":
+        protocol |= benchmarks.BACKBONES["dinov2_small"]
     if tuned_as:
-        protocol |= tuned_fields(tuned_as, data, setting)
+        protocol |= tuned_fields(tuned_as, data, benchmark or setting)
     return assemble(method, data, setting, protocol, words, variants)

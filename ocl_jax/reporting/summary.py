@@ -20,6 +20,7 @@ METRIC_NAMES = {
     "pooled_acc": ("Pooled", "Final accuracy of all test images"),
     "robust_acc": ("Robust", "Final robust accuracy"),
     "aaa": ("AAA", "Anytime accuracy (AAA)"),
+    "pooled_aaa": ("Pooled AAA", "Anytime accuracy of all test images"),
     "bwt": ("BWT", "Backward transfer"),
     "gem_bwt": ("GEM's BWT", "Backward transfer, GEM's"),
     "forgetting": ("Forgetting", "Forgetting"),
@@ -50,7 +51,9 @@ def closing_table(results: Results) -> str:
         )
         rows = [(named[name], matrices[name][-1]) for name in ordered]
         lines += ["", *task_table("After the last task", rows)]
-    values = results["metrics"] | ({} if has_unequal_tasks(results) else {"pooled_acc": None})
+    values = results["metrics"] | (
+        {} if has_unequal_tasks(results) else {"pooled_acc": None, "pooled_aaa": None}
+    )
     known = ((name, values.get(key)) for key, (_, name) in METRIC_NAMES.items())
     lines += ["", *aligned((name, _cell(value)) for name, value in known if value is not None)]
     if used := results.get("beyond_protocol"):

@@ -33,12 +33,21 @@ class Grid:
     """A table of text. The first row is the header, and the first column has the rows' names.
 
     `differences` has an entry for each row, or set of rows, that departs from most of the others.
+    `bold` has the row and the column of each cell that stands out, where the format allows it.
     """
 
     title: str
     rows: list[list[str]]
     notes: list[str]
     differences: Sequence[str] = ()
+    bold: Container[tuple[int, int]] = ()
+
+    def cells(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The rows, escaped, with each bold cell in place of the `%s` of `bold`."""
+        return [
+            [(bold if (r, c) in self.bold else "%s") % escape(x) for c, x in enumerate(row)]
+            for r, row in enumerate(self.rows)
+        ]
 
 
 def aligned(rows: Iterable[Sequence[object]], left: Container[int] = (0,)) -> list[str]:
@@ -70,7 +79,7 @@ def markdown(grids: Sequence[Grid]) -> str:
     """GitHub's tables."""
     blocks = []
     for grid in grids:
-        lines = ["| " + " | ".join(map(_markdown, row)) + " |" for row in grid.rows]
+        lines = ["| " + " | ".join(row) + " |" for row in grid.cells(_markdown, "**%s**")]
         lines.insert(1, "|---|" + "--:|" * (len(grid.rows[0]) - 1))
         blocks += [
             f"**{_markdown(grid.title)}**",
@@ -86,7 +95,7 @@ def latex(grids: Sequence[Grid]) -> str:
     """A whole document, whose tables need only booktabs and graphicx."""
     lines = [_LATEX_START]
     for grid in grids:
-        header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in grid.rows)
+        header, *body = (" & ".join(row) + r" \\" for row in grid.cells(_latex, r"\textbf{%s}"))
         for start in range(0, len(body), _LATEX_ROWS):
             lines += [
                 "\n" + r"\begin{table}[ht]\centering",

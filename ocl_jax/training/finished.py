@@ -14,6 +14,7 @@ from ocl_jax.configuration import blueprint as blueprints
 from ocl_jax.configuration.config import complete
 from ocl_jax.data import ImageSet, Task
 from ocl_jax.data.sources.images import as_shown, decode_image
+from ocl_jax.data.tasks import blank_image
 from ocl_jax.errors import UserError, describe, reporting_os_errors
 from ocl_jax.evaluation.clean import candidates
 from ocl_jax.methods import Method, State
@@ -28,7 +29,8 @@ class FinishedRun:
     """The network of a finished run, with its classes' names. `open_run` makes one.
 
     Images are a uint8 RGB array `[N, H, W, 3]`, or a list of such arrays `[H, W, 3]`, of Pillow
-    images or of files' paths. They are decoded and stretched to `image_shape` as in training.
+    images or of files' paths. They are decoded and stretched to `image_shape` as in training. A run
+    that learned from features takes `[N, d]`.
 
     Attributes:
         results: The content of `results.json`.
@@ -36,7 +38,7 @@ class FinishedRun:
         state: Its state after the last task.
         tasks: Those that it learned.
         class_names: The classes that it learned, which are the columns of `scores`.
-        image_shape: `(H, W, 3)`, of the images that it learned from.
+        image_shape: `(H, W, 3)`, of the images that it learned from, or `(d,)`.
     """
 
     results: dict[str, Any]
@@ -95,8 +97,13 @@ class FinishedRun:
         """The images at the run's size, and their count. A blank one stands in for none."""
         if isinstance(images, str) or not isinstance(images, Iterable):
             raise UserError("images must be a list or an array; put a single image in a list")
-        fitted = [self._fitted(image) for image in images]
-        return ImageSet.of(np.stack(fitted or [np.zeros(self.image_shape, np.uint8)])), len(fitted)
+        fitted = [*map(self._fitted if self.image_shape[1:] else self._features, images)]
+        return ImageSet.of(np.stack(fitted or [blank_image(self.image_shape)])), len(fitted)
+
+    def _features(self, row: Any) -> np.ndarray:
+        if (row := np.asarray(row)).shape != self.image_shape or row.dtype.kind not in "biuf":
+            raise UserError(f"this run takes features, numbers of shape [N, {self.image_shape[0]}]")
+        return row.astype(np.float32)
 
     def _fitted(self, image: Any) -> np.ndarray:
         height, width, _ = self.image_shape

@@ -29,8 +29,9 @@ def preview(config: Mapping[str, Any], given: str | None) -> str:
     joint = ", on all tasks at once" if method.merges_tasks else ""
     pool = counted(results.unlabeled_images(scenario), "unlabeled image")
     readouts = [f"{n} (main)" if n == blueprint.main_readout else n for n in readouts_of(method)]
+    inputs = f"images of {shape[1]}x{shape[0]}" if shape[1:] else counted(shape[0], "feature")
     lines = [
-        f"{counted(sum(steps), 'step')}{joint}, with images of {shape[1]}x{shape[0]}.",
+        f"{counted(sum(steps), 'step')}{joint}, with {inputs}.",
         f"It uses {pool}." if method.streams_unlabeled else "It uses no unlabeled images.",
         f"{parameters:,} parameters, and at least {humanize.naturalsize(need.bytes)} of memory.",
         f"Readouts: {', '.join(readouts)}. Attacks: {', '.join(blueprint.attack.names) or 'none'}.",

@@ -13,6 +13,8 @@ import jax
 from ocl_jax import _formats, metrics
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import Blueprint, require_readout
+from ocl_jax.configuration.feature_data import NO_ATTACK
+from ocl_jax.errors import UserError
 from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.threat import ATTACKS, AttackOptions
 from ocl_jax.methods import Readout, State
@@ -94,7 +96,10 @@ def table(scores: Mapping[str, Any]) -> str:
 
 def _attack_options(blueprint: Blueprint, changes: Mapping[str, Any]) -> AttackOptions:
     fields = dict(blueprint.config["attack"])
-    if fields["attacks"] == "none":
+    if len(blueprint.scenario.labeled[0].image_shape) == 1:
+        if changes.get("attacks", "none") != "none":
+            raise UserError(NO_ATTACK)
+    elif fields["attacks"] == "none":
         fields["attacks"] = "pgd"
     if changes.keys() & {"epsilon", "steps"}:
         fields["step_size"] = 0.0  # The run's own was chosen for other values.

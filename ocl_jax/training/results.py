@@ -201,12 +201,20 @@ def _pool_name(blueprint: Blueprint) -> str | None:
     return " and ".join(filter(None, [*own, data["external_name"]]))
 
 
+def _pooled_over_the_stages(matrix: Sequence[Accuracies], sizes: Sequence[int]) -> float | None:
+    """The field's average incremental accuracy, in which every test image counts alike."""
+    if len(matrix) < len(sizes):  # Joint training has one stage.
+        return None
+    return metrics.mean([metrics.pooled_accuracy([row], sizes) for row in matrix])
+
+
 def _metrics(results: Results, open_space_risk: float | None) -> dict[str, float | None]:
     matrix, new = results["accuracy_matrix"], results["new_task_accuracy"]
     values = {
         "acc": metrics.final_accuracy(matrix),
         "pooled_acc": metrics.pooled_accuracy(matrix, results["data"]["evaluated_images"]),
         "aaa": metrics.anytime_accuracy(matrix),
+        "pooled_aaa": _pooled_over_the_stages(matrix, results["data"]["evaluated_images"]),
         "bwt": metrics.backward_transfer(matrix),
         "gem_bwt": metrics.gem_backward_transfer(matrix),
         "forgetting": metrics.forgetting(matrix),

@@ -24,7 +24,7 @@ from ocl_jax.methods import State
 from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.reporting import contact_sheet, run_plots
 from ocl_jax.reporting.summary import Results
-from ocl_jax.training import devices, loop, results, signals
+from ocl_jax.training import devices, frozen_features, loop, results, signals
 from ocl_jax.training.checkpoints import Checkpoints
 from ocl_jax.training.monitor import Callback, Monitor
 from ocl_jax.training.record import Record
@@ -77,7 +77,7 @@ def _lead(blueprint: Blueprint, folder: Path, progress: bool, callback: Callback
             _log.info("The run in %s has already finished.", folder)
         else:
             _log.info("Work folder: %s", folder)
-            outcome = _Run(blueprint, folder).finish(progress, callback)
+            outcome = _Run(blueprint, folder, progress).finish(callback)
             run_plots.save_accuracy(outcome, folder / "accuracy.png")
             if outcome["confusion_matrix"]:
                 run_plots.save_confusion(outcome, folder / "confusion.png")
@@ -88,7 +88,7 @@ def _lead(blueprint: Blueprint, folder: Path, progress: bool, callback: Callback
 def _follow(blueprint: Blueprint) -> Results:
     """The other hosts' side of `_lead`."""
     if not devices.from_first_host(False):
-        _Run(blueprint, None).finish(progress=False)
+        _Run(blueprint, None, progress=False).finish()
     return devices.from_first_host({})
 
 
@@ -104,9 +104,10 @@ def _save_sheet(sheet: Batch, names: Sequence[str], folder: Path, task: int) -> 
 class _Run:
     """The state and the record of a run, and the order in which they advance."""
 
-    def __init__(self, blueprint: Blueprint, folder: Path | None) -> None:
+    def __init__(self, blueprint: Blueprint, folder: Path | None, progress: bool) -> None:
         self._blueprint, self._folder = blueprint, folder
-        self._method, self._scenario = blueprint.method, blueprint.scenario
+        self._scenario, self._progress = blueprint.scenario, progress
+        self._method = frozen_features.with_features(blueprint.method, self._scenario, progress)
         self._seed = blueprint.options.seed
         self._stages = blueprint.stages
         self._checkpoints = Checkpoints(folder / "checkpoints", blueprint.name) if folder else None
@@ -114,7 +115,7 @@ class _Run:
         self._latest: list[Evaluation] = []
         self._saved_at, self._stopwatch = time.monotonic(), Stopwatch(self._record.seconds)
 
-    def finish(self, progress: bool, callback: Callback | None = None) -> Results:
+    def finish(self, callback: Callback | None = None) -> Results:
         """Learns the tasks that are left."""
         steps = [loop.count_steps(self._method, self._state, data) for data in self._stages]
         total, trained_tasks = sum(steps), np.count_nonzero(steps)
@@ -124,7 +125,7 @@ class _Run:
                 "consider raising --config.method.epochs.",
                 total / trained_tasks,
             )
-        monitor = Monitor(self._folder, int(self._state.step), total, progress, callback)
+        monitor = Monitor(self._folder, int(self._state.step), total, self._progress, callback)
         with contextlib.closing(monitor), self._stopwatch.running(), signals.deferred() as received:
             for _ in self._advance(monitor):
                 # Read once: a signal that comes later must wait for the next checkpoint.

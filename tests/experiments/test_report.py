@@ -228,3 +228,56 @@ def test_bad_reports_are_refused(flags, message, capsys):
     write("a", 50)
     assert cli.main(["report", *flags.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def table(capsys, *flags):
+    assert cli.main(["report", "runs", "--format=markdown", *flags]) == 0
+    return capsys.readouterr().out
+
+
+def test_the_best_is_bold_unless_it_is_joint_training(capsys):
+    write("a", 60), write("b", 70, learning_rate=0.5)
+    path = write("joint", 90, source="cifar100-20-task_il-joint")
+    path.write_text(path.read_text().replace('"label_fraction": 0.2', '"label_fraction": 0.5'))
+    text = table(capsys, "--metrics=acc,bwt")
+    assert "| joint" in text
+    assert re.findall(r"\| \*\*(.*?)\*\*", text) == ["70.0"]  # Of equals, none stands out.
+    assert r"\textbf{70.0}" in table(capsys, "--format=latex")
+
+
+def test_rows_can_be_named_and_columns_chosen(capsys):
+    write("a", 60), write("b", 70, learning_rate=0.5)
+    names = "--rename=er (learning_rate=0.5)=Fast *ER* (r=0.5)", "--rename=er=ER"
+    lines = table(capsys, *names, "--columns=paper", "--against=er").splitlines()
+    assert lines[2:6] == [
+        "|  | ACC | Paper | Less ER |",
+        "|---|--:|--:|--:|",
+        "| ER | 60.0 | 57.8 ± 0.8 |  |",
+        r"| Fast \*ER\* (r=0.5) | **70.0** | 57.8 ± 0.8 | +10.0 |",
+    ]
+    for flag, message in [
+        ("--columns=tim", "did you mean time?"),
+        ("--rename=ER", "ROW=NAME"),
+        ("--rename=gem=GEM", "no single row is called 'gem'"),
+    ]:
+        assert cli.main(["report", "runs", flag]) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_what_all_rows_share_is_said_once(capsys):
+    write("a", 60, averaging=0.5), write("b", 70, averaging=0.5, learning_rate=0.5)
+    text = table(capsys, "--against=er (learning_rate=0.5)")
+    assert text.count("averaging=0.5") == text.count("All rows have averaging=0.5.") == 1
+    assert "| er (learning_rate=0.5) | 1 | **70.0**" in text
+
+
+def test_a_long_label_keeps_its_method_in_legends_and_file_names(tmp_path):
+    write("a", 60)
+    (section,) = tables.of_groups(collect([Path("runs")])[0])
+    label = "OpenACL+ (" + ", ".join(f"field_{n}=1" for n in range(30)) + ")"
+    (section,) = tables.renamed([section], "er", label)
+    figures = dict(plots.figures(section))
+    assert figures["accuracy"].axes[0].get_legend_handles_labels()[1][0].startswith(" OpenACL+")
+    name = f"matrix {label}"
+    path = plots.save(figures[name], tmp_path, section.title, name, [])
+    assert "-matrix-openacl-plus-field-0" in path.name

@@ -156,7 +156,7 @@ class _Sizing:
             return UserError(f"{subject} would loop {MOST_ROUNDS:,} times or more")
         needed, there = map(humanize.naturalsize, (min(need.bytes, 1e30), self.most_bytes))
         place = "this machine" if jax.default_backend() == "cpu" else "a device"
-        height, width, _ = self.work.image_shape
+        height, width = self.work.image_shape[:-1] or (0, 0)  # Features have neither.
         advice = f"; a lower data.image_size would shrink its {height}x{width} images"
         return UserError(
             f"{subject} needs at least {needed} of memory, and {place} allows it {there}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.sizing.footprint import Footprint, array_bytes, footprint
-from ocl_jax.data.tasks import Batch, TaskData
+from ocl_jax.data.tasks import Batch, TaskData, blank_image
 from ocl_jax.methods import Method, OpenACL, State
 from ocl_jax.methods.qud.query import QueryMethod, svp_selector
 
@@ -101,5 +101,6 @@ def zeros_like_shape(array: Any) -> Any:
 
 
 def _batch(size: int, image_shape: tuple[int, ...]) -> Batch:
-    parts = ((size, *image_shape), np.uint8), ((size,), np.int32), ((size,), np.bool_)
+    kind = blank_image((1,) * len(image_shape)).dtype
+    parts = ((size, *image_shape), kind), ((size,), np.int32), ((size,), np.bool_)
     return Batch(*(jax.ShapeDtypeStruct(*part) for part in parts))  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
@@ -14,12 +14,24 @@ from ocl_jax.data.labels import naming
 from ocl_jax.data.sources import parts
 from ocl_jax.data.sources.files import File
 from ocl_jax.data.sources.images import is_image_name, over_white
+from ocl_jax.data.sources.origin import Origin
 from ocl_jax.data.sources.source import NO_LABEL, Pixels, Source, reading
 from ocl_jax.errors import UserError
 
 # The words for each role, the most telling first.
 _ROLES = {
-    "images": ("images", "image", "imgs", "img", "x", "data", "inputs", "features", "arr0"),
+    "images": (
+        "images",
+        "image",
+        "imgs",
+        "img",
+        "x",
+        "data",
+        "inputs",
+        "features",
+        "embeddings",
+        "arr0",
+    ),
     "labels": ("labels", "label", "y", "targets", "target", "arr1"),
     "names": ("classnames", "labelnames", "targetnames", "classes"),
 }
@@ -38,14 +50,27 @@ def matches(files: Sequence[File]) -> bool:
 
 def read(files: Sequence[File]) -> Source:
     """Reads one archive, one for each part, or one for each array."""
+    names, images, numbers, origin = labeled_arrays(files, _count_images)
+    black, white = _value_range(images)
+    pixels = (_pixels(*pair, black, white) for pair in zip(images, numbers, strict=True))
+    return Source(names, next(pixels), next(pixels, ()), origin)
+
+
+def labeled_arrays(
+    files: Sequence[File], count: Callable[["Array"], int]
+) -> tuple[tuple[str, ...], list["Array"], Sequence[np.ndarray], Origin]:
+    """The class names, the training and any test array, the labels of each, and the origin.
+
+    `count` refuses an array of the wrong kind, and otherwise gives its length.
+    """
     arrays = _find_arrays(_numpy_files(files))
     found = [part for part, role in arrays if role == "images"]
     train = parts.training_part(found)
     declared = {part: _names(array) for (part, role), array in arrays.items() if role == "names"}
     names = declared.get(train) or next(iter(declared.values()), None)
-    labels, test = {train: _labels(arrays, train)}, None
+    labels, test = {train: _labels(arrays, train, count)}, None
     for part in parts.held_out_parts(found, train):
-        if naming.has_labels(values := _labels(arrays, part)):
+        if naming.has_labels(values := _labels(arrays, part, count)):
             test, labels[part] = part, values
             break
     images = [arrays[part, "images"] for part in labels]
@@ -54,19 +79,19 @@ def read(files: Sequence[File]) -> Source:
         for part, values in labels.items()
     ]
     names, numbers = naming.number_classes(matched, names, images[0].file.name)
-    black, white = _value_range(images)
-    pixels = (_pixels(*pair, black, white) for pair in zip(images, numbers, strict=True))
-    origin = parts.origin("NumPy arrays", found, train, test)
-    return Source(names, next(pixels), next(pixels, ()), origin)
+    return names, images, numbers, parts.origin("NumPy arrays", found, train, test)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Array:
+class Array:
+    """An array in a file, which is read only when it is asked for."""
+
     file: File
     key: str  # Empty for an `.npy` file.
 
     @property
     def name(self) -> str:
+        """What messages call it."""
         return f"{self.key!r} in {self.file.name}" if self.key else self.file.name
 
     @contextlib.contextmanager
@@ -88,14 +113,17 @@ class _Array:
             yield stream, shape, fortran, dtype
 
     def header(self) -> tuple[tuple[int, ...], np.dtype]:
+        """Its shape and its type."""
         with self._open() as (_, shape, _, dtype):
             return shape, dtype
 
     def load(self) -> np.ndarray:
+        """All of it."""
         with self._open() as (stream, shape, fortran, dtype):
             return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if fortran else "C")
 
     def blocks(self) -> Iterator[np.ndarray]:
+        """Its rows, some at a time."""
         with self._open() as (stream, shape, fortran, dtype):
             if fortran:  # No row is complete before the end of the file.
                 yield self.load()
@@ -108,7 +136,7 @@ class _Array:
 
 
 # Arrays by part and role.
-_Arrays = dict[tuple[str, str], _Array]
+_Arrays = dict[tuple[str, str], Array]
 
 
 def _numpy_files(files: Sequence[File]) -> list[File]:
@@ -137,7 +165,7 @@ def _find_arrays(files: Sequence[File]) -> _Arrays:
                     f"Both {found[part, role].file.name} and {file.name} hold {part} {role}; "
                     "give the path of one."
                 )
-            found[part, role] = _Array(file, key)
+            found[part, role] = Array(file, key)
     if not any(role == "images" for _, role in found):
         raise UserError(
             f"{files[0].name} has the keys {keys[files[0]][:10]}; expected images and labels, or "
@@ -162,30 +190,35 @@ def _meanings(name: str, keys: list[str]) -> dict[tuple[str, str], str]:
     }
 
 
-def _names(array: _Array) -> tuple[str, ...]:
+def _names(array: Array) -> tuple[str, ...]:
     return tuple(map(str, naming.flatten_labels(array.load(), array.name).tolist()))
 
 
-def _labels(arrays: _Arrays, part: str) -> np.ndarray:
-    """Checks the images of `part`, and returns a label for each."""
-    images = arrays[part, "images"]
+def _count_images(images: Array) -> int:
     shape, dtype = images.header()
     has_channels = len(shape) == 4 and (shape[3] in _CHANNELS or shape[1] in _CHANNELS)
     if not (len(shape) == 3 or has_channels) or 0 in shape[1:] or dtype.kind not in "biuf":
         raise UserError(
             f"{images.name} is {dtype} of shape {shape}; expected numbers of shape (N, H, W), "
             "(N, H, W, C) or (N, C, H, W) with 1, 3 or 4 channels."
+            + " A run reads features under the config word features."
+            * (len(shape) == 2)
         )
-    array = arrays.get((part, "labels"))
+    return shape[0]
+
+
+def _labels(arrays: _Arrays, part: str, count: Callable[[Array], int]) -> np.ndarray:
+    """A label for each image of `part`."""
+    length, array = count(arrays[part, "images"]), arrays.get((part, "labels"))
     if array is None:
-        return np.full(shape[0], NO_LABEL)
+        return np.full(length, NO_LABEL)
     labels = naming.flatten_labels(array.load(), array.name)
-    if len(labels) != shape[0]:
-        raise UserError(f"{array.name} has {len(labels)} labels for {shape[0]} images.")
+    if len(labels) != length:
+        raise UserError(f"{array.name} has {len(labels)} labels for {length} images.")
     return labels
 
 
-def _value_range(arrays: Sequence[_Array]) -> tuple[int, int]:
+def _value_range(arrays: Sequence[Array]) -> tuple[int, int]:
     """Returns the values of black and white for the arrays that are not uint8, judged together."""
     low, high, kinds = 0.0, 0.0, set()
     for array in arrays:
@@ -207,7 +240,7 @@ def _value_range(arrays: Sequence[_Array]) -> tuple[int, int]:
     )
 
 
-def _pixels(array: _Array, labels: np.ndarray, black: int, white: int) -> Iterator[Pixels]:
+def _pixels(array: Array, labels: np.ndarray, black: int, white: int) -> Iterator[Pixels]:
     start = 0
     for block in array.blocks():
         if block.dtype != np.uint8:

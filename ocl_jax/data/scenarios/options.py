@@ -26,6 +26,7 @@ class DataOptions:
     first_tasks: int = option(0, low=0)
     label_fraction: float = option(0.5, above=0, high=1)
     validation_fraction: float = option(0.0, low=0, high=0.9)
+    test_fraction: float = option(1.0, above=0, high=1)
     evaluate_on: str = option("test", choices=("test", "validation"))
     unlabeled: str = option("all", choices=("all", "none", "unknown", "current", *_EXTERNAL_POOLS))
     external_name: str = ""

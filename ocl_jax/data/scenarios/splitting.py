@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -98,7 +99,7 @@ def _scenario(
     if options.unlabeled == "current":
         pool = [_shuffled(train.images.select(hidden & (train.tasks == t)), seed) for t in tasks]
     places = _blurred(train, labeled, len(tasks), options.blur, seed)
-    on_test = options.evaluate_on == "test"
+    on_test, test = options.evaluate_on == "test", _first_of_each(test, options.test_fraction)
     return Scenario(
         class_names=names,
         labeled=[train.images.select(labeled & (places == task)) for task in tasks],
@@ -119,6 +120,15 @@ def _train_and_test(dataset: Dataset) -> tuple[ImageSet, ImageSet]:
             held[rows[: round(len(rows) * _HELD_OUT_TEST_FRACTION)]] = True
         train, test = train.select(~held), train.select(held)
     return train, test.select(test.labels >= 0)
+
+
+def _first_of_each(part: _Part, fraction: float) -> _Part:
+    """A share of each class's images in each task, rounded up. It is the same for every seed."""
+    kept = np.zeros(len(part.tasks), bool)
+    for task, label in np.unique(np.c_[part.tasks, part.images.labels], axis=0):
+        rows = np.flatnonzero((part.tasks == task) & (part.images.labels == label))
+        kept[rows[: max(1, math.ceil(round(fraction * len(rows), 6)))]] = True
+    return _Part(part.images.select(kept), part.tasks[kept])
 
 
 def _renumbered(images: ImageSet, numbers: np.ndarray) -> ImageSet:

@@ -2,28 +2,24 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import tqdm
 
 from ocl_jax.data.decode import decode_each
 from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.data.sources.images import decode_image
-from ocl_jax.models.pretrained import Pretrained
+from ocl_jax.models.pretrained.embedding import MOST_AT_ONCE, PixelEmbedder
 
 KEY_BYTES = 16
 
 _LARGEST_BYTES = 2**30
-FILES_AT_ONCE = 128
+FILES_AT_ONCE = MOST_AT_ONCE
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -43,11 +39,8 @@ class Embedded:
     error: str = ""
 
 
-class Embedder:
+class Embedder(PixelEmbedder):
     """A frozen backbone, and the cache of its features."""
-
-    def __init__(self, backbone: Pretrained) -> None:
-        self.backbone = backbone
 
     def files(self, paths: Iterable[str]) -> Iterator[list[Embedded]]:
         """Yields every file in order, in short lists. Only uncached ones are decoded."""
@@ -58,33 +51,6 @@ class Embedder:
             while block := list(itertools.islice(paths, FILES_AT_ONCE)):
                 yield self._block(block, cache)
                 progress.update(len(block))
-
-    def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-        """The features of one or more uint8 images of the backbone's size, `[N, d]`."""
-        size, outputs = self.batch_size, []
-        for start in range(0, len(images), size):
-            batch = np.stack(list(images[start : start + size]))
-            padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
-            outputs.append(embed(self.backbone, self.variables, padded))
-            jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
-        return np.concatenate(outputs)[: len(images)]
-
-    @property
-    def batch_size(self) -> int:
-        """How many images go through the backbone at once."""
-        most = 16 if jax.default_backend() == "cpu" else FILES_AT_ONCE
-        return self.backbone.images_at_once(most)
-
-    @functools.cached_property
-    def width(self) -> int:
-        """How many features an image has."""
-        image = jax.ShapeDtypeStruct((1, *[self.backbone.image_size] * 2, 3), np.uint8)
-        return embed.eval_shape(self.backbone, self.variables, image).shape[1]
-
-    @functools.cached_property
-    def variables(self) -> Any:
-        """The backbone's variables, on the device."""
-        return jax.device_put(self.backbone.pretrained_variables())
 
     def _block(self, paths: list[str], cache: FeatureCache) -> list[Embedded]:
         keys = [key_of(path) for path in paths]
@@ -109,14 +75,6 @@ class Embedder:
             Embedded(path, key, np.empty(0) if i in errors else known[key], errors.get(i, ""))
             for i, (path, key) in enumerate(zip(paths, keys, strict=True))
         ]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def embed(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:
-    """The features of uint8 images, in full precision so that all devices agree on them."""
-    with jax.default_matmul_precision("highest"):
-        mask = jnp.ones(images.shape[0], bool)
-        return backbone.apply(variables, images / np.float32(255), mask, False)
 
 
 def read(paths: Sequence[str], size: int) -> list[tuple[bytes, np.ndarray | str]]:

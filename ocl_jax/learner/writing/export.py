@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from ocl_jax import _formats
-from ocl_jax.learner.inputs import features
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.writing import destinations
+from ocl_jax.models.pretrained.embedding import embed
 
 FORMAT_VERSION = 1
 
@@ -25,9 +25,7 @@ def save(model: Model, out: Path) -> None:
     backbone, head, side = model.backbone, model.head, model.backbone.image_size
 
     def classify(images: jax.Array) -> dict[str, jax.Array]:
-        label, score = head.classify(
-            features.embed(backbone, backbone.pretrained_variables(), images)
-        )
+        label, score = head.classify(embed(backbone, backbone.pretrained_variables(), images))
         return {"label": label, "score": score, "unknown": score < model.threshold}
 
     with destinations.replacing(

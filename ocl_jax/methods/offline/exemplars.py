@@ -1,6 +1,7 @@
 """A memory with equally many labeled images of each class, filled as the class is learned.
 
-A class with fewer images than its share stores them all.
+A class with fewer images than its share stores them all. With `fixed_total`, the classes seen so
+far share the slots of those still to come, and give them up as those arrive, as in iCaRL's paper.
 """
 
 import dataclasses
@@ -14,7 +15,7 @@ import numpy as np
 
 from ocl_jax import memory
 from ocl_jax._options import option
-from ocl_jax.data.tasks import ImageSet, TaskData
+from ocl_jax.data.tasks import ImageSet, TaskData, blank_image
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.state import State
@@ -27,17 +28,24 @@ class ExemplarMethod(OfflineMethod):
     refuses_recurring_classes: ClassVar[str] = "it stores a class's images once, in its own task"
 
     memory_per_class: int = option(100, low=1)
+    fixed_total: bool = False
 
     @property
     def stored_per_class(self) -> int:
-        """The memory's slots for each class. Class c has the c-th run of them."""
+        """The memory's slots for each class, once all classes have been seen."""
         return self.memory_per_class
+
+    def _share(self, classes: jax.Array) -> int:
+        """The slots of each class while the memory holds those of a `[C]` mask."""
+        if not self.fixed_total:
+            return self.stored_per_class
+        return self.num_classes * self.stored_per_class // max(int(np.sum(classes)), 1)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds an empty memory."""
-        item = {"images": jnp.zeros(image_shape, jnp.uint8), "labels": jnp.int32(0)}
+        item = {"images": blank_image(image_shape), "labels": jnp.int32(0)}
         capacity = self.num_classes * self.stored_per_class
-        empty = memory.create(item, capacity, rings=self.num_classes)
+        empty = memory.create(item, capacity, rings=1 if self.fixed_total else self.num_classes)
         return super().init(key, image_shape).replace(memory=empty)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
@@ -64,9 +72,10 @@ class ExemplarMethod(OfflineMethod):
     def exemplars(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
         """Each stored image of the classes in a `[C]` mask once, class by class."""
         # Steps are counted before anything is stored, so the counts to come stand in.
-        sizes = self.stored_per_class if data.class_sizes is None else data.class_sizes
-        held = self._held(state)
-        counts = np.where(held, held, np.minimum(sizes, self.stored_per_class))
+        share, held = self._share(classes), self._held(state)
+        counts = np.minimum(share if data.class_sizes is None else data.class_sizes, share)
+        if not self.fixed_total:  # Otherwise what a class holds now is not what it will hold.
+            counts = np.where(held, held, counts)
         return self._dealt(state, np.asarray(classes) * counts)
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
@@ -77,15 +86,19 @@ class ExemplarMethod(OfflineMethod):
         """Fills the slots of the task's classes, as far as each has images."""
         assert state.memory is not None
         order = np.argsort(-self.priorities(key, state, data), kind="stable")
-        filled = state.memory
+        filled, share, chosen = state.memory, self._share(data.task.seen), {}
+        if self.fixed_total:
+            kept = self._dealt(state, np.minimum(self._held(state), share))
+            chosen = {c: kept.select(kept.labels == c) for c in np.unique(kept.labels)}
+            filled = jax.tree.map(jnp.zeros_like, filled)
         for label in np.flatnonzero(data.task.current):
-            chosen = order[data.labeled.labels[order] == label][: self.stored_per_class]
-            batch = data.labeled.take(chosen)
-            filled = _add(filled, {"images": batch.images, "labels": batch.labels}, label)
+            chosen[label] = data.labeled.select(order[data.labeled.labels[order] == label][:share])
+        for label, images in sorted(chosen.items()):
+            batch, ring = images.take(np.arange(len(images))), 0 if self.fixed_total else label
+            filled = _add(filled, {"images": batch.images, "labels": batch.labels}, ring)
         state = state.replace(memory=filled)
-        if (
-            fewest := self._held(state)[np.asarray(data.task.current)].min()
-        ) < self.stored_per_class:
+        fewest = self._held(state)[np.asarray(data.task.current)].min()
+        if fewest < self.stored_per_class:
             logging.getLogger(__name__).warning(
                 "Warning: a class of task %d has only %d images for its %d slots of the memory.",
                 *(int(data.task.index) + 1, fewest, self.stored_per_class),
@@ -95,18 +108,20 @@ class ExemplarMethod(OfflineMethod):
     def _held(self, state: State) -> np.ndarray:
         """`[C]`: how many images each class has stored."""
         assert state.memory is not None
-        return np.minimum(np.asarray(state.memory.offered), self.stored_per_class)
+        labels = np.asarray(state.memory.items["labels"])[np.asarray(state.memory.filled)]
+        return np.bincount(labels, minlength=self.num_classes)
 
     def _dealt(self, state: State, counts: np.ndarray) -> ImageSet:
         """This many of each class's stored images, which start over when they run out."""
         assert state.memory is not None
-        held = np.maximum(self._held(state), 1)
-        labels, places = _runs(held)
+        held, filled = self._held(state), np.asarray(state.memory.filled)
+        # The slots are in the order of their classes. An empty class is lent the last slot.
+        slots, starts = np.append(np.flatnonzero(filled), -1), np.cumsum(held) - held
         # Indexing copies them, as it must: training reuses the state's buffers.
-        images = np.asarray(state.memory.items["images"])[labels * self.stored_per_class + places]
-        distinct, starts = ImageSet.of(images, labels), np.cumsum(held) - held
+        images = np.asarray(state.memory.items["images"])[slots]
         labels, places = _runs(counts)
-        return distinct.select(starts[labels] + places % held[labels])
+        rows = np.where(held[labels], starts[labels] + places % np.maximum(held[labels], 1), -1)
+        return ImageSet((images,), rows % len(slots), labels.astype(np.int32))
 
 
 def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,8 +3,8 @@
 Update: LwF-MCMB's. Exemplars are chosen by herding, and an image gets the class whose exemplars'
 mean unit feature is nearest. The readout `primary` is the paper's "hybrid 1", the largest output.
 
-To match CIL-QUD's memory, each class keeps a fixed number of exemplars; the original shares a fixed
-total. The backbone is that of the other methods, with its last ReLU.
+To match CIL-QUD's memory, each class keeps a fixed number of exemplars; `fixed_total` shares the
+memory as the original does. The backbone is that of the other methods, with its last ReLU.
 """
 
 import dataclasses
@@ -57,7 +57,7 @@ class ICaRL(LwFMCMB):
         ranks = np.zeros(len(features))
         for label in np.flatnonzero(data.task.current):
             own = np.flatnonzero(data.labeled.labels == label)
-            herd = own[herding(features[own], self.stored_per_class)]
+            herd = own[herding(features[own], self._share(data.task.seen))]
             ranks[herd] = np.arange(len(herd), 0, -1)
         return ranks
 

@@ -4,7 +4,9 @@ Update: binary cross-entropy on independent sigmoids. An old class's target is t
 network's sigmoid on the same view, for stored images too; any other class's is the one-hot label.
 
 iCaRL's code averages over its 100 outputs at a rate of 2. We sum over the outputs at 0.02, which
-is the same there and does not depend on the number of classes.
+is the same there and does not depend on the number of classes. That code also trains the outputs
+of classes still to come, towards 0. Without `future_outputs` they are left out, which Adam needs:
+it keeps lowering them at full speed, until a late class can no longer be learned.
 """
 
 import dataclasses
@@ -39,6 +41,7 @@ class LwFMC(OfflineMethod):
     epochs: int = option(70, low=1)
     drops: tuple[float, ...] = (0.7, 0.9)
     drop_factor: float = option(0.2, above=0, high=1)
+    future_outputs: bool = True
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds a place for the previous network."""
@@ -60,7 +63,10 @@ class LwFMC(OfflineMethod):
         )
         features, state = self.forward(state, pixels, batch.mask)
         errors = optax.sigmoid_binary_cross_entropy(self.logits(state, features), targets)
-        return masked_mean(errors.sum(1), batch.mask), (state, {})
+        return masked_mean(errors.sum(1, where=task.seen | self.future_outputs), batch.mask), (
+            state,
+            {},
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

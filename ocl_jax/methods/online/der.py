@@ -4,8 +4,8 @@ Update: the incoming batch's cross-entropy, plus `logit_weight` times the mean s
 replayed images' logits from those they had when they were stored. DER++ adds `label_weight` times
 the cross-entropy of a second replayed batch. Each term has its own pass.
 
-Departure: nothing is augmented, like the other plain baselines. In Task-IL only the
-cross-entropies are confined to a task.
+Departure: by default nothing is augmented, as in the other plain baselines; `crop_flip` is the
+paper's `augmentation`. In Task-IL only the cross-entropies are confined to a task.
 """
 
 import dataclasses

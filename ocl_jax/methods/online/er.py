@@ -1,7 +1,7 @@
 """Experience replay (Chaudhry et al., 2019).
 
 Update: one step on the mean cross-entropy of the incoming and the replayed images, in one forward
-pass. In Task-IL each row's softmax spans its own task. Nothing is augmented.
+pass. In Task-IL each row's softmax spans its own task.
 """
 
 import dataclasses

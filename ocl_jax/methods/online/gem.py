@@ -56,6 +56,7 @@ class GEM(ReplayMethod):
         def add_row(k: jax.Array, carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
             rows, before = carry[0], state.replace(batch_stats=carry[1])
             ring = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, k * size, size), stored)
+            ring = self._augmented(jax.random.fold_in(key, k), ring)
             grads, after, _ = self.gradient(self.loss, key, before, {"labeled": ring}, task)
             return rows.at[k].set(ravel_pytree(grads)[0]), after.batch_stats
 

@@ -20,7 +20,7 @@ import numpy as np
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED
 from ocl_jax._options import option
-from ocl_jax.data.tasks import ImageSet, Task, TaskData
+from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import task_sizes
 from ocl_jax.methods.herding import herding
@@ -68,7 +68,8 @@ class OnlineICaRL(ReplayMethod):
         members = state.memory.filled & (items["labels"] == classes[:, None])
         slots = jnp.where(members, jax.random.uniform(key, members.shape[1:]), -1).argmax(1)
         old = members.any(1)
-        features, state = self.forward(state, items["images"][slots] / np.float32(255), old)
+        exemplars = self._augmented(key, Batch(items["images"][slots], classes, old))
+        features, state = self.forward(state, exemplars.pixels, old)
         divergence = losses.consistency(
             self.logits(state, features),
             items["logits"][slots],

@@ -115,7 +115,9 @@ class QueryMethod(ExemplarMethod):
         found = search(
             embed, self.backbone, data.pool, positions, targets[turns], quotas[turns], inner_product
         )
-        return jax.tree.map(lambda x: x[np.argsort(turns)], found), own
+        if self.query == "random":
+            found = jax.tree.map(lambda x: x[np.argsort(turns)], found)
+        return found, own
 
     def queried_images(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
         """What the classes in a `[C]` mask fetched. A label is the image's place in `queried`."""

@@ -54,6 +54,12 @@ class Pretrained(nn.Module):
         return Pretrained(Weights.of(self.weights.architecture, tree), True, self.image_size)
 
     @nn.nowrap
+    def in_bfloat16(self) -> "Pretrained":
+        """The same backbone with bfloat16 products. Its digest, and so its cache, is another."""
+        weights = Weights(self.weights.architecture | {"bfloat16": True}, self.weights.arrays)
+        return Pretrained(weights, self.frozen, self.image_size)
+
+    @nn.nowrap
     def images_at_once(self, most: int, *, gradients: bool = False) -> int:
         """How many images one pass may take on a card of 16 GB: `most`, halved until they fit."""
         weights, params = self.weights, self.weights.variables["params"]
@@ -78,15 +84,21 @@ class Pretrained(nn.Module):
 
         params = variable(self._collection, "network").value
         stats = variable("batch_stats", "statistics")
-        architecture = self.weights.architecture
-        images = _resized(_resized(images, 1, self.image_size), 2, self.image_size)
-        mean, std = (jnp.array(architecture[name]) for name in ("pixel_mean", "pixel_std"))
-        images = (images - mean) / std
         train, variables = train and not self.frozen, {"params": params, "batch_stats": stats.value}
-        features, changed = self.weights.family.embed(architecture, variables, images, mask, train)
+        features, changed = self.embedded(variables, images, mask, train)
         if train and not self.is_initializing():
             stats.value = changed
         return features
+
+    @nn.nowrap
+    def embedded(self, variables: Any, images: jax.Array, mask: jax.Array, train: bool) -> Any:
+        """The features and the new statistics, for variables as the weights' family has them."""
+        architecture = self.weights.architecture
+        images = _resized(_resized(images, 1, self.image_size), 2, self.image_size)
+        mean, std = (jnp.array(architecture[name]) for name in ("pixel_mean", "pixel_std"))
+        return self.weights.family.embed(
+            architecture, variables, (images - mean) / std, mask, train
+        )
 
 
 def _resized(images: jax.Array, axis: int, size: int) -> jax.Array:
@@ -100,7 +112,7 @@ def _resized(images: jax.Array, axis: int, size: int) -> jax.Array:
 
 
 def load_pretrained(name: str, *, frozen: bool = True, image_size: int = 0) -> Pretrained:
-    """Reads a backbone: timm's ResNet-18 or ResNet-34, or a DINOv2.
+    """Reads a backbone: timm's ResNet-18, ResNet-34, ResNet-50 or ViT, or a DINOv2.
 
     Args:
         name: A folder with `config.json` and `model.safetensors`, or a Hugging Face name such as

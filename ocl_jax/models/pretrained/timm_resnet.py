@@ -1,4 +1,4 @@
-"""The basic-block ResNets of timm, which run as our `ResNet`."""
+"""The plain ResNets of timm, which run as our `ResNet`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,16 +9,17 @@ import numpy as np
 from ocl_jax.models.pretrained.family import Family, Tree
 from ocl_jax.models.resnet import ResNet
 
-_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4, 6, 3)}
+_WITH_BOTTLENECKS = "resnet50"
 
-_CONVOLUTIONS = {"conv1": "conv1", "conv2": "conv2", "shortcut": "downsample.0"}
-_NORMS = {"norm1": "bn1", "norm2": "bn2", "shortcut_norm": "downsample.1"}
+_CONVOLUTIONS = {"conv1": "conv1", "conv2": "conv2", "conv3": "conv3", "shortcut": "downsample.0"}
+_NORMS = {"norm1": "bn1", "norm2": "bn2", "norm3": "bn3", "shortcut_norm": "downsample.1"}
 
 
 class TimmResNet(Family):
-    """ResNet-18 and ResNet-34."""
+    """ResNet-18, ResNet-34 and ResNet-50."""
 
-    description = "timm's resnet18 and resnet34"
+    description = "timm's resnet18, resnet34 and resnet50"
     finetuning_rate = 1e-4
 
     def recognises(self, config: Tree) -> bool:
@@ -29,22 +30,26 @@ class TimmResNet(Family):
         pixels = {"pixel_mean": trained["mean"], "pixel_std": trained["std"]}
         sizes = {"image_size": trained["input_size"][-1], "smallest_size": 1}
         shape = {"blocks": list(blocks), "width": len(tensors["conv1.weight"])}
-        return pixels | sizes | shape, _convert(tensors, blocks)
+        # Only where it is true, since the digests of stored runs cover the architecture.
+        shape |= {"bottleneck": True} if config["architecture"] == _WITH_BOTTLENECKS else {}
+        return pixels | sizes | shape, _convert(tensors, blocks, "bottleneck" in shape)
 
     def embed(
         self, architecture: Tree, variables: Tree, images: jax.Array, mask: jax.Array, train: bool
     ) -> tuple[jax.Array, Tree]:
         width, blocks = architecture["width"], tuple(architecture["blocks"])
-        network: Any = ResNet(width, blocks, large_stem=True, parent=None)
+        flags: Tree = {name: name in architecture for name in ("bottleneck", "bfloat16")}
+        network: Any = ResNet(width, blocks, large_stem=True, parent=None, **flags)
         features, changed = network.apply(variables, images, mask, train, mutable=True)
         return features, changed["batch_stats"]
 
     def activations(self, architecture: Tree, params: Tree, side: int) -> tuple[int, int]:
-        # All the later layers together hold about twice as much as the first.
-        return 4 * (side // 2) ** 2 * architecture["width"], 3
+        # All the later layers together hold about twice as much as the first, or 13 times.
+        depth = 14 if "bottleneck" in architecture else 3
+        return 4 * (side // 2) ** 2 * architecture["width"], depth
 
 
-def _convert(tensors: Mapping[str, np.ndarray], blocks: Sequence[int]) -> dict[str, Any]:
+def _convert(tensors: Mapping[str, np.ndarray], blocks: Sequence[int], bottleneck: bool) -> Tree:
     """Returns `params` and `batch_stats`. The classifier is left out."""
 
     def layers(convolutions: Mapping[str, str], norms: Mapping[str, str]) -> tuple[Any, Any]:
@@ -61,11 +66,12 @@ def _convert(tensors: Mapping[str, np.ndarray], blocks: Sequence[int]) -> dict[s
     params, stats = layers({"stem": "conv1"}, {"stem_norm": "bn1"})
     for stage, count in enumerate(blocks):
         for block in range(count):
+            has_shortcut = block == 0 and (stage > 0 or bottleneck)
             convolutions, norms = (
                 {
                     ours: f"layer{stage + 1}.{block}.{theirs}"
                     for ours, theirs in names.items()
-                    if (stage > 0 and block == 0) or not ours.startswith("shortcut")
+                    if (has_shortcut or "shortcut" not in ours) and (bottleneck or "3" not in ours)
                 }
                 for names in (_CONVOLUTIONS, _NORMS)
             )

@@ -13,10 +13,14 @@ import safetensors.numpy
 from flax import traverse_util
 
 from ocl_jax.errors import UserError, describe
-from ocl_jax.models.pretrained import dinov2, files, preprocessing, timm_resnet
+from ocl_jax.models.pretrained import dinov2, files, preprocessing, timm_resnet, timm_vit
 from ocl_jax.models.pretrained.family import Family, Tree
 
-FAMILIES: dict[str, Family] = {"resnet": timm_resnet.TimmResNet(), "dinov2": dinov2.DinoV2()}
+FAMILIES: dict[str, Family] = {
+    "resnet": timm_resnet.TimmResNet(),
+    "dinov2": dinov2.DinoV2(),
+    "timm_vit": timm_vit.TimmViT(),
+}
 
 _MALFORMED = (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
@@ -86,7 +90,8 @@ def read(name: str) -> Weights:
     source = files.locate(name)
     try:
         config = json.loads(source.required(files.CONFIG).read_bytes())
-        kind = next((k for k, family in FAMILIES.items() if family.recognises(config)), None)
+        # A user's own family is registered last, and so goes before ours.
+        kind = next((k for k in reversed(FAMILIES) if FAMILIES[k].recognises(config)), None)
         if kind is None:
             known = ", and ".join(family.description or k for k, family in FAMILIES.items())
             raise UserError(

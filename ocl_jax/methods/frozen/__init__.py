@@ -1,0 +1,1 @@
+"""Methods that fit a classifier to fixed features in closed form, and store no image."""

@@ -1,0 +1,55 @@
+"""Runs a frozen backbone over images, in batches of one size."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ocl_jax.models.pretrained.backbone import Pretrained
+
+MOST_AT_ONCE = 128
+
+
+class PixelEmbedder:
+    """A frozen backbone, with its weights on the device."""
+
+    def __init__(self, backbone: Pretrained) -> None:
+        self.backbone = backbone
+
+    def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """The features of one or more uint8 images of one size, `[N, d]`."""
+        size, outputs = self.batch_size, []
+        for start in range(0, len(images), size):
+            batch = np.stack(list(images[start : start + size]))
+            padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
+            outputs.append(embed(self.backbone, self.variables, padded))
+            jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
+        return np.concatenate(outputs)[: len(images)]
+
+    @property
+    def batch_size(self) -> int:
+        """How many images go through the backbone at once."""
+        most = 16 if jax.default_backend() == "cpu" else MOST_AT_ONCE
+        return self.backbone.images_at_once(most)
+
+    @functools.cached_property
+    def width(self) -> int:
+        """How many features an image has."""
+        image = jax.ShapeDtypeStruct((1, *[self.backbone.image_size] * 2, 3), np.uint8)
+        return embed.eval_shape(self.backbone, self.variables, image).shape[1]
+
+    @functools.cached_property
+    def variables(self) -> Any:
+        """The backbone's variables, on the device."""
+        return jax.device_put(self.backbone.pretrained_variables())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def embed(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:
+    """The features of uint8 images, in full precision so that all devices agree on them."""
+    with jax.default_matmul_precision("highest"):
+        mask = jnp.ones(images.shape[0], bool)
+        return backbone.apply(variables, images / np.float32(255), mask, False)
