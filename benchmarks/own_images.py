@@ -22,7 +22,7 @@ from own_images_data import write_bank
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
 from ocl_jax.learner.classifier.clusters import unit
-from ocl_jax.learner.inputs.features import Embedder, key_of
+from ocl_jax.learner.inputs.features import Embedder
 from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
 from ocl_jax.models import load_pretrained
 
@@ -60,12 +60,12 @@ def learn(labeled: Files, pool: list[Path], backbone: str, folder: Path) -> None
 
 
 def classification(learner: Learner, known: list[Path], unknown: list[Path]) -> list[float]:
-    """Accuracy, the AUROC of the score, and the shares of known and unknown images flagged."""
+    """Accuracy, the AUROC of the novelty, and the shares of known and unknown images flagged."""
     ours, others = list(learner.predict(known)), list(learner.predict(unknown))
-    truth = [1] * len(ours) + [0] * len(others)
+    truth = [0] * len(ours) + [1] * len(others)
     return [
         100 * np.mean([p.label == Path(p.path).parent.name for p in ours]),
-        sklearn.metrics.roc_auc_score(truth, [p.score for p in ours + others]),
+        sklearn.metrics.roc_auc_score(truth, [p.novelty for p in ours + others]),
         *(100 * np.mean([p.unknown for p in part]) for part in (ours, others)),
     ]
 
@@ -124,13 +124,11 @@ def measure(bank: dict[str, Files], backbone: str, seed: int, folder: Path) -> d
     full, plain = (classification(Learner(folder / m), known, unknown) for m in ("with", "without"))
     found = discovery(Learner(folder / "with"), known, new, rng)
     embedder = Embedder(load_pretrained(backbone))
-    learned = {name: sorted(paths, key=key_of)[LABELS // 5 :] for name, paths in labeled.items()}
     return {
         "Accuracy": full[0],
         "The same without the piles": plain[0],
         "Nearest class mean of all 10 labels": nearest_mean(embedder, labeled, known),
-        "The same of the 8 that the model learns from": nearest_mean(embedder, learned, known),
-        "AUROC of the score": full[1],
+        "AUROC of the novelty": full[1],
         "AUROC without the piles": plain[1],
         "Known images flagged, %": full[2],
         "Unknown images flagged, %": full[3],

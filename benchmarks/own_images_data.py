@@ -1,6 +1,7 @@
-"""CIFAR-100 as image files, for the benchmarks of `ocl-jax update`.
+"""CIFAR-100 and the Grocery Store data set as image files, for the benchmarks of model folders.
 
-One fixed shuffle sets 40 classes aside for choosing settings; figures are reported on the other 60.
+One fixed shuffle of each sets some classes aside for choosing settings: 40 of CIFAR's 100, and 41
+of the groceries' 81. Figures are reported on the others.
 """
 
 from pathlib import Path
@@ -30,4 +31,22 @@ def write_bank(data: str | None, folder: Path, split: str) -> dict[str, dict[str
                 if not path.exists():
                     Image.fromarray(images[row]).save(path)
             bank.setdefault(part, {})[name] = paths
+    return bank
+
+
+def grocery_bank(dataset: Path, split: str) -> dict[str, dict[str, list[Path]]]:
+    """The paths of up to 28 training and 15 test photographs of each of a split's classes.
+
+    Args:
+        dataset: The folder `dataset` of marcusklasson/GroceryStoreDataset (Klasson et al., 2019).
+        split: `tuning` or `test`.
+    """
+    rng, bank = np.random.default_rng(0), {}
+    order = rng.permutation(81)
+    for part, count in {"train": 28, "test": 15}.items():
+        files: dict[str, list[Path]] = {}
+        for path in sorted(dataset.glob(f"{part}/**/*.jpg")):
+            files.setdefault(path.parent.name, []).append(path)
+        drawn = [(name, rng.permutation(files[name])[:count].tolist()) for name in sorted(files)]
+        bank[part] = dict(drawn[i] for i in (order[:41] if split == "tuning" else order[41:]))
     return bank

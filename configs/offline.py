@@ -36,7 +36,6 @@ _REDUCED: dict[str, dict[str, Any]] = {
     "vanilla,fast": {"method.regularizer_weight": 8.0},
     "vanilla_auxiliary,fast": {"method.regularizer_weight": 8.0},
     "robust_vanilla,fast": {"method.regularizer_weight": 0.8},
-    "lwf_mc,fast": {"method.learning_rate": 0.012},
     # IL2M divides its rate by the task's number.
     "il2m,digits": {"method.learning_rate": 0.1},
     "il2m,small": {"method.learning_rate": 0.1},

@@ -9,6 +9,7 @@ import pytest
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile the package again.
 # Tracing makes millions of objects, and splitting a program up only pays on idle cores.
 gc.set_threshold(100_000, 20, 100)

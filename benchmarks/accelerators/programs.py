@@ -153,8 +153,12 @@ def _of_model_folder(name: str) -> Iterator[Program]:
     yield from _steps(method, jax.eval_shape(lambda key: method.init(key, shape), _KEY), [data])
     variables, images = backbone.pretrained_variables(), _array(size, *shape, of="u1")
     yield Program("features", functools.partial(embed, backbone), (variables, images))
-    head = Head(_array(width), _array(width, width), _array(100, width), _array(20, width))
-    yield Program("prediction", Head.classify, (head, _array(size, width)))
+    proxies, kernel = (
+        (_array(100, width), _array(20, width)),
+        (_array(2000, width), _array(2000, 120)),
+    )
+    head = Head(_array(width), _array(width, width), *proxies, _array(100), *kernel)
+    yield Program("prediction", functools.partial(Head.answer, top=3), (head, _array(size, width)))
 
 
 def _array(*shape: int, of: str = "f4") -> Any:

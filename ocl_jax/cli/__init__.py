@@ -17,7 +17,7 @@ __all__: list[str] = []
 
 _VERBS = {
     "train": "run a config, or continue its run",
-    "evaluate": "score a finished run, clean and under attack",
+    "evaluate": "score a finished run, clean and under attack, or a classifier on test images",
     "sweep": "run a paper's table, or a grid of configs and seeds",
     "report": "turn results into tables and plots",
     "update": "make or update a classifier of your own images",
@@ -25,6 +25,15 @@ _VERBS = {
     "discover": "find the classes to label next",
     "export": "write a classifier for serving",
 }
+_ON_CONTENTS = {
+    "classes": "list a classifier's classes",
+    "images": "list its stored images, or those whose labels may be wrong",
+    "rename": "rename a class",
+    "merge": "make one class of several",
+    "remove": "remove classes or images",
+    "erase": "remove images from its history too",
+}
+_VERBS |= _ON_CONTENTS
 _RESUMABLE = ("train", "sweep", "update")
 _BROKEN_PIPE = 141  # 128 + SIGPIPE, which Windows lacks.
 
@@ -41,9 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif verb in _VERBS:
             process.prepare()
             # Imported only now: JAX takes seconds to load, and must see the process's settings.
-            module = importlib.import_module(f"ocl_jax.cli.{verb}")
+            module, function = ("contents", verb) if verb in _ON_CONTENTS else (verb, "main")
+            command = getattr(importlib.import_module(f"ocl_jax.cli.{module}"), function)
             with _reporting_machine_faults():
-                module.main(rest)
+                command(rest)
             if arguments is None and "--rollback" in rest:
                 # A kill while Python shuts down would pass for a failure, and invite a second one.
                 sys.stdout.flush()

@@ -7,13 +7,14 @@ from pathlib import Path
 from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.labels import TABLE_FILE
+from ocl_jax.learner.inputs.labels import SAVED_FILE
+from ocl_jax.learner.writing.review_page import PAGE_FILE
 from ocl_jax.reporting.tables import aligned
 
 _COLUMNS = ("Group", "Images", "Coherence", "Novelty", "Nearest class")
 _DESCRIPTION = """\
-Finds groups of images that are like no known class, and writes a contact sheet for each and a table
-to name them in. It does not change the model.
+Finds groups of images that are like no known class, single images that are worth a label, and
+stored labels that may be wrong. It writes a page to review them on, and does not change the model.
 """
 
 
@@ -23,17 +24,33 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("model", metavar="MODEL", help="the model's folder")
     parser.add_argument("images", nargs="+", metavar="DIR_OR_FILE")
     parser.add_argument("--out", default="review", metavar="DIR", help="where to write (review)")
+    parser.add_argument(
+        "--fineness", type=float, default=1.0, metavar="X", help="above 1 for smaller groups (1)"
+    )
     given = parser.parse_intermixed_args(arguments)
-    found = Learner(given.model).discover(given.images, given.out)
+    found = Learner(given.model).discover(given.images, given.out, fineness=given.fineness)
     print(f"Images: {found.images:,}; unreadable: {len(found.skipped):,}.")
-    if not found.groups:
-        print("Nothing new: no group of them stands apart from the known classes.")
-        return
     rows = [
         [number, len(g.paths), f"{g.coherence:.2f}", f"{g.novelty:.2f}", g.nearest_class]
         for number, g in enumerate(found.groups, 1)
     ]
-    print("", *aligned([_COLUMNS, *rows], left=(4,)), sep="\n")
-    table = str(Path(given.out, TABLE_FILE))
-    print(f"\nLook at the sheets, name the groups that you want in {printable(table)}, and run:")
-    print(printable("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", table])))
+    if rows:
+        print("", *aligned([_COLUMNS, *rows], left=(4,)), "", sep="\n")
+    elif found.many_flagged:
+        print("Many are flagged as unknown, but they form no group; try --fineness=1.5.")
+    else:
+        print("Nothing new: no group of them stands apart from the known classes.")
+    others = {
+        "Flagged as unknown, in no group": found.flagged,
+        "Single images worth a label": found.worth_labeling,
+        "Stored labels that may be wrong": found.suspects,
+    }
+    for name, images in others.items():
+        if images:
+            print(f"{name}: {len(images):,}.")
+    if rows or any(others.values()):
+        page, table = (printable(str(Path(given.out, name))) for name in (PAGE_FILE, SAVED_FILE))
+        print(f"Open {page} in a browser, save its table as {table}, and run:")
+        print(
+            printable("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", given.out]))
+        )

@@ -1,5 +1,6 @@
 """The `evaluate` verb."""
 
+import os
 from collections.abc import Sequence
 
 from ocl_jax.cli.parser import Parser
@@ -11,11 +12,17 @@ _DESCRIPTION = """\
 Scores a finished run on its test images, clean and under attack, and gives the worst case for each
 image. A readout with an adaptive attack gets that too. An option that is left out takes the value
 in the run's config.attack, whose defaults are given here.
+
+For a model folder, the form is `ocl-jax evaluate MODEL FOLDER`; add --help to that.
 """
 
 
 def main(arguments: Sequence[str]) -> None:
     """Scores the run that the arguments name, prints the table and stores it."""
+    if _names_a_model(arguments):
+        from ocl_jax.cli import evaluate_model
+
+        return evaluate_model.main(arguments)
     given = {k: v for k, v in vars(_parser().parse_args(arguments)).items() if v is not None}
     folder, path = workdir.locate(given.pop("workdir")), given.pop("config.data.path", "")
     readouts = [name.strip() for name in given.pop("readouts", "").split(",") if name.strip()]
@@ -28,6 +35,13 @@ def main(arguments: Sequence[str]) -> None:
         scores = rescoring.rescore(folder, given, readouts=readouts, seed=seed, data_path=path)
         print(rescoring.table(scores), flush=True)
         print(f"Saved as {rescoring.save(folder, scores)}")
+    return None
+
+
+def _names_a_model(arguments: Sequence[str]) -> bool:
+    """A run's folder comes alone."""
+    has_two = len(arguments) > 1 and not any(word.startswith("-") for word in arguments[:2])
+    return has_two or any(os.path.exists(f"{word}/model.json") for word in arguments)  # noqa: PTH110
 
 
 def _parser() -> Parser:

@@ -14,8 +14,8 @@ from ocl_jax.learner import Learner
 from ocl_jax.learner.writing import csv_files, destinations, predictions_file
 
 _DESCRIPTION = """\
-Writes a CSV row for each image: its path, the nearest class, a score from 0 to 1, whether it is
-unknown, and the error if it cannot be read.
+Writes a CSV row for each image: its path, the likeliest class, a score from 0 to 1, whether it is
+unknown, the error if it cannot be read, its novelty from 0 to 1, and the next classes.
 """
 _log = logging.getLogger(__name__)
 
@@ -26,24 +26,22 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("model", metavar="MODEL", help="the model's folder")
     parser.add_argument("images", nargs="+", metavar="DIR_OR_FILE")
     parser.add_argument("--out", metavar="FILE", help="the CSV file (the standard output)")
+    parser.add_argument("--top", type=int, default=3, metavar="K", help="classes an image (3)")
     given = parser.parse_intermixed_args(arguments)
-    predictions = Learner(given.model).predict(given.images)
+    predictions = Learner(given.model).predict(given.images, top=given.top)
     counts: collections.Counter[str] = collections.Counter()
     with reporting_os_errors(given.out or "the standard output"), contextlib.ExitStack() as stack:
         if given.out:
             out = path_of(given.out)
             destinations.require_outside(out, path_of(given.model))
-            write = stack.enter_context(predictions_file.writing(out))
+            write = stack.enter_context(predictions_file.writing(out, given.top))
         else:
-            write = csv_files.writer(sys.stdout, predictions_file.COLUMNS)
+            write = csv_files.writer(sys.stdout, predictions_file.columns(given.top))
         for p in predictions:
             counts.update(["all", "error" if p.error else f"unknown={p.unknown}"])
             if p.error:
                 _log.warning("Cannot read %s", printable(f"{p.path}: {p.error}"))
-                write([csv_files.as_text_path(p.path), "", "", "", p.error])
-            else:
-                score = float(f"{p.score:.6g}")
-                write([csv_files.as_text_path(p.path), p.label, score, str(p.unknown).lower(), ""])
+            write(predictions_file.row(p, given.top))
     totals = counts["all"], counts["unknown=True"], counts["error"]
     _log.info("Images: %d; unknown: %d; unreadable: %d.", *totals)
     if counts["error"] == counts["all"]:

@@ -39,8 +39,14 @@ def _print_history(folder: Folder) -> None:
         history = folder.updates()
     rows: list[list[Any]] = [["Update", "Time", "Labeled", "Unlabeled", "Classes", "New"]]
     for number, entry in enumerate(history, 1):
-        counts = entry["report"]["labeled"], entry["report"]["unlabeled"], len(entry["classes"])
-        new = shortened(", ".join(c["name"] for c in entry["report"]["classes"] if c["new"])) or "-"
+        report = entry["report"]
+        counts = (
+            report["labeled"],
+            report["unlabeled"],
+            sum(bool(c.get("replay", 1)) for c in report["classes"]),
+        )
+        new = ", ".join(c["name"] for c in report["classes"] if c["new"])
+        new = shortened(f"({entry['change']})" if "change" in entry else new) or "-"
         tuned = " (fine-tuned)" if entry["finetune_epochs"] else ""
         rows.append([str(number), entry["time"], *counts, new + tuned])
     print("\n".join(aligned(rows, left=(1, 5))))
@@ -62,6 +68,7 @@ def _parser() -> Parser:
     add("--image_size", type=int, metavar="N", help="for a new model (the backbone's own: 224)")
     add("--finetune_epochs", type=int, metavar="N", help="also train the backbone (0)")
     add("--false_alarm_rate", type=float, metavar="X", help="known images flagged, to 0.5 (0.05)")
+    add("--calibrate", metavar="DIR_OR_CSV", help="test images to set that rate on", **many)
     add("--rollback", action="store_true", help="undo the last update, for good")
     add("--history", action="store_true", help="list the updates")
     return parser

@@ -64,6 +64,17 @@ class FeatureCache:
         except _FAILURES as error:
             self._give_up(error)
 
+    def erase(self, keys: Sequence[bytes]) -> None:
+        """Deletes entries, and overwrites their place in the file."""
+        if self._database is None:
+            return
+        try:
+            self._database.execute("PRAGMA secure_delete = ON")
+            with self._database:
+                self._database.executemany("DELETE FROM features WHERE key = ?", zip(keys))
+        except _FAILURES as error:
+            self._give_up(error)
+
     def close(self) -> None:
         """Releases the file."""
         if self._database is not None:

@@ -1,4 +1,4 @@
-"""Finds the groups of a pile that look like no known class."""
+"""Finds the groups of a pile that look like no known class, and what else is worth a label."""
 
 import dataclasses
 import heapq
@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ocl_jax.learner.classifier import clusters
-from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner import contents
+from ocl_jax.learner.classifier import candidates, clusters, fitting
+from ocl_jax.learner.classifier.candidates import Candidate
+from ocl_jax.learner.contents import Suspect
 from ocl_jax.learner.inputs.features import Embedded
+from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import intake
 
 MOST_IMAGES = 20_000
+MOST_SINGLES = 20
 
-# Cosines in the head's metric, chosen as docs/own_images.md says.
-_LEAST_MEMBER = 0.45
-_FIRST_BAR, _BAR_SLOPE, _LOWEST_BAR = 0.7, 0.22, 0.1
-_LABELS_FOR_EACH_RIVAL = 10
-_ENOUGH_MEMBERS = 30  # Or any part of a known class would convince in a large pile.
-_FIXED = 1e6  # The weight that keeps the classes' proxies where they are.
+_FINER = 1.1  # Than for the head, since the evidence sorts out the parts of known classes.
+_MANY_FLAGGED = 3  # Times the false-alarm rate.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,84 +46,98 @@ class Discovery:
     """What a pile holds.
 
     Attributes:
-        groups: The most promising first, by `sqrt(size) * coherence * novelty`. Empty if there
-            is nothing new.
+        groups: The most promising first, by `sqrt(size) * coherence * novelty`. Empty if none
+            stands apart.
         images: How many files were read.
         skipped: The reason for each file that could not be.
+        flagged: The files that the model flags as unknown and that are in no group, the strangest
+            first.
+        many_flagged: Whether it flags far more of the pile than its false-alarm rate explains.
+        worth_labeling: A few files in no group that the model is least sure of, unlike each other.
+        suspects: The model's stored images whose labels may be wrong, the likeliest first.
     """
 
     groups: Sequence[Group]
     images: int
     skipped: Mapping[str, str]
+    flagged: Sequence[str] = ()
+    many_flagged: bool = False
+    worth_labeling: Sequence[str] = ()
+    suspects: Sequence[Suspect] = ()
 
 
-def discover(model: Model, paths: Iterable[str]) -> Discovery:
-    """Streams the pile, and groups the `MOST_IMAGES` that the model is least sure of."""
+def discover(
+    model: Model, folder: Folder, paths: Iterable[str], fineness: float, false_alarm_rate: float
+) -> Discovery:
+    """Groups a pile's images that are not labeled yet; of a large pile, the strangest."""
     skipped: dict[str, str] = {}
-    count = 0
+    labeled = model.examples[model.examples.labeled]
+    pile, read, alarms = _strangest(model, intake.readable(model.embedder, paths, skipped))
+    discovery = Discovery([], read, skipped, suspects=contents.suspect_labels(model, folder))
+    if not pile:
+        return discovery
+    names, features = [image.path for image in pile], np.array([image.features for image in pile])
+    classes = len(model.classes)
+    grouping = fitting.group(labeled.features, labeled.labels, features, classes, _FINER * fineness)
+    found = list(candidates.candidates(grouping, labeled.labels, classes))
+    many = alarms >= max(
+        min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read, clusters.SMALLEST_GROUP
+    )
+    is_convinced = many or not len(labeled) or any(c.evidence > candidates.STRONG for c in found)
+    found = [c for c in found if c.evidence > candidates.WEAK and is_convinced]
+    groups = [_group(one, names, model) for one in found]
+    groups.sort(key=lambda g: -(len(g.paths) ** 0.5) * g.coherence * g.novelty)
+    discovery = dataclasses.replace(discovery, groups=groups)
+    if not len(labeled):
+        return discovery
+
+    alone = np.setdiff1d(np.arange(len(pile)), [row for c in found for row in c.rows])
+    answers, points = model.head.answers(features[alone]), grouping.points[len(labeled) :][alone]
+    strange = np.argsort(-answers.novelty)[: model.is_unknown(answers).sum()]
+    return dataclasses.replace(
+        discovery,
+        flagged=[names[row] for row in alone[strange]],
+        many_flagged=many,
+        worth_labeling=[names[alone[i]] for i in _varied(points, 1 - answers.scores[:, 0])],
+    )
+
+
+def _strangest(model: Model, blocks: Iterable[list[Embedded]]) -> tuple[list[Embedded], int, int]:
+    """At most `MOST_IMAGES` distinct images, how many were read, and how many of those flagged."""
+    read, alarms, known = 0, 0, set(model.examples[model.examples.labeled].key_list())
 
     def scored() -> Iterator[tuple[float, Embedded]]:
-        nonlocal count
-        for block in intake.readable(model.embedder, paths, skipped):
-            count += len(block)
-            scores = model.classify(np.array([image.features for image in block]))[1]
-            yield from zip(scores.tolist(), block, strict=True)
+        nonlocal read, alarms
+        for block in blocks:
+            read, novelty = read + len(block), np.ones(len(block))
+            if known:
+                answers = model.head.answers(np.array([image.features for image in block]))
+                alarms, novelty = alarms + int(model.is_unknown(answers).sum()), answers.novelty
+            pairs = zip(novelty.tolist(), block, strict=True)
+            yield from (pair for pair in pairs if pair[1].key not in known)
 
     # By key, so that a copy counts once and the files' order does not matter.
-    lowest = heapq.nsmallest(MOST_IMAGES, scored(), key=lambda pair: (pair[0], pair[1].key))
-    kept = [image for _, image in sorted({image.key: image for _, image in lowest}.items())]
-    features = np.array([image.features for image in kept])
-    candidates = _candidates(model, [image.path for image in kept], features) if kept else ()
-    ranked = sorted(candidates, key=lambda pair: -pair[0])
-    groups = [group for _, group in ranked[: convincing([evidence for evidence, _ in ranked])]]
-    groups.sort(key=lambda g: -(len(g.paths) ** 0.5) * g.coherence * g.novelty)
-    return Discovery(groups, count, skipped)
+    highest = heapq.nlargest(MOST_IMAGES, scored(), key=lambda pair: (pair[0], pair[1].key))
+    return list({image.key: image for _, image in highest}.values()), read, alarms
 
 
-def _candidates(
-    model: Model, paths: list[str], features: np.ndarray
-) -> Iterator[tuple[float, Group]]:
-    """The group of each novel proxy, and the evidence that it is no part of a known class."""
-    points, known = np.asarray(model.head.project(features)), model.head.proxies
-    smooth = clusters.smoothed(points)
-    proxies = np.concatenate([known, clusters.find_novel(smooth, known)])
-    shares = clusters.shares(smooth, _FIXED * known, proxies)[:, len(known) :]
-    to_known = (points @ known.T).max(1, initial=0)
-    labeled = np.asarray(model.head.project(model.examples.features[model.examples.labeled]))
-    rival = max(0, len(labeled) // (_LABELS_FOR_EACH_RIVAL * len(known) or 1) - 1)
-    for column in shares.T:
-        rows = np.flatnonzero(column > 0.5)
-        rows = rows[_similarities(points[rows]) > np.maximum(to_known[rows], _LEAST_MEMBER)]
-        if len(rows) >= clusters.SMALLEST_GROUP:
-            rows = rows[np.argsort(-_similarities(points[rows]))]
-            similarities, centre = _similarities(points[rows]), unit(points[rows].sum(0))
-            nearest = known @ centre
-            group = Group(
-                [paths[row] for row in rows],
-                similarities.tolist(),
-                float(similarities.mean()),
-                1 - float(nearest.max()) if len(nearest) else 1.0,
-                model.classes[nearest.argmax()] if len(nearest) else "",
-            )
-            # Labeled images that fit it as well as its members show it to be part of a class.
-            rivals = np.sort(np.append(labeled @ centre, 0))[::-1]
-            margin = group.coherence - float(rivals[rival])
-            yield margin * min(len(rows), _ENOUGH_MEMBERS) ** 0.5, group
+def _group(found: Candidate, paths: Sequence[str], model: Model) -> Group:
+    has_class = model.class_sizes.any()
+    return Group(
+        [paths[row] for row in found.rows],
+        found.similarities.tolist(),
+        float(found.similarities.mean()),
+        1 - float(found.cosines.max()) if has_class else 1.0,
+        model.classes[found.cosines.argmax()] if has_class else "",
+    )
 
 
-def convincing(evidence: Sequence[float]) -> int:
-    """How many groups to report, of those with this evidence, the highest first.
-
-    As in Benjamini and Hochberg's procedure, the bar falls with the rank: a weak group is shown
-    beside several strong ones, but not alone.
-
-    >>> convincing([0.5]), convincing([3.0, 2.0, 0.5, 0.1])
-    (0, 3)
-    """
-    ranks = np.arange(1, len(evidence) + 1)
-    bars = np.maximum(_FIRST_BAR - _BAR_SLOPE * np.log(ranks), _LOWEST_BAR)
-    return int(ranks[np.array(evidence) > bars].max(initial=0))
-
-
-def _similarities(points: np.ndarray) -> np.ndarray:
-    return (points * unit(points.sum(0) - points)).sum(1)
+def _varied(points: np.ndarray, doubts: np.ndarray) -> Iterator[int]:
+    """The rows with the most doubt, where each pick takes it from the rows that are like it."""
+    left = doubts * (doubts > 0.5)
+    for _ in range(MOST_SINGLES):
+        if not left.any():
+            return
+        yield (pick := int(left.argmax()))
+        left = left * (1 - (points @ points[pick]).clip(0, 1))
+        left[pick] = 0

@@ -2,19 +2,21 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ocl_jax._files import path_of
 from ocl_jax.errors import UserError, reporting_os_errors
-from ocl_jax.learner import discover
+from ocl_jax.learner import contents, discover, evaluation
+from ocl_jax.learner.contents import StoredImage, Suspect
 from ocl_jax.learner.discover import Discovery
+from ocl_jax.learner.evaluation import Evaluation
 from ocl_jax.learner.inputs import listing
 from ocl_jax.learner.inputs.listing import Place, Places
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model, Prediction
-from ocl_jax.learner.updating import update
+from ocl_jax.learner.updating import edits, update
 from ocl_jax.learner.updating.report import UpdateReport
-from ocl_jax.learner.writing import destinations, export, review
+from ocl_jax.learner.writing import destinations, evaluation_files, export, review
 
 
 class Learner:
@@ -31,7 +33,7 @@ class Learner:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The class names, in the order of their arrival. None ever moves."""
+        """The class names, in the order of their arrival. `update` moves none, even if emptied."""
         with reporting_os_errors(self._folder.path):
             history = self._folder.history()
         return tuple(history[-1]["classes"]) if history else ()
@@ -45,6 +47,7 @@ class Learner:
         image_size: int = 0,
         finetune_epochs: int = 0,
         false_alarm_rate: float | None = None,
+        calibrate: Places = (),
     ) -> UpdateReport:
         """Learns from new images, and makes the model if there is none.
 
@@ -59,10 +62,17 @@ class Learner:
             finetune_epochs: Above 0, also trains the backbone on the replay images.
             false_alarm_rate: The share of known classes' images that may be flagged as unknown.
                 By default the last update's, and at first 0.05.
+            calibrate: Labeled test images, on which this and later updates set that rate. They are
+                not learned from.
         """
-        sources = listing.existing(labeled), listing.existing(unlabeled)
         request = update.Request(
-            *sources, os.fspath(backbone), image_size, finetune_epochs, false_alarm_rate
+            listing.existing(labeled),
+            listing.existing(unlabeled),
+            os.fspath(backbone),
+            image_size,
+            finetune_epochs,
+            false_alarm_rate,
+            listing.existing(calibrate),
         )
         with reporting_os_errors(self._folder.path):
             return update.update(self._folder, request)
@@ -75,32 +85,104 @@ class Learner:
         with reporting_os_errors(self._folder.path):
             return self._folder.roll_back(functools.partial(Model.load, self._folder))
 
-    def predict(self, images: Places) -> Iterator[Prediction]:
-        """Streams a prediction for each named file, and for each image below each named folder."""
-        places = listing.existing(images)
-        return self._classifier().predict(listing.images(places, self._folder.path))
+    def counts(self) -> dict[str, int]:
+        """How many labeled images the model keeps of each class that has any."""
+        model = self._model()
+        return {
+            n: int(size) for n, size in zip(model.classes, model.class_sizes, strict=True) if size
+        }
 
-    def discover(self, images: Places, out: Place | None = None) -> Discovery:
-        """Finds groups that are like no class. With `out`, also writes their review there."""
+    def images(self, classes: str | Iterable[str] = ()) -> list[StoredImage]:
+        """The labeled images that the model keeps, of these classes or of all."""
+        model = self._model()
+        wanted = {model.classes[edits.number_of(model, name)] for name in _several(classes)}
+        images = contents.stored_images(model, self._folder)
+        return [image for image in images if image.label in wanted or not wanted]
+
+    def suspects(self) -> Sequence[Suspect]:
+        """The stored images whose labels may be wrong, the likeliest first."""
+        return contents.suspect_labels(self._model(), self._folder)
+
+    def rename(self, old: str, new: str) -> int:
+        """Gives a class another name, as an update whose number is returned."""
+        with reporting_os_errors(self._folder.path):
+            return edits.rename(self._folder, old, new)
+
+    def merge(self, classes: str | Iterable[str], into: str) -> UpdateReport:
+        """Makes one class of these and `into`, which may be a new name."""
+        with reporting_os_errors(self._folder.path):
+            return edits.merge(self._folder, _several(classes), into)
+
+    def remove(self, classes: str | Iterable[str] = (), images: Places = ()) -> UpdateReport:
+        """Removes classes with their labeled images, and single images. A rollback undoes it.
+
+        Args:
+            classes: Names.
+            images: Each an `id`, a `source` or a `path` of a `StoredImage`, or an original file.
+        """
+        with reporting_os_errors(self._folder.path):
+            return edits.remove(self._folder, _several(classes), _several(images))
+
+    def erase(self, images: Places) -> UpdateReport:
+        """Removes images for good, with their cached features. No rollback can pass this update."""
+        with reporting_os_errors(self._folder.path):
+            return edits.erase(self._folder, _several(images))
+
+    def predict(self, images: Places, *, top: int = 3) -> Iterator[Prediction]:
+        """Streams a prediction for each named file, and for each image below each named folder."""
+        places, top = listing.existing(images), _checked_top(top)
+        return self._classifier().predict(listing.images(places, self._folder.path), top)
+
+    def evaluate(self, labeled: Places, out: Place | None = None, *, top: int = 3) -> Evaluation:
+        """Scores the model on labeled images, laid out as for `update`, or on their test part.
+
+        With `out`, also writes a table and a confusion plot there.
+        """
+        places, top, model = listing.existing(labeled), _checked_top(top), self._classifier()
+        target = None if out is None else path_of(out)
+        with reporting_os_errors(target or self._folder.path):
+            if target:
+                destinations.require_outside(target, self._folder.path, *places)
+                evaluation_files.check_place(target)
+            stated = self._folder.latest()["report"].get("false_alarm_rate")
+            scored = evaluation.evaluate(model, self._folder, places, top, stated)
+            if target:
+                evaluation_files.save(scored, target)
+        return scored
+
+    def discover(
+        self, images: Places, out: Place | None = None, *, fineness: float = 1.0
+    ) -> Discovery:
+        """Finds groups that are like no class. With `out`, also writes their review there.
+
+        A `fineness` above 1 gives more and smaller groups, and one below 1 fewer and larger ones.
+        """
+        if not 0.25 <= fineness <= 4:
+            raise UserError(f"fineness must be from 0.25 to 4, not {fineness}")
         places, model = listing.existing(images), self._model()
         target = None if out is None else path_of(out)
         with reporting_os_errors(target or self._folder.path):
             if target:
                 destinations.require_outside(target, self._folder.path, *places)
                 review.check_place(target)
-            found = discover.discover(model, listing.images(places, self._folder.path))
+            rate = self._folder.latest()["report"].get("false_alarm_rate") or 0
+            paths = listing.images(places, self._folder.path)
+            found = discover.discover(model, self._folder, paths, fineness, rate)
             if not found.images:
                 raise UserError("none of the images can be read")
             if target:
                 review.save(found, model, self._folder, target)
         return found
 
-    def export(self, out: Place) -> None:
-        """Writes a folder that serves `predict`'s answers with only JAX and Pillow."""
-        model, target = self._classifier(), path_of(out)
+    def export(self, out: Place, *, onnx: bool = False, top: int = 3) -> None:
+        """Writes a folder that serves `predict`'s answers with only Pillow and JAX.
+
+        With `onnx`, it needs ONNX Runtime in place of JAX. That takes the extra `onnx`.
+        """
+        model, target, top = self._classifier(), path_of(out), _checked_top(top)
         with reporting_os_errors(target):
             destinations.require_outside(target, self._folder.path)
-            export.save(model, target)
+            export.save(model, target, onnx, top)
 
     def _model(self) -> Model:
         with reporting_os_errors(self._folder.path):
@@ -111,6 +193,16 @@ class Learner:
 
     def _classifier(self) -> Model:
         model = self._model()
-        if not model.classes:
+        if not model.class_sizes.any():
             raise UserError(f"{self._folder.path} has no class yet; update it with labeled images")
         return model
+
+
+def _several(texts: Places) -> list[str]:
+    return [os.fspath(t) for t in ([texts] if isinstance(texts, str | os.PathLike) else texts)]
+
+
+def _checked_top(top: int) -> int:
+    if not 1 <= top <= 100:
+        raise UserError(f"top must be from 1 to 100, not {top}")
+    return top

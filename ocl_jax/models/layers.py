@@ -107,7 +107,10 @@ class BatchNorm(nn.Module):
         return y.astype(jnp.bfloat16) if narrow else y
 
 
-def max_pool(x: jax.Array) -> jax.Array:
+class MaxPool(nn.Module):
     """Takes the maximum of 3x3 windows at stride 2, as ImageNet stems do."""
-    padding = [(1, 1), (1, 1), (0, 0), (0, 0)]
-    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (3, 3, 1, 1), (2, 2, 1, 1), padding)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """Pools a backbone's activations."""
+        padding = [(1, 1), (1, 1), (0, 0), (0, 0)]
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (3, 3, 1, 1), (2, 2, 1, 1), padding)

@@ -107,7 +107,7 @@ class ResNet(nn.Module):
         if not self.preactivation:
             x = nn.relu(layers.BatchNorm(name="stem_norm")(x, mask, train))
         if self.large_stem:
-            x = layers.max_pool(x)
+            x = layers.MaxPool()(x)
         kind: Any = _PreactivationBlock if self.preactivation else _Block
         kind = _Bottleneck if self.bottleneck else kind
         for stage, count in enumerate(self.blocks):

@@ -11,6 +11,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.lwf_mc import LwFMC
+from ocl_jax.methods.qud.heads import TwoHeads
 from ocl_jax.methods.qud.plus import CILQUDPlus
 from ocl_jax.presets import benchmarks
 
@@ -175,6 +176,8 @@ def offline_config(
         protocol |= benchmarks.OFFLINE_SCHEDULE
     for word in ours:
         protocol |= _WORDS.get(word, {})
+    if size == "fast" and issubclass(cls, TwoHeads):
+        protocol["method.epochs"] = 2  # Their steps have a second batch of labeled images.
     if issubclass(cls, AdversarialMethod):
         protocol |= {**_ROBUST, **_REDUCED_ROBUST.get(size, {})}
         if size == "fast":  # As a variant, since a protocol's `model` fields are the ResNet's.

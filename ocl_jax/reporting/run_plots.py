@@ -1,7 +1,7 @@
 """A run's results as pictures."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,20 +48,32 @@ def save_accuracy(results: Results, path: Path) -> None:
 
 
 def save_confusion(results: Results, path: Path) -> None:
+    """`draw_confusion` for a run."""
+    matrix, names = results["confusion_matrix"], results["class_names"]
+    draw_confusion(matrix, names, results["class_accuracy"], title(results), path)
+
+
+def draw_confusion(
+    matrix: Sequence[Sequence[int]],
+    names: Sequence[str],
+    accuracies: Sequence[float | None],
+    heading: str,
+    path: Path,
+) -> None:
     """Draws the share of each class's test images that went to each class, and its accuracy."""
     from matplotlib.figure import Figure
 
-    counts, names = np.array(results["confusion_matrix"], float), results["class_names"]
+    counts = np.array(matrix, float)
     shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
     side = np.clip(2 + len(names) / 8, 6, 15)
     figure = Figure(figsize=(1.45 * side, side), layout="constrained")
-    figure.suptitle(title(results), parse_math=False, fontsize="medium", wrap=True)
+    figure.suptitle(heading, parse_math=False, fontsize="medium", wrap=True)
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
     image = left.imshow(shares, vmin=0, vmax=100, cmap="Blues", aspect="auto")
     figure.colorbar(image, ax=right, label="Share of the true class's images (%)")
     left.set(xlabel="Predicted class", ylabel="True class")
     places, small = np.arange(len(names)), 9 if len(names) <= _COUNTED else 6
-    right.barh(places, np.array(results["class_accuracy"], float))
+    right.barh(places, np.array(accuracies, float))
     right.set(xlabel="Accuracy (%)", xlim=(0, 100))
     if len(names) <= _NAMED:
         style = {"size": small, "parse_math": False}

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from ocl_jax.learner.classifier import clusters, fitting
+from ocl_jax.learner.classifier import candidates, clusters, fitting, suspects
 from ocl_jax.learner.inputs.features import Embedded
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
+from ocl_jax.learner.updating import refit
 
 
 def features(rng, kinds, noise=0.9):
@@ -20,10 +21,14 @@ def fitted(unlabeled_kinds, noise=0.9, labels=2):
     return fitting.fit(features(rng, kinds, noise), kinds, features(rng, pile, noise), 6)
 
 
+def accuracy(head, points, kinds):
+    return np.mean(head.answers(points).labels[:, 0] == kinds)
+
+
 def test_unlabeled_images_raise_the_accuracy():
     kinds = np.repeat(np.arange(6), 200)
     test = features(np.random.default_rng(2), kinds, 1.7)
-    alone, helped = (np.mean(fitted(p, 1.7).classify(test)[0] == kinds) for p in ([], range(6)))
+    alone, helped = (accuracy(fitted(p, 1.7), test, kinds) for p in ([], range(6)))
     assert helped > alone + 0.08
 
 
@@ -33,8 +38,63 @@ def test_unseen_classes_get_novel_proxies_and_leave_the_known_ones_alone():
     assert len(head.novel) == 3
     rng = np.random.default_rng(2)
     known, novel = (features(rng, np.repeat(k, 50)) for k in (np.arange(6), np.arange(6, 9)))
-    assert np.mean(head.classify(known)[0] == np.repeat(np.arange(6), 50)) > 0.98
-    assert np.quantile(head.classify(novel)[1], 0.99) < np.quantile(head.classify(known)[1], 0.05)
+    assert accuracy(head, known, np.repeat(np.arange(6), 50)) > 0.98
+    known, novel = head.answers(known), head.answers(novel)
+    assert np.quantile(novel.scores, 0.99) < np.quantile(known.scores, 0.05)
+    assert np.quantile(novel.novelty, 0.01) > np.quantile(known.novelty, 0.95)
+
+
+def look_alikes(rng, kinds):
+    """The classes from 6 on are tight, and differ little from each other."""
+    near = features(rng, np.full(len(kinds), 11), 0) + 0.3 * features(rng, kinds, 0.9)
+    return np.where(kinds[:, None] < 6, features(rng, kinds), near)
+
+
+def test_an_image_between_look_alikes_is_unsure_and_a_new_look_alike_is_unknown():
+    rng, kinds = np.random.default_rng(1), np.repeat(np.arange(10), 10)
+    head = fitting.fit(look_alikes(rng, kinds), kinds, np.zeros((0, 48), "f4"), 10)
+    loose, tight, twin, far = (look_alikes(rng, np.full(100, kind)) for kind in (0, 6, 10, 0))
+    between = head.answers((tight + look_alikes(rng, np.full(100, 7))) / 2)
+    stranger = head.answers(rng.normal(size=far.shape))
+    assert np.median(between.scores) < np.quantile(head.answers(tight).scores, 0.05)
+    assert between.novelty.max() < stranger.novelty.min()
+    # By the distance alone, the twin would pass for more familiar than the loose class.
+    cosines = [(np.asarray(head.project(x)) @ head.proxies.T).max(1) for x in (loose, twin)]
+    assert np.median(cosines[1]) > np.median(cosines[0])
+    assert np.median(head.answers(twin).novelty) > np.quantile(head.answers(loose).novelty, 0.75)
+
+
+def test_a_rare_look_of_a_class_is_not_given_to_its_neighbour():
+    rng, looks = np.random.default_rng(1), np.array([0] * 27 + [6] * 3 + [7] * 30 + [1] * 30)
+    head = fitting.fit(look_alikes(rng, looks), np.arange(90) // 30, np.zeros((0, 48), "f4"), 3)
+    rare = look_alikes(rng, np.full(100, 6))
+    assert accuracy(head.replace(landmarks=None), rare, 0) < 0.2 < 0.6 < accuracy(head, rare, 0)
+
+
+def evidence(kinds, shift=0.0):
+    rng, labels = np.random.default_rng(1), np.repeat(np.arange(8), 10)
+    pile = np.repeat(kinds, 20)
+    other_day = shift * rng.normal(size=(12, 48))[pile].astype("f4")
+    other_day[pile >= 6] *= 0.3
+    found = fitting.group(look_alikes(rng, labels), labels, look_alikes(rng, pile) + other_day, 8)
+    return {frozenset(pile[c.rows]): c.evidence for c in candidates.candidates(found, labels, 8)}
+
+
+def test_new_look_alikes_convince_and_known_classes_on_another_day_do_not():
+    found = evidence(np.arange(10))
+    assert set(found) == {frozenset([8]), frozenset([9])}
+    assert min(found.values()) > candidates.WEAK
+    shifted = evidence(np.arange(8), shift=0.8)
+    assert shifted
+    assert max(shifted.values()) < candidates.STRONG
+
+
+def test_wrong_labels_are_the_first_suspects():
+    rng, kinds = np.random.default_rng(1), np.repeat(np.arange(6), 10)
+    labels = np.append(kinds, 6)  # A class of one image cannot be judged.
+    labels[[3, 25]] = 4, 0
+    found = suspects.suspects(clusters.unit(features(rng, np.append(kinds, 0))), labels)
+    assert {row: suggestion for row, suggestion, _ in found} == {3: 0, 25: 2}
 
 
 def test_the_metric_plays_down_what_varies_within_classes():
@@ -52,14 +112,15 @@ def test_smoothing_draws_a_class_together():
     assert before < 0.7 < 0.9 < after
 
 
-@pytest.mark.parametrize(("count", "asked"), [(3, 0.05), (19, 0.05), (60, 0.1)])
+@pytest.mark.parametrize(("count", "asked"), [(3, 0.3), (19, 0.05), (60, 0.1)])
 def test_the_stated_false_alarm_rate_is_the_true_one(count, asked):
     rng = np.random.default_rng(0)
     thresholds, stated = zip(
-        *(fitting.threshold(rng.random(count), asked) for _ in range(2000)), strict=True
+        *(refit.threshold(rng.random(count), asked) for _ in range(2000)), strict=True
     )
     assert np.mean(thresholds) == pytest.approx(stated[0], rel=0.1)  # Scores are uniform.
-    assert stated[0] <= max(asked, 1 / (count + 1))
+    assert stated[0] <= asked
+    assert refit.threshold(rng.random(18), 0.05) == (0, None)
 
 
 def rows(numbers, label):

@@ -57,7 +57,28 @@ def test_a_pruned_review_is_kept_and_moves_with_its_images(learner):
 def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):
     assert cli.main(["discover", "model", str(write_pile("pile", range(3), count=30))]) == 0
     assert "Nothing new" in capsys.readouterr().out
-    assert sorted(path.name for path in Path("review").iterdir()) == ["members.csv", "to_label.csv"]
+    assert sorted(path.name for path in Path("review").iterdir()) == [
+        "index.html",
+        "members.csv",
+        "to_label.csv",
+    ]
+
+
+def test_scattered_strangers_are_not_called_nothing_new(learner, capsys):
+    write_pile("pile", range(10, 14), count=1)
+    write_pile("pile/more", range(20, 60), count=1)
+    found = learner.discover("pile", fineness=4)
+    assert (found.groups, len(found.flagged) > 40) == ([], True)
+    assert 0 < len(found.worth_labeling) == len(set(found.worth_labeling)) <= discover.MOST_SINGLES
+    assert cli.main(["discover", "model", "pile", "--fineness=4"]) == 0
+    assert "Many are flagged as unknown" in capsys.readouterr().out
+
+
+def test_discovery_can_be_made_coarser(learner):
+    pile = write_pile("pile", [0, 1, 2, *range(5, 11)], count=6)
+    assert (
+        len(learner.discover(pile, fineness=0.25).groups) < len(learner.discover(pile).groups) == 6
+    )
 
 
 def test_a_second_look_of_a_labeled_class_is_neither_new_nor_unknown(learner):
@@ -69,7 +90,7 @@ def test_a_second_look_of_a_labeled_class_is_neither_new_nor_unknown(learner):
 
 def test_the_tutorial(capsys):
     page = (ROOT / "docs/own_images.md").read_text()
-    first, second = re.findall(r"```sh\n(ocl-jax .*?)```", page, re.DOTALL)
+    first, second, third = re.findall(r"```sh\n(ocl-jax .*?)```", page, re.DOTALL)
     write_classes("january", {"cat": 0, "dog": 1})
     write_pile("pile", [0, 1, 5, 6])
     write_classes("february", {"owl": 2})
@@ -84,8 +105,11 @@ def test_the_tutorial(capsys):
     assert sum(int(re.search(r"\d+", line)[0]) >= 30 for line in unknown) == 30
     assert len(unknown) < 45
 
-    table = Path("review/to_label.csv")
-    table.write_text(table.read_text().replace('1,""', '1,"007"').replace('2,""', '2,"Ignore"'))
+    rows = (
+        f"{Path(p).absolute()},007\n" for p in Learner("model").discover("pile").groups[0].paths
+    )
+    Path("review/labels.csv").write_text("path,label\n" + "".join(rows))
+    write_classes("test", {"cat": 0, "dog": 1}, seed=5)
     with pytest.raises(UserError, match="holds your labels"):
         Learner("model").discover("pile", "review")
     shutil.rmtree("january")
@@ -95,17 +119,24 @@ def test_the_tutorial(capsys):
     assert "back at update 2" in capsys.readouterr().out
     assert Learner("model").classes == ("cat", "dog", "007")
 
-    predictions = list(Learner("model").predict([serve[-1], "pile"]))
-    command = [sys.executable, "-c", WITHOUT_US, *serve[1:], *(p.path for p in predictions[1:])]
+    predictions = sorted(Learner("model").predict(serve[-1]), key=lambda p: p.path)
+    command = [sys.executable, "-c", WITHOUT_US, *serve[1:]]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     served = [json.loads(line) for line in output.splitlines()]
     assert [(s["label"], s["unknown"]) for s in served] == [
         (p.label, p.unknown) for p in predictions
     ]
     assert [s["score"] for s in served] == pytest.approx([p.score for p in predictions], abs=1e-4)
+    assert [s["top"][1][0] for s in served] == [p.top[1][0] for p in predictions]
     assert [s["label"] for s in served].count("007") >= 15
 
     (block,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     names = {}
     exec(block, names)
     assert len(names["groups"]) == 1
+
+    learner = Learner("model")
+    learner.update("february")
+    for line in third.replace("3f2a9c41", learner.images("dog")[0].id[:8]).splitlines():
+        assert cli.main(shlex.split(line, comments=True)[1:]) == 0
+    assert learner.counts() == {"pet": 18}

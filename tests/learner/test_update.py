@@ -34,7 +34,7 @@ def test_classes_grow_and_keep_their_places(learner):
     assert "too small to measure, with fewer than 5 held-out images: cat, dog, owl, ant." in str(
         report
     )
-    assert "Expected false alarms: 14.3%, from 6 held out" in str(report)
+    assert "Expected false alarms: 2.9%, from 33 labeled images" in str(report)
 
     report = learner.update(write_classes("more", {"cat": 0}, count=20, seed=3))
     assert (report.classes[0].replay, report.classes[0].held_out) == (24, 6)
@@ -61,6 +61,30 @@ def test_a_model_can_begin_without_a_class_or_with_one_image():
     assert labels(other, [0, 1]) == ["a", "a"]
 
 
+def test_flagging_stays_off_until_the_images_can_support_the_rate():
+    learner, pile = Learner("model"), write_pile("pile", [0, 5])
+    report = learner.update(write_classes("a", {"cat": 0, "dog": 1}, count=9))
+    assert "takes 19 labeled images to set a false-alarm rate of 5%, and 18 can" in str(report)
+    assert not any(p.unknown for p in learner.predict(pile))
+    assert learner.update(write_classes("b", {"cat": 0}, count=1, seed=5)).false_alarm_rate == 0.05
+    assert sum(p.unknown for p in learner.predict(pile)) in range(15, 20)
+
+
+def test_a_misfiled_image_is_named_and_leaves_the_flagging_on(learner, capsys):
+    learner.update(write_classes("wrong", {"cat": 1}, count=1, seed=7))
+    assert all(p.unknown for p in learner.predict(write_pile("pile", [5])))
+    assert [(s.image.source, s.suggestion) for s in learner.suspects()] == [("cat/0.png", "dog")]
+    assert cli.main(["images", "model", "--suspect"]) == 0
+    assert len(capsys.readouterr().out.splitlines()) == 2
+
+
+def test_relabeling_a_stored_copy_moves_the_image(learner):
+    Path("copies/dog").mkdir(parents=True)
+    shutil.copy(learner.images("cat")[0].path, "copies/dog/any.png")
+    learner.update("copies")
+    assert learner.counts() == {"cat": 9, "dog": 11, "owl": 10}
+
+
 def test_a_repeat_is_noticed_under_other_names_but_not_after_relabeling(learner):
     learner.update(write_classes("a", {"ant": 3}))
     before = snapshot("model")
@@ -74,6 +98,7 @@ def test_a_repeat_is_noticed_under_other_names_but_not_after_relabeling(learner)
     assert not learner.update("a").repeat
     assert labels(learner, [3]) == ["ant"]
     assert learner.classes[3:] == ("ant", "bee")
+    assert list(learner.counts()) == ["cat", "dog", "owl", "ant"]
 
 
 def test_a_rollback_restores_every_file_and_has_a_limit(learner, monkeypatch):
@@ -186,7 +211,7 @@ def flip_a_bit():
     [
         (flip_a_bit, "is damaged; restore it"),
         (lambda: shutil.rmtree("model/arrays"), "was the model folder copied whole?"),
-        (lambda: edit(lambda i: i.update(format_version=2)), "upgrade ocl_jax"),
+        (lambda: edit(lambda i: i.update(format_version=3)), "upgrade ocl_jax"),
         (lambda: edit(lambda i: i["updates"][0].pop("threshold")), "is damaged"),
         (lambda: edit(lambda i: i["updates"][0]["classes"].pop()), "is damaged"),
         (lambda: edit(lambda i: i["updates"][0]["files"].update(state="../x")), "names the file"),
@@ -217,6 +242,20 @@ def test_a_damaged_model_is_refused_and_left_alone(learner, damage, message, cap
         ("predict model a --out model/p.csv", "is inside"),
         ("discover model a --out a/review", "is inside"),
         ("export model --out a", "holds other files"),
+        ("predict model a --top 0", "top must be from 1 to 100"),
+        ("discover model a --fineness nan", "from 0.25 to 4"),
+        ("evaluate model a", "none of the test images is of a class that the model knows"),
+        ("evaluate nothing a", "there is no model in nothing"),
+        ("update model --calibrate a", "none of the test images is of a class"),
+        ("rename model cats tiger", "no class 'cats'"),
+        ("rename model cat dog", "merge them"),
+        ("rename model cat ignore", "cannot be a class's name"),
+        ("rename nothing cat dog", "there is no model in nothing"),
+        ("merge model cat --into cat", "at least two classes"),
+        ("remove model", "name the classes or the images"),
+        ("remove model --class cat --image a/ant/0.png", "has no image 'a/ant/0.png'"),
+        ("erase model 0123456789", "has no image '0123456789'"),
+        ("images model ant", "no class 'ant'"),
     ],
 )
 def test_bad_commands_are_refused_and_change_nothing(learner, flags, message, capsys):
@@ -238,3 +277,4 @@ def test_a_resnet_model_exports_what_it_predicts():
     images = np.stack([pixels for _, pixels in features.read([p.path for p in predictions], 8)])
     answer = program.call(images)
     assert answer["score"] == pytest.approx(np.array([p.score for p in predictions]), abs=1e-4)
+    assert answer["novelty"] == pytest.approx(np.array([p.novelty for p in predictions]), abs=1e-4)

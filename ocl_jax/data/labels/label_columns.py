@@ -24,7 +24,7 @@ _BOOKKEEPING = (
     *("leadtime", "agreement"),
 )
 _NO_LABELS = (
-    *(*_BOOKKEEPING, "score", "unknown", "error", "group", "text", "caption", "prompt"),
+    *(*_BOOKKEEPING, "score", "unknown", "novelty", "error", "group", "text", "caption", "prompt"),
     *("description", "note", "notes", "comment", "url", "width", "height", "date"),
 )
 _MOST_PARTS = 5

@@ -3,18 +3,25 @@
 These run once an update, on shapes that never recur, so they use NumPy and compile nothing.
 """
 
+import collections
+
 import numpy as np
+import scipy.cluster.hierarchy
 import scipy.sparse
+import scipy.spatial.distance
 import scipy.special
+import sklearn.metrics
 import sklearn.neighbors
 
 NEIGHBORS = 10
 SMALLEST_GROUP = 5
+ENOUGH_LABELS = 5
 
+# The tree needs 8 bytes for each pair of points.
+_MOST_UNLABELED, _MOST_LABELED = 5000, 2000
+_CUT = 0.85  # Of the height that recovers the labels: a split class costs less than a mixed one.
+_STRAY_LABELS = 0.25  # Of the share of labeled points that a part of a known class would have.
 _HOPS = 3
-_CANDIDATES = 1000
-_MOST_NOVEL = 200
-_APART = 0.75  # A novel proxy's cosine to every other is below this.
 _SCALE = 30.0
 _ROUNDS = 6
 
@@ -41,28 +48,80 @@ def smoothed(points: np.ndarray) -> np.ndarray:
     return result
 
 
-def find_novel(points: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Proxies for the dense places that are far from the `known` ones, `[K, d]`; K may be 0.
+def find_novel(
+    labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, fineness: float = 1.0
+) -> np.ndarray:
+    """The clusters that have next to no labeled point, as masks of the unlabeled, `[K, M]`.
 
-    Each in turn is the point that raises the points' cosines to their nearest proxies most.
+    The clusters are those of Ward's tree over all points, cut at the height at which it best
+    recovers the labels, divided by `fineness`. Of many unlabeled points, the first are taken.
     """
-    blocks = np.array_split(points, len(points) // _CANDIDATES + 1)
-    nearest = np.concatenate([(block @ known.T).max(1, initial=0) for block in blocks])
-    far = np.flatnonzero(nearest < _APART)
-    candidates = far[:: -(-len(far) // _CANDIDATES) or 1]
-    cosines = points[candidates] @ points[far].T
-    chosen: list[int] = []
-    nearest, own = nearest[far], nearest[candidates]
-    while len(chosen) < _MOST_NOVEL:
-        gains = np.maximum(cosines - nearest, 0) * (cosines > _APART)
-        usable = (own < _APART) & ((gains > 0).sum(1) >= SMALLEST_GROUP)
-        if not usable.any():
-            break
-        best = np.argmax(gains.sum(1) * usable)
-        chosen.append(candidates[best])
-        nearest = np.maximum(nearest, cosines[best])
-        own = np.maximum(own, points[candidates] @ points[candidates[best]])
-    return points[np.array(chosen, int)]
+    if len(unlabeled) < SMALLEST_GROUP:
+        return np.zeros((0, len(unlabeled)), bool)
+    rows = evenly(labels, _MOST_LABELED)
+    points = np.concatenate([labeled[rows], unlabeled[:_MOST_UNLABELED]])
+    distances = sklearn.metrics.euclidean_distances(points)
+    pairs = scipy.spatial.distance.squareform(distances, checks=False)
+    tree = scipy.cluster.hierarchy.linkage(pairs, "ward")
+    height = _by_labels(tree, labels[rows]) or _by_silhouette(tree, distances)
+    cluster = scipy.cluster.hierarchy.fcluster(tree, height / fineness, "distance")
+    sizes = np.bincount(cluster)
+    named = np.bincount(cluster[: len(rows)], minlength=len(sizes))
+    is_novel = (sizes - named >= SMALLEST_GROUP) & (
+        named <= _STRAY_LABELS * sizes * len(rows) / len(points)
+    )
+    members = cluster[len(rows) :] == np.flatnonzero(is_novel)[:, None]
+    return np.pad(members, [(0, 0), (0, len(unlabeled) - members.shape[1])])
+
+
+def evenly(labels: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rows, taken from each label in turn.
+
+    >>> evenly(np.array([0, 0, 0, 1, 1]), 3)
+    array([0, 3, 1])
+    """
+    return np.argsort(ranks(labels), kind="stable")[:most]
+
+
+def ranks(labels: np.ndarray) -> np.ndarray:
+    """How many earlier rows have each row's label."""
+    order = np.argsort(labels, kind="stable")
+    result = np.empty(len(labels), int)
+    result[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return result
+
+
+def _by_labels(tree: np.ndarray, labels: np.ndarray) -> float:
+    """The height with the best F1 over pairs of the first leaves; 0 if the labels cannot tell."""
+    sizes = np.unique(labels, return_counts=True)[1]
+    alike = (sizes * (sizes - 1) // 2).sum()
+    if len(sizes) < 2 or not alike:
+        return 0.0
+    counts = {leaf: collections.Counter([label]) for leaf, label in enumerate(labels.tolist())}
+    right, joined, scores = 0, 0, []
+    for node, children in enumerate(tree[:, :2].astype(int).tolist(), len(tree) + 1):
+        a, b = (counts.pop(child, collections.Counter()) for child in children)
+        right += sum(count * b[label] for label, count in a.items())
+        joined += a.total() * b.total()
+        counts[node] = a + b
+        scores.append(right / (joined + alike))
+    best = np.flatnonzero(scores == np.max(scores))
+    middle = np.sqrt(tree[best[0], 2] * tree[min(best[-1] + 1, len(tree) - 1), 2])
+    return _CUT * middle * max(ENOUGH_LABELS / sizes.mean(), 1) ** 0.25  # Few labels cut too low.
+
+
+def _by_silhouette(tree: np.ndarray, distances: np.ndarray) -> float:
+    """The height that gives the most distinct clusters."""
+    most = max(len(tree) // SMALLEST_GROUP, 2)
+    counts = np.unique(np.geomspace(2, most, 20).round().astype(int))
+
+    def silhouette(height: float) -> float:
+        cluster = scipy.cluster.hierarchy.fcluster(tree, height, "distance")
+        if cluster.max() < 2:
+            return -1.0
+        return sklearn.metrics.silhouette_score(distances, cluster, metric="precomputed")
+
+    return max((tree[-counts, 2] + tree[1 - counts, 2]) / 2, key=silhouette)
 
 
 def shares(points: np.ndarray, anchors: np.ndarray, proxies: np.ndarray) -> np.ndarray:

@@ -4,62 +4,102 @@ As in OpenACL, classes and novel groups both have proxies, and k-means moves the
 images then count towards their class's proxy, and show which directions vary within a class.
 """
 
-import math
+import dataclasses
 
 import numpy as np
+import scipy.linalg
 
 from ocl_jax.learner.classifier import clusters
 from ocl_jax.learner.classifier.clusters import unit
-from ocl_jax.learner.classifier.head import Head
+from ocl_jax.learner.classifier.head import SHARPNESS, Head
 
-_LABEL_WEIGHT = 6.0  # In unlabeled images.
-_SHRINKAGE = 1.0
+_LABEL_WEIGHT = 3.0  # In unlabeled images.
+_SHRINKAGE = 0.5
 _PASSES = 3
 _CENTRE_PRIOR = 10  # Keeps the centre of a few images from being one of their classes.
+_SPREAD_PRIOR = 3  # In images, of all classes' spread.
+_LEAST_SPREAD = 0.01
+_MOST_LANDMARKS = 2000
+_RIDGE = 0.3
+
+
+@dataclasses.dataclass(frozen=True)
+class Grouping:
+    """Labeled and then unlabeled images, shared among the classes and K novel groups.
+
+    Attributes:
+        centre: As in `Head`.
+        metric: As in `Head`.
+        points: `[N, d]`, the images in that metric.
+        weights: `[N, C + K]`, what each counts towards each proxy.
+    """
+
+    centre: np.ndarray
+    metric: np.ndarray
+    points: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def proxies(self) -> np.ndarray:
+        """`[C + K, d]`."""
+        return unit(self.weights.T @ self.points)
+
+
+def group(
+    labeled: np.ndarray,
+    labels: np.ndarray,
+    unlabeled: np.ndarray,
+    classes: int,
+    fineness: float = 1.0,
+) -> Grouping:
+    """Finds groups and a metric in turn, from features `[N, d]`, their labels and `[M, d]`."""
+    features, count = unit(np.concatenate([labeled, unlabeled])), len(labeled)
+    centre = features.sum(0) / (len(features) + _CENTRE_PRIOR)
+    features = features - centre
+    weights = known = np.eye(classes, dtype=np.float32)[labels] * _LABEL_WEIGHT
+    metric = _local_metric(features) if len(unlabeled) else _within_groups_metric(features, known)
+    for _ in range(_PASSES * bool(len(unlabeled))):
+        points = unit(features @ metric)
+        novel = clusters.find_novel(points[:count], labels, points[count:], fineness)
+        if count < clusters.ENOUGH_LABELS * len(set(labels)):  # With more, it blurs small groups.
+            points = clusters.smoothed(points)
+        anchors = known.T @ points[:count]
+        proxies = unit(np.concatenate([anchors, novel @ points[count:]]))
+        shares = clusters.shares(points[count:], anchors, proxies)
+        weights = np.concatenate([np.pad(known, [(0, 0), (0, len(novel))]), shares])
+        metric = _within_groups_metric(features, weights)
+    return Grouping(centre, metric, unit(features @ metric), weights)
 
 
 def fit(labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, classes: int) -> Head:
-    """Fits a head for this many classes to features `[N, d]`, their labels, and `[M, d]`."""
-    features, count = unit(np.concatenate([labeled, unlabeled])), len(labeled)
-    centre = features.sum(0) / (len(features) + _CENTRE_PRIOR)
-    denoising = _denoising(features - centre)
-    features = (features - centre) @ denoising
-    known = np.eye(classes, dtype=np.float32)[labels] * _LABEL_WEIGHT
-    metric = _local_metric(features)
-    for _ in range(_PASSES):
-        points = unit(features @ metric)
-        points = clusters.smoothed(points) if len(unlabeled) else points
-        anchors = known.T @ points[:count]
-        # With the labeled points too, since a class may have several dense places.
-        taken = np.concatenate([unit(anchors), points[:count]])
-        novel = clusters.find_novel(points[count:], taken)
-        shares = clusters.shares(points[count:], anchors, np.concatenate([unit(anchors), novel]))
-        weights = np.concatenate([np.pad(known, [(0, 0), (0, len(novel))]), shares])
-        metric = _within_groups_metric(features, weights)
-    proxies = unit(weights.T @ unit(features @ metric)).astype(np.float32)
-    return Head(centre.astype(np.float32), denoising @ metric, proxies[:classes], proxies[classes:])
+    """Fits a head for this many classes. The arguments are those of `group`."""
+    found = group(labeled, labels, unlabeled, classes)
+    proxies, weights = found.proxies, np.minimum(found.weights, 1)
+    distances, counts = (weights * (1 - found.points @ proxies.T)).sum(0), weights.sum(0)
+    usual = max(distances.sum() / max(counts.sum(), 1), _LEAST_SPREAD)
+    spreads = (distances + _SPREAD_PRIOR * usual) / (counts + _SPREAD_PRIOR)
+    nearest = np.pad(weights, [(0, 0), (0, 1)]).argmax(1)  # There may be no proxy at all.
+    landmarks = found.points[clusters.evenly(nearest, _MOST_LANDMARKS)]
+    parts = found.centre, found.metric, proxies[:classes], proxies[classes:], spreads[:classes]
+    coefficients = _kernel_regression(found, landmarks)
+    return Head(*(np.asarray(x, np.float32) for x in (*parts, landmarks, coefficients)))
 
 
-def threshold(scores: np.ndarray, false_alarm_rate: float) -> tuple[float, float | None]:
-    """The score below which an image is unknown, from held-out images' scores, and its true rate.
+def _kernel_regression(found: Grouping, landmarks: np.ndarray) -> np.ndarray:
+    """Ridge regression from the kernel at the landmarks to each image's shares (Nystrom's)."""
 
-    A new image of a known class falls below the k-th lowest of n scores with a chance of
-    k / (n + 1). Too few scores cannot give a rate as low as the one asked for.
+    def kernel(points: np.ndarray) -> np.ndarray:
+        return np.exp(SHARPNESS * (points @ landmarks.T - 1), dtype=np.float64)
 
-    >>> threshold(np.array([0.7, 0.5, 0.8]), 0.05)
-    (0.49995, 0.25)
-    """
-    if not len(scores) or not false_alarm_rate:
-        return 0.0, None
-    rank = max(1, math.floor(false_alarm_rate * (len(scores) + 1) + 1e-9))
-    # A little lower, so that rounding cannot decide about the held-out image itself.
-    return 0.9999 * float(np.sort(scores)[rank - 1]), rank / (len(scores) + 1)
-
-
-def _denoising(features: np.ndarray) -> np.ndarray:
-    """Plays down the directions in which the images hardly vary at all."""
-    values, vectors = _spectrum(features.T @ features, len(features))
-    return (vectors * values / (values + _SHRINKAGE)).astype(np.float32)
+    gram = _RIDGE * kernel(landmarks) + 1e-4 * np.eye(len(landmarks))
+    sums = np.zeros((len(landmarks), found.weights.shape[1]))
+    for start in range(0, len(found.points), _MOST_LANDMARKS):
+        values = kernel(found.points[start : start + _MOST_LANDMARKS])
+        weights = found.weights[start : start + _MOST_LANDMARKS]
+        scaled = values * np.sqrt(weights.sum(1, keepdims=True))
+        gram += scaled.T @ scaled
+        sums += values.T @ weights
+    return scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), sums)
 
 
 def _local_metric(features: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ocl_jax._text import printable
+from ocl_jax._text import counted, printable
 from ocl_jax.data.labels import label_tables, table_files
 from ocl_jax.data.labels.image_finder import DiskImageFinder
 from ocl_jax.data.labels.label_columns import ID, LABEL, PATH
@@ -20,7 +20,7 @@ from ocl_jax.data.sources.text import is_undecodable
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import listing
 
-TABLE_FILE, MEMBERS_FILE = "to_label.csv", "members.csv"
+TABLE_FILE, MEMBERS_FILE, SAVED_FILE = "to_label.csv", "members.csv", "labels.csv"
 
 _GROUP = ("group",)
 _LONGEST_NAME = 255
@@ -28,25 +28,33 @@ _LONGEST_NAME = 255
 _Rows = list[tuple[int, dict[str, str]]]
 
 
-def read(source: Path, model: Path, known: Sequence[str] = ()) -> list[tuple[str, str]]:
+def read(
+    source: Path, model: Path, known: Sequence[str] = (), *, test: bool = False
+) -> list[tuple[str, str]]:
     """The path and the class name of each training image. Logs a line on what it found.
 
     Args:
         source: A folder or a table.
         model: The model's folder, whose own images are left out.
         known: The model's classes.
+        test: Take the test part instead, if there is one.
     """
     if (source / MEMBERS_FILE).is_file() and (source / TABLE_FILE).is_file():
-        source = source / TABLE_FILE
+        source = source / (SAVED_FILE if (source / SAVED_FILE).is_file() else TABLE_FILE)
     found = _from_folder(source, model, known) if source.is_dir() else _from_table(source, model)
-    names = sort_names(unify_spellings((name for _, name in found.train), known).values())
+    rows = [row for row in found.test if row[1]] if test and found.test else found.train
+    names = sort_names(unify_spellings((name for _, name in rows), known).values())
     for name in names:
-        _check_class_name(name, source)
-    # The model holds out a share of the training images instead of taking a test part.
-    unused = sorted(filter(None, (found.origin.test, *found.origin.unused)))
-    origin = dataclasses.replace(found.origin, unused=unused)
-    origin.announce(str(source), names, len(found.train), 0)
-    return [(_path(file, source), name) for file, name in found.train]
+        check_class_name(name, str(source))
+    if test:
+        part = f" in {found.origin.test}" if found.test else ""
+        origin = Origin(found.origin.layout, warnings=found.origin.warnings)
+        origin.log(str(source), f"{counted(len(rows), 'test image')}{part}")
+    else:
+        # The model holds out a share of the training images instead of taking a test part.
+        unused = sorted(filter(None, (found.origin.test, *found.origin.unused)))
+        dataclasses.replace(found.origin, unused=unused).announce(str(source), names, len(rows), 0)
+    return [(_path(file, source), name) for file, name in rows]
 
 
 def _from_folder(folder: Path, model: Path, known: Sequence[str]) -> Labeling:
@@ -104,7 +112,10 @@ def _from_groups(table: Path, model: Path, grid: Grid, groups: _Rows) -> Labelin
                 )
             examples += [(file, name) for file in members[same[row["group"]]]]
     if not examples:
-        raise UserError(f"{table} labels no image; fill in its label column")
+        raise UserError(
+            f"{table} labels no image; fill in its label column, or save the page's {SAVED_FILE} "
+            "beside it"
+        )
     warnings = [*label_tables.encoding_warnings(grid), *label_tables.encoding_warnings(grids[0])]
     return Labeling(examples, [], Origin("the groups of a review", warnings=warnings))
 
@@ -129,7 +140,8 @@ def _path(file: File, source: Path) -> str:
     return file.location if isinstance(file.location, str) else str(source / file.name)
 
 
-def _check_class_name(name: str, source: Path) -> None:
+def check_class_name(name: str, source: str) -> None:
+    """Refuses a name that a table or a terminal could not show."""
     if is_undecodable(name):
         raise UserError(
             f"the name of the folder {printable(name)} in {source} is not in UTF-8; rename it"

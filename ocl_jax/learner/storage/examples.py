@@ -5,7 +5,9 @@ does not depend on the files' names or order, so every choice here goes by key.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import json
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -24,26 +26,47 @@ class Examples:
     Attributes:
         keys: uint8 `[N, KEY_BYTES]`.
         labels: int32 `[N]`, or `UNLABELED`.
-        held_out: `[N]`, true for the labeled images that are never trained on.
+        held_out: `[N]`, true for the labeled images that accuracy is measured on.
         features: float32 `[N, d]`.
+        sources: `[N]` texts: a labeled file's name with that of its folder, or else nothing.
+        updates: int32 `[N]`, the number of the update that brought each; 0 if it is not known.
     """
 
     keys: np.ndarray
     labels: np.ndarray
     held_out: np.ndarray
     features: np.ndarray
+    sources: np.ndarray
+    updates: np.ndarray
 
     @classmethod
-    def of(cls, images: Sequence[Embedded], labels: Sequence[int], width: int) -> "Examples":
+    def of(
+        cls, images: Sequence[Embedded], labels: Sequence[int], width: int, update: int = 0
+    ) -> "Examples":
         """One row for each distinct image, in the order of the keys."""
-        rows = {image.key: (image.features, n) for image, n in zip(images, labels, strict=True)}
-        keys = sorted(rows)
+        distinct = {image.key: (image, n) for image, n in zip(images, labels, strict=True)}
+        rows = [distinct[key] for key in sorted(distinct)]
         return cls(
-            np.frombuffer(b"".join(keys), np.uint8).reshape(-1, KEY_BYTES),
-            np.array([rows[key][1] for key in keys], np.int32),
-            np.zeros(len(keys), bool),
-            np.array([rows[key][0] for key in keys], np.float32).reshape(-1, width),
+            np.frombuffer(b"".join(sorted(distinct)), np.uint8).reshape(-1, KEY_BYTES),
+            np.array([label for _, label in rows], np.int32),
+            np.zeros(len(rows), bool),
+            np.array([image.features for image, _ in rows], np.float32).reshape(-1, width),
+            np.array(["" if n == UNLABELED else _source(i.path) for i, n in rows], object),
+            np.full(len(rows), update, np.int32),
         )
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Examples":
+        """Reads what `to_arrays` gave. Format version 1 has neither sources nor updates."""
+        count = len(arrays["keys"])
+        sources = json.loads(arrays["sources"].tobytes()) if "sources" in arrays else [""] * count
+        columns = {"updates": np.zeros(count, np.int32), **arrays}
+        return cls(**columns | {"sources": np.array(sources, object)})
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """The columns, with the sources as the bytes of a JSON list."""
+        sources = np.frombuffer(json.dumps(self.sources.tolist()).encode(), np.uint8)
+        return vars(self) | {"sources": sources}
 
     @classmethod
     def join(cls, *parts: "Examples") -> "Examples":
@@ -63,7 +86,7 @@ class Examples:
 
     @property
     def replay(self) -> np.ndarray:
-        """`[N]`, true for the labeled images that are trained on."""
+        """`[N]`, true for the labeled images that are not held out."""
         return self.labeled & ~self.held_out
 
     def key_list(self) -> list[bytes]:
@@ -72,8 +95,16 @@ class Examples:
 
     def among(self, other: "Examples") -> np.ndarray:
         """`[N]`, true for the images that `other` has too."""
-        theirs = set(other.key_list())
-        return np.array([key in theirs for key in self.key_list()], bool)
+        return self.with_keys(set(other.key_list()))
+
+    def with_keys(self, keys: Container[bytes]) -> np.ndarray:
+        """`[N]`, true for the images with one of these keys."""
+        return np.array([key in keys for key in self.key_list()], bool)
+
+
+def _source(path: str) -> str:
+    """No more of a path, since a model folder may be shared."""
+    return "/".join(Path(path).absolute().parts[1:][-2:])
 
 
 def merge(old: Examples, new: Examples) -> Examples:

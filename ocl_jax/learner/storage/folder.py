@@ -11,7 +11,7 @@ import io
 import logging
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from PIL import Image
 
 from ocl_jax._files import locked, written_whole
 from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.learner.inputs.features import key_of
 from ocl_jax.learner.storage import index
 from ocl_jax.learner.storage.index import Entry, Index
 
@@ -62,15 +63,23 @@ class Folder:
                 self.commit(found.history, found.unfinished)
             yield found.history
 
-    def commit(self, history: list[Entry], change: str = "update") -> None:
-        """Makes this the history, and then deletes what no rollback can come to need."""
-        old, recent = history[: -ROLLBACKS - 1], history[-ROLLBACKS - 1 :]
+    def commit(
+        self, history: list[Entry], change: str = "update", *, erasing: bool = False
+    ) -> None:
+        """Makes this the history, and then deletes what no rollback can come to need.
+
+        With `erasing`, no rollback is left, and a file that cannot be deleted is an error.
+        """
+        kept = 1 if erasing else ROLLBACKS + 1
+        old, recent = history[:-kept], history[-kept:]
         history = [{k: v for k, v in e.items() if k != "files"} for e in old] + recent
         needed = self._needed(history)
         index.write(self.path, Index(history, unfinished=change))
         for path in [*self.path.glob("arrays/*"), *self.path.glob("images/*")]:
             if _OURS.fullmatch(path.name) and path.name not in needed:
-                with contextlib.suppress(OSError):  # The next update tries again.
+                with contextlib.suppress(
+                    *[OSError] * (not erasing)
+                ):  # The next update tries again.
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
         index.write(self.path, Index(history))
 
@@ -93,7 +102,10 @@ class Folder:
             if len(history) < 2:
                 raise UserError("there is no earlier update; to start again, delete the folder")
             if "files" not in history[-2]:
-                raise UserError(f"a model can go back only {ROLLBACKS} updates from its newest")
+                raise UserError(
+                    f"a model can go back only {ROLLBACKS} updates from its newest, and not to "
+                    "before an image was erased"
+                )
             try:
                 load(history[-2])
             except DamagedError as error:
@@ -125,6 +137,12 @@ class Folder:
     def image(self, key: bytes) -> Path:
         """Where a replay or held-out image is."""
         return self.path / "images" / f"{key.hex()}.png"
+
+    def copies(self, keys: Iterable[bytes], paths: Iterable[str]) -> dict[bytes, bytes]:
+        """From the digest of each stored image that may be among these files, to its key."""
+        sizes = {_size(path) for path in paths}
+        alike = (key for key in keys if _size(self.image(key)) in sizes)
+        return {digest: key for key in alike if (digest := key_of(str(self.image(key))))}
 
     def has_image(self, key: bytes) -> bool:
         """Whether an image is there and matches its checksums, which decoding does not verify."""
@@ -180,3 +198,10 @@ def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(exist_ok=True)
     with written_whole(path) as file:
         file.write(content)
+
+
+def _size(path: str | Path) -> int:
+    try:
+        return Path(path).stat().st_size
+    except (OSError, ValueError):
+        return 0

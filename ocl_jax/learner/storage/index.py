@@ -11,7 +11,7 @@ from typing import Any
 from ocl_jax import _formats
 from ocl_jax.errors import DamagedError, UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME, BACKUP = "model.json", "model.backup.json"
 
 # What is read of an entry, nested as it is stored. A file without a checksum may lack any of it.

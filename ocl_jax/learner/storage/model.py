@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from ocl_jax.errors import DamagedError
-from ocl_jax.learner.classifier.head import Head
-from ocl_jax.learner.inputs.features import FILES_AT_ONCE, Embedder
+from ocl_jax.learner.classifier.head import Answers, Head
+from ocl_jax.learner.inputs.features import Embedder
 from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
@@ -24,8 +25,11 @@ class Prediction:
         path: The file.
         label: The nearest class, even for an unknown image; empty if there is an error.
         score: From 0 to 1: how sure it is of that class, against the others and against none.
-        unknown: Whether the score is below the model's threshold.
+        unknown: Whether its novelty is above the model's threshold.
         error: Why the file cannot be read, or nothing.
+        novelty: From 0 to 1: how unlike every class it is. An image between two look-alike classes
+            has a low score, but no high novelty.
+        top: The likeliest classes with their scores, beginning with `label`.
     """
 
     path: str
@@ -33,17 +37,33 @@ class Prediction:
     score: float | None = None
     unknown: bool | None = None
     error: str = ""
+    novelty: float | None = None
+    top: tuple[tuple[str, float], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """Everything that predicts, and the images that it remembers."""
+    """Everything that predicts, and the images that it remembers.
+
+    Attributes:
+        classes: The names, also of those that have lost all their images.
+        backbone: Frozen.
+        head: Fitted to all of `examples`.
+        trial: The same without the held-out images, on which it is measured.
+        threshold: The score that the false-alarm rate's share of known images falls below.
+        novelty_threshold: The novelty that as many exceed; 1 flags nothing.
+        examples: The labeled and unlabeled images.
+        calibration: The user's test images that set the thresholds, if any.
+    """
 
     classes: tuple[str, ...]
     backbone: Pretrained
     head: Head
+    trial: Head
     threshold: float
+    novelty_threshold: float
     examples: Examples
+    calibration: Examples
 
     @classmethod
     def load(cls, folder: Folder, entry: Entry) -> "Model":
@@ -53,11 +73,24 @@ class Model:
             described = entry["backbone"]
             size = int(described["image_size"])
             backbone = Pretrained(Weights(described["architecture"], weights), True, size)
-            head, examples = Head(**_part(state, "head")), Examples(**_part(state, "examples"))
+            head, examples = (
+                Head(**_part(state, "head")),
+                Examples.from_arrays(_part(state, "examples")),
+            )
             classes = tuple(name.strip() for name in entry["classes"])
             if len(classes) != len(head.proxies) or "kind" not in described["architecture"]:
                 raise ValueError
-            return cls(classes, backbone, head, float(entry["threshold"]), examples)
+            threshold = float(entry["threshold"])
+            if "novelty_threshold" not in entry:  # Format version 1, whose novelty is 1 - score.
+                return cls(
+                    classes, backbone, head, head, threshold, 1 - threshold, examples, examples[:0]
+                )
+            thresholds = threshold, float(entry["novelty_threshold"])
+            trial, tests = (
+                Head(**_part(state, "trial")),
+                Examples.from_arrays(_part(state, "calibration")),
+            )
+            return cls(classes, backbone, head, trial, *thresholds, examples, tests)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise DamagedError(
                 f"{folder.path / 'model.json'} is damaged: it does not describe its arrays; "
@@ -78,12 +111,14 @@ class Model:
 
     def save(self, folder: Folder) -> Entry:
         """Writes the arrays, and returns what `load` needs."""
-        parts = {"head": self.head, "examples": self.examples}
-        state = {f"{name}/{k}": x for name, part in parts.items() for k, x in vars(part).items()}
+        parts = {"head": vars(self.head), "trial": vars(self.trial)}
+        parts |= {n: getattr(self, n).to_arrays() for n in ("examples", "calibration")}
+        state = {f"{name}/{k}": x for name, part in parts.items() for k, x in part.items()}
         weights = self.backbone.weights
         return {
             "classes": list(self.classes),
             "threshold": self.threshold,
+            "novelty_threshold": self.novelty_threshold,
             "backbone": {
                 "image_size": self.backbone.image_size,
                 "architecture": weights.architecture,
@@ -99,27 +134,30 @@ class Model:
         """Makes this model's features."""
         return Embedder(self.backbone)
 
-    def classify(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The head's labels and scores, by one compiled program. Without a class, -1 and 0."""
-        if not len(features) or not self.head.proxies.any():
-            return np.full(len(features), -1), np.zeros(len(features))
-        padded = np.pad(features, [(0, -len(features) % FILES_AT_ONCE), (0, 0)])
-        blocks = padded.reshape(-1, FILES_AT_ONCE, padded.shape[1])
-        labels, scores = map(np.concatenate, zip(*map(self.head.classify, blocks), strict=True))
-        return labels[: len(features)], scores[: len(features)]
+    @property
+    def class_sizes(self) -> np.ndarray:
+        """`[C]`, how many labeled images each class has."""
+        return np.bincount(self.examples.labels[self.examples.labeled], minlength=len(self.classes))
 
-    def predict(self, paths: Iterable[str]) -> Iterator[Prediction]:
+    def is_unknown(self, answers: Answers) -> Any:
+        """`[N]`, true for the images to flag."""
+        if self.head.spreads is None:  # Format version 1.
+            return answers.scores[:, 0] < self.threshold
+        return answers.novelty > self.novelty_threshold
+
+    def predict(self, paths: Iterable[str], top: int = 1) -> Iterator[Prediction]:
         """Streams a prediction for each file, in order."""
+        top = min(top, int(np.count_nonzero(self.class_sizes)))
         for block in self.embedder.files(paths):
-            features = np.array([image.features for image in block if not image.error])
-            answers = zip(*self.classify(features), strict=True)
+            answers = self.head.answers(np.array([i.features for i in block if not i.error]), top)
+            rows = zip(*(x.tolist() for x in (*answers, self.is_unknown(answers))), strict=True)
             for image in block:
                 if image.error:
                     yield Prediction(image.path, error=image.error)
                 else:
-                    label, score = next(answers)
-                    unknown = float(score) < self.threshold
-                    yield Prediction(image.path, self.classes[label], float(score), unknown)
+                    labels, scores, novelty, unknown = next(rows)
+                    ranked = tuple(zip((self.classes[n] for n in labels), scores, strict=True))
+                    yield Prediction(image.path, *ranked[0], unknown, "", novelty, ranked)
 
 
 def _part(state: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:

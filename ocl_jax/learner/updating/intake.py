@@ -4,16 +4,18 @@ import dataclasses
 import hashlib
 import heapq
 import logging
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tqdm
 
-from ocl_jax._text import printable
+from ocl_jax._text import counted, printable
 from ocl_jax.data.labels.naming import lookalike_warnings, sort_names, unify_spellings
+from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import labels, listing
 from ocl_jax.learner.inputs.features import Embedded, Embedder, key_of
 from ocl_jax.learner.storage import examples
+from ocl_jax.learner.storage.folder import Folder
 
 _log = logging.getLogger(__name__)
 
@@ -27,31 +29,33 @@ class Offer:
         unlabeled: The key and the path of each unlabeled one that will be read.
         passed_over: How many more there were than the model has room for.
         fingerprint: A digest of all images and labels, whatever their names and order.
+        originals: The key of the original of each file that is the model's own copy of it.
     """
 
     labeled: list[tuple[bytes, str, str]]
     unlabeled: list[tuple[bytes, str]]
     passed_over: int
     fingerprint: str
+    originals: Mapping[bytes, bytes]
 
 
 def survey(
     labeled: Sequence[Path],
     unlabeled: Sequence[Path],
-    model: Path,
-    known: Container[bytes],
+    model: Folder,
+    known: Collection[bytes],
     old_classes: Sequence[str] = (),
 ) -> Offer:
     """Lists and digests the files. Those whose keys are `known` are never passed over."""
-    rows = [row for source in labeled for row in labels.read(source, model, old_classes)]
+    rows = [row for source in labeled for row in labels.read(source, model.path, old_classes)]
     same = unify_spellings((name for _, name in rows), old_classes)
     rows = [(path, same[name]) for path, name in rows]
-    count, total = 0, 0
+    originals, count, total = model.copies(known, (path for path, _ in rows)), 0, 0
 
     def digested(files: Iterable[tuple[str, str]]) -> Iterator[tuple[bytes, str, str]]:
         nonlocal count, total
         for path, name in tqdm.tqdm(files, "Listing", leave=False, disable=None, delay=1):
-            key = key_of(path)
+            key = originals.get(digest := key_of(path), digest)
             count += 1
             total += int.from_bytes(hashlib.sha256(key + name.encode()).digest())
             yield key, path, name
@@ -64,9 +68,10 @@ def survey(
         fresh = (row for row in members if row[0] not in known)
         chosen += [row for row in members if row[0] in known]
         chosen += _lowest(fresh, examples.MOST_PER_CLASS)
-    pile = digested((path, "") for path in listing.to_train_on(unlabeled, model))
+    pile = digested((path, "") for path in listing.to_train_on(unlabeled, model.path))
     files = [(key, path) for key, path, _ in _lowest(pile, examples.MOST_UNLABELED)]
-    return Offer(chosen, files, count - len(chosen) - len(files), f"{total % 2**256:064x}")
+    passed_over = count - len(chosen) - len(files)
+    return Offer(chosen, files, passed_over, f"{total % 2**256:064x}", originals)
 
 
 def _lowest(rows: Iterable[tuple[bytes, str, str]], count: int) -> list[tuple[bytes, str, str]]:
@@ -104,7 +109,10 @@ def embed_labeled(
 ) -> list[tuple[Embedded, str]]:
     """As `embed`, with class names. An image that is given two different names is skipped."""
     paths = dict.fromkeys(path for _, path, _ in offer.labeled)
-    images = {image.path: image for image in embed(embedder, paths, skipped)}
+    images = {
+        image.path: dataclasses.replace(image, key=offer.originals.get(image.key, image.key))
+        for image in embed(embedder, paths, skipped)
+    }
     rows = [(images[path], name) for _, path, name in offer.labeled if path in images]
     names: dict[bytes, set[str]] = {}
     for image, name in rows:
@@ -114,6 +122,33 @@ def embed_labeled(
             both = " and ".join(sorted(names[image.key]))
             skip(image.path, f"the same image is labeled {both}", skipped)
     return [(image, name) for image, name in rows if image.path not in skipped]
+
+
+def embed_tests(
+    embedder: Embedder,
+    sources: Sequence[Path],
+    model: Folder,
+    classes: Sequence[str],
+    learned: Collection[bytes],
+    skipped: dict[str, str],
+) -> list[tuple[Embedded, str]]:
+    """The images of the sources' test parts, each once, but for those that were `learned`."""
+    rows = [
+        row for source in sources for row in labels.read(source, model.path, classes, test=True)
+    ]
+    same = unify_spellings((name for _, name in rows), classes)
+    offer = Offer(
+        [(b"", p, same[n]) for p, n in rows], [], 0, "", model.copies(learned, dict(rows))
+    )
+    distinct = {image.key: (image, n) for image, n in embed_labeled(embedder, offer, skipped)}
+    if not distinct:
+        raise UserError("none of the test images can be used")
+    fresh = [row for key, row in distinct.items() if key not in learned]
+    if not fresh:
+        raise UserError("the model has learned from all of these images; test it on others")
+    if seen := len(distinct) - len(fresh):
+        _log.warning("Left out %s that the model has learned from.", counted(seen, "test image"))
+    return fresh
 
 
 def skip(path: str, reason: str, skipped: dict[str, str]) -> None:

@@ -1,6 +1,7 @@
 """What an update did, as values and as text."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,8 +20,8 @@ class ClassReport:
     Attributes:
         name: Its name.
         new: Whether this update brought it.
-        replay: How many of its labeled images the model learns from.
-        held_out: How many it is measured on.
+        replay: How many of its labeled images are not held out.
+        held_out: How many it is measured on, by a fit without them.
         before: The previous model's accuracy on those, in percent, if it had the class.
         after: This model's.
     """
@@ -45,9 +46,14 @@ class UpdateReport:
         passed_over: Images beyond what a model remembers, which were not read.
         skipped: The reason for each file that could not be used.
         classes: Every class, in the model's order.
-        threshold: The score below which an image is flagged as unknown.
-        false_alarm_rate: The share of known classes' images that it is expected to flag; None if
-            it flags nothing.
+        threshold: The score that as many known images fall below as are flagged.
+        false_alarm_rate: The share of known classes' images that is expected to be flagged as
+            unknown; None if nothing is.
+        novelty_threshold: The novelty above which an image is flagged.
+        asked_rate: The false-alarm rate that was asked for.
+        calibration_images: How many images the thresholds were set on.
+        on_test_images: Whether those were the user's test images, and not labeled ones in turn.
+        change: What was done, if it was to merge or to remove.
     """
 
     number: int
@@ -59,12 +65,17 @@ class UpdateReport:
     classes: Sequence[ClassReport] = ()
     threshold: float = 0.0
     false_alarm_rate: float | None = None
+    novelty_threshold: float = 1.0
+    asked_rate: float = 0.0
+    calibration_images: int = 0
+    on_test_images: bool = False
+    change: str = ""
 
     def __str__(self) -> str:
         if self.repeat:
             return f"This repeats update {self.number}; the model is unchanged."
         brought = f"{self.labeled:,} labeled and {self.unlabeled:,} unlabeled images"
-        lines = [f"Update {self.number}: {brought}."]
+        lines = [f"Update {self.number}: {printable(self.change) or brought}."]
         if self.skipped:
             lines.append(f"Files that were skipped: {len(self.skipped):,}.")
         if self.passed_over:
@@ -78,23 +89,36 @@ class UpdateReport:
         for c in (c for c in self.classes if c.replay):
             before = "new" if c.new else _percent([c.before])
             rows.append([c.name, str(c.replay), str(c.held_out), before, _percent([c.after])])
-        old = [c for c in self.classes if not c.new]
-        if 0 < len(old) < len(self.classes):
+        old = [c for c in self.classes if c.replay and not c.new]
+        if old and any(c.new for c in self.classes):
             rows.append(_total("Mean of the earlier classes", old))
         rows.append(_total("Mean", self.classes))
         return aligned(rows)
 
+    def _flagging(self) -> str:
+        count, kind = self.calibration_images, "test" if self.on_test_images else "labeled"
+        if self.false_alarm_rate is not None:
+            return (
+                f"An image whose novelty is above {self.novelty_threshold:.3g} is flagged as "
+                f"unknown. Expected false alarms: {self.false_alarm_rate:.1%}, from {count:,} "
+                f"{kind} images."
+            )
+        if not self.asked_rate:
+            return "No image will be flagged as unknown."
+        needed = math.ceil(1 / self.asked_rate - 1e-9) - 1
+        return (
+            f"No image will be flagged as unknown: it takes {needed:,} {kind} images to set a "
+            f"false-alarm rate of {100 * self.asked_rate:g}%, and {count:,} can serve. Give more, "
+            "or a higher --false_alarm_rate."
+        )
+
     def _remarks(self) -> list[str]:
-        held = sum(c.held_out for c in self.classes)
-        if self.false_alarm_rate is None:
-            lines = [
-                f"No image will be flagged as unknown{'' if held else ', as none is held out'}."
-            ]
-        else:
-            lines = [
-                f"An image that scores below {self.threshold:.3g} is flagged as unknown. "
-                f"Expected false alarms: {self.false_alarm_rate:.1%}, from {held:,} held out."
-            ]
+        lines = [self._flagging()]
+        if any(c.held_out for c in self.classes) and not self.on_test_images:
+            lines.append(
+                "These figures hold for images like the labeled ones. For other days or cameras, "
+                "see `ocl-jax evaluate` and `update --calibrate`."
+            )
         if small := [
             printable(c.name) for c in self.classes if c.replay and c.held_out < ENOUGH_HELD_OUT
         ]:

@@ -1,7 +1,6 @@
 """One update of a model folder."""
 
 import dataclasses
-import datetime
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,6 @@ import numpy as np
 
 from ocl_jax._text import printable
 from ocl_jax.errors import DamagedError, UserError
-from ocl_jax.learner.classifier import fitting
 from ocl_jax.learner.inputs import features
 from ocl_jax.learner.inputs.features import FILES_AT_ONCE, Embedder
 from ocl_jax.learner.storage import examples
@@ -18,10 +16,9 @@ from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.updating import intake
+from ocl_jax.learner.updating import intake, refit
 from ocl_jax.learner.updating.finetune import finetuned
-from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_history
-from ocl_jax.models.pretrained import Pretrained
+from ocl_jax.learner.updating.report import UpdateReport
 from ocl_jax.models.pretrained.backbone import checked_backbone
 from ocl_jax.models.pretrained.weights import read
 
@@ -41,6 +38,7 @@ class Request:
     image_size: int
     finetune_epochs: int
     false_alarm_rate: float | None
+    calibrate: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         if not 0 <= (self.false_alarm_rate or 0) <= 0.5:
@@ -51,7 +49,7 @@ class Request:
 
 def update(folder: Folder, request: Request) -> UpdateReport:
     """Nothing changes until the last step, and a killed update's features stay in the cache."""
-    refits = request.finetune_epochs or request.false_alarm_rate is not None
+    refits = request.finetune_epochs or request.calibrate or request.false_alarm_rate is not None
     if not (request.labeled or request.unlabeled or (refits and folder.history())):
         raise UserError("give labeled images, unlabeled ones or both")
     with folder.locked() as history:
@@ -60,7 +58,7 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         before = old.examples if old else Examples.of([], [], embedder.width)
         known = set(before[before.labeled].key_list())
         offer = intake.survey(
-            request.labeled, request.unlabeled, folder.path, known, old.classes if old else ()
+            request.labeled, request.unlabeled, folder, known, old.classes if old else ()
         )
         size = embedder.backbone.image_size
         originals = dict(offer.unlabeled) | {key: path for key, path, _ in offer.labeled}
@@ -69,8 +67,12 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         rate = request.false_alarm_rate
         if rate is None:
             rate = history[-1]["false_alarm_rate"] if history else DEFAULT_FALSE_ALARM_RATE
-        if old and (number := _repeated(offer, request, rate, history, old)):
-            return UpdateReport(number, repeat=True)
+        if (
+            old
+            and not request.calibrate
+            and (same := _repeated(offer, request, rate, history, old))
+        ):
+            return UpdateReport(same, repeat=True)
 
         skipped: dict[str, str] = {}
         named = intake.embed_labeled(embedder, offer, skipped)
@@ -81,40 +83,41 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             )
         classes = intake.extend_classes(old.classes if old else (), (name for _, name in named))
         numbers = {name: number for number, name in enumerate(classes)}
-        new = Examples.of([i for i, _ in named], [numbers[n] for _, n in named], embedder.width)
+        labels, number = [numbers[name] for _, name in named], len(history) + 1
+        new = Examples.of([image for image, _ in named], labels, embedder.width, number)
         unlabeled = Examples.of(pile, [UNLABELED] * len(pile), embedder.width)
         memory = examples.merge(before, Examples.join(new, unlabeled))
         paths = {image.key: image.path for image in (*pile, *(image for image, _ in named))}
         _store_images(folder, memory[memory.labeled], paths, size)
 
-        backbone, held_before = embedder.backbone, memory[memory.held_out]
+        held_before, tests = memory.features[memory.held_out], (old.calibration if old else new[:0])
         if request.finetune_epochs:
             _require_images(folder, memory[memory.labeled], classes)
-            backbone, memory = finetuned(folder, backbone, memory, paths, request.finetune_epochs)
-        model, true_rate = _fitted(classes, backbone, memory, rate)
-        report = UpdateReport(
-            number=len(history) + 1,
+            tuned, memory = finetuned(
+                folder, embedder.backbone, memory, paths, request.finetune_epochs
+            )
+            if len(tests) and not request.calibrate:
+                _log.warning("Forgot the test images' features; give them to --calibrate again.")
+            embedder, tests = Embedder(tuned), tests[:0]
+        if request.calibrate:
+            tests = _calibration(folder, request, embedder, classes, memory)
+        is_finetuned = bool(request.finetune_epochs) or refit.is_finetuned(history)
+        model, report = refit.refit(classes, embedder.backbone, memory, tests, rate, is_finetuned)
+        report = dataclasses.replace(
+            report,
+            number=number,
             labeled=len(new),
             unlabeled=len(unlabeled),
             passed_over=offer.passed_over,
             skipped=skipped,
-            classes=_class_reports(old, held_before, model),
-            threshold=model.threshold,
-            false_alarm_rate=true_rate,
+            classes=tuple(refit.class_reports(old, held_before, model)),
         )
-        entry = model.save(folder) | {
-            "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "backbone_name": name,
-            "fingerprint": offer.fingerprint,
-            "finetune_epochs": request.finetune_epochs,
-            "false_alarm_rate": rate,
-            "report": for_history(report),
-        }
-        folder.commit([*history, entry])
+        brought = {"fingerprint": offer.fingerprint, "finetune_epochs": request.finetune_epochs}
+        folder.commit([*history, refit.entry_of(model, folder, report, name) | brought])
         if not old:
             _log.info("Made a new model in %s.", printable(str(folder.path)))
-        for number in np.setdiff1d(before.labels[before.labeled], memory.labels):
-            _log.warning("%r has lost all its images; if by mistake, roll back", classes[number])
+        for label in np.setdiff1d(before.labels[before.labeled], memory.labels):
+            _log.warning("%r has lost all its images; if by mistake, roll back", classes[label])
         return report
 
 
@@ -150,8 +153,8 @@ def _repeated(
     for index in reversed(range(earliest, len(history))):
         if (history[index]["fingerprint"], history[index]["finetune_epochs"]) == wanted:
             return index + 1
-        if offer.unlabeled and history[index]["finetune_epochs"]:
-            break  # That update forgot every pile before it.
+        if "change" in history[index] or (offer.unlabeled and history[index]["finetune_epochs"]):
+            break  # That one may have removed its images, or forgot every pile before it.
     return 0
 
 
@@ -180,32 +183,14 @@ def _require_images(folder: Folder, labeled: Examples, classes: Sequence[str]) -
         )
 
 
-def _fitted(
-    classes: tuple[str, ...], backbone: Pretrained, memory: Examples, rate: float
-) -> tuple[Model, float | None]:
-    replay, pile = memory[memory.replay], memory.features[~memory.labeled]
-    head = fitting.fit(replay.features, replay.labels, pile, len(classes))
-    model = Model(classes, backbone, head, 0.0, memory)
-    threshold, true_rate = fitting.threshold(
-        model.classify(memory.features[memory.held_out])[1], rate
-    )
-    return dataclasses.replace(model, threshold=threshold), true_rate
-
-
-def _class_reports(
-    old: Model | None, held_before: Examples, model: Model
-) -> tuple[ClassReport, ...]:
-    """Both models are scored on the images that are held out now, each by its own features."""
-    memory, reports = model.examples, []
-    held = memory[memory.held_out]
-    after = model.classify(held.features)[0] == held.labels
-    before = old.classify(held_before.features)[0] == held.labels if old else after
-    for number, name in enumerate(model.classes):
-        own, is_old = held.labels == number, bool(old and number < len(old.classes))
-        figures = [
-            round(100 * float(right[own].mean()), 2) if own.any() and known else None
-            for right, known in ((before, is_old), (after, True))
-        ]
-        replayed = int(np.sum(memory.labels[memory.replay] == number))
-        reports.append(ClassReport(name, not is_old, replayed, int(own.sum()), *figures))
-    return tuple(reports)
+def _calibration(
+    folder: Folder, request: Request, embedder: Embedder, classes: Sequence[str], memory: Examples
+) -> Examples:
+    """The request's test images of the model's classes."""
+    learned = set(memory[memory.labeled].key_list())
+    tests = intake.embed_tests(embedder, request.calibrate, folder, classes, learned, {})
+    known = [(image, classes.index(name)) for image, name in tests if name in classes]
+    if not known:
+        raise UserError("none of the test images is of a class that the model knows")
+    found = Examples.of([image for image, _ in known], [n for _, n in known], embedder.width)
+    return found[: examples.MOST_UNLABELED]

@@ -15,22 +15,42 @@ from ocl_jax._text import printable
 from ocl_jax.data.cache import cache_dir
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs.features import key_of
+from ocl_jax.learner.storage.model import Prediction
 from ocl_jax.learner.writing import csv_files
 
-COLUMNS = ("path", "label", "score", "unknown", "error")
+_FIRST_COLUMNS = ("path", "label", "score", "unknown", "error")
 
 _log = logging.getLogger(__name__)
 
 
+def columns(top: int) -> list[str]:
+    """The header of predictions with this many classes each."""
+    later = (f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "score"))
+    return [*_FIRST_COLUMNS, "novelty", *later]
+
+
+def row(prediction: Prediction, top: int) -> list[Any]:
+    """The cells under `columns`."""
+    p, cells = prediction, list[Any](["", "", "", prediction.error])
+    if not p.error:
+        first, *later = ([label, _rounded(score)] for label, score in p.top)
+        cells = [*first, str(p.unknown).lower(), "", _rounded(p.novelty), *itertools.chain(*later)]
+    return [csv_files.as_text_path(p.path), *cells, *[""] * (len(columns(top)) - 1 - len(cells))]
+
+
+def _rounded(value: float | None) -> float:
+    return float(f"{value:.6g}")
+
+
 @contextlib.contextmanager
-def writing(out: Path) -> Iterator[Callable[[Sequence[Any]], Any]]:
+def writing(out: Path, top: int) -> Iterator[Callable[[Sequence[Any]], Any]]:
     """Yields a function that writes a row. Only predictions as they were written are replaced."""
     _require_predictions(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     place = hashlib.sha256(os.fsencode(out.resolve())).hexdigest()
     receipt = cache_dir() / "predictions-v1" / place
     with contextlib.ExitStack() as turn:
-        with csv_files.writing(out, COLUMNS) as write:
+        with csv_files.writing(out, columns(top)) as write:
             yield write
             # Writers finish in turn, or one would take another's file for a corrected one.
             with contextlib.suppress(OSError):
@@ -58,7 +78,7 @@ def _require_predictions(out: Path) -> None:
         return
     if not out.is_file():
         raise UserError(f"{out} is not a file; --out names the CSV file")
-    header = ",".join(COLUMNS).encode()
+    header = ",".join(_FIRST_COLUMNS).encode()
     with out.open("rb") as file:
-        if file.readline(len(header) + 2).strip() not in (header, b""):
+        if file.readline(len(header) + 1).strip() not in (header, header + b",", b""):
             raise UserError(f"{out} holds something other than our predictions; choose a new --out")

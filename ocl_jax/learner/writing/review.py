@@ -1,4 +1,4 @@
-"""Writes a discovery for a person to look through: contact sheets, and a table to fill in."""
+"""Writes a discovery for a person to look through: a page, or sheets and a table to fill in."""
 
 import logging
 import os
@@ -12,13 +12,13 @@ from ocl_jax.data.sources.files import File
 from ocl_jax.errors import UserError
 from ocl_jax.learner.discover import Discovery, Group
 from ocl_jax.learner.inputs import features
-from ocl_jax.learner.inputs.labels import MEMBERS_FILE, TABLE_FILE
+from ocl_jax.learner.inputs.labels import MEMBERS_FILE, SAVED_FILE, TABLE_FILE
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.writing import csv_files, destinations
+from ocl_jax.learner.writing import csv_files, destinations, review_page
 from ocl_jax.reporting import contact_sheet
 
-_OTHER_FILES = r"members\.csv|group_\d+\.png"
+_OTHER_FILES = r"index\.html|members\.csv|group_\d+\.png"
 _MEMBER_COLUMNS = ("group", "number", "similarity", "path", "relative_path")
 _COLUMNS = ("group", "label", "images", "coherence", "novelty", "nearest_class", "sheet")
 _SHOWN, _SIDE = 8, 128
@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 def check_place(out: Path) -> None:
     """Refuses a folder with other files, or with an earlier review that has been filled in."""
+    if (out / SAVED_FILE).exists():
+        raise UserError(f"{out / SAVED_FILE} holds your labels; choose a new --out")
     destinations.replaceable(out, TABLE_FILE, _OTHER_FILES)
     if (out / TABLE_FILE).exists():
         groups = _cells(out / TABLE_FILE, "group", "label", "images")
@@ -53,6 +55,7 @@ def save(discovery: Discovery, model: Model, folder: Folder, out: Path) -> None:
             scratch / MEMBERS_FILE, _MEMBER_COLUMNS, for_spreadsheet=True
         ) as write_member,
     ):
+        review_page.save(discovery, model, folder, scratch / review_page.PAGE_FILE)
         for number, group in enumerate(discovery.groups, 1):
             sheet, size = f"group_{number:02d}.png", len(group.paths)
             figures = round(group.coherence, 2), round(group.novelty, 2)
@@ -74,7 +77,9 @@ def save(discovery: Discovery, model: Model, folder: Folder, out: Path) -> None:
 def _rows(group: Group, model: Model, folder: Folder) -> list[contact_sheet.Row]:
     cells = [(p, f"No. {i + 1}: {group.similarities[i]:.2f}") for i, p in enumerate(group.paths)]
     typical = min(_SHOWN, (len(cells) + 1) // 2)
-    rows = {"Typical": cells[:typical], "Borderline": cells[typical:][-_SHOWN:]}
+    hidden = max(len(cells) - 2 * _SHOWN, 0)
+    borderline = f"Borderline; {hidden:,} more are only in index.html" if hidden else "Borderline"
+    rows = {"Typical": cells[:typical], borderline: cells[typical:][-_SHOWN:]}
     if group.nearest_class:
         own = np.flatnonzero(model.examples.labels == model.classes.index(group.nearest_class))
         known = rows[f"The nearest known class: {group.nearest_class}"] = []

@@ -47,9 +47,11 @@ class PixelEmbedder:
         return jax.device_put(self.backbone.pretrained_variables())
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def embed(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:
+def features_of(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:
     """The features of uint8 images, in full precision so that all devices agree on them."""
     with jax.default_matmul_precision("highest"):
         mask = jnp.ones(images.shape[0], bool)
         return backbone.apply(variables, images / np.float32(255), mask, False)
+
+
+embed = jax.jit(features_of, static_argnums=0)

@@ -1,0 +1,96 @@
+"""The verbs that list and edit what a model folder holds."""
+
+import sys
+from collections.abc import Sequence
+
+from ocl_jax._text import printable
+from ocl_jax.cli.parser import Parser
+from ocl_jax.learner import Learner
+from ocl_jax.learner.writing import csv_files
+from ocl_jax.reporting.tables import aligned
+
+_UNDO = " `ocl-jax update MODEL --rollback` undoes it."
+_IMAGE = "its id, source or path as `ocl-jax images` lists them, or its original file"
+
+
+def classes(arguments: Sequence[str]) -> None:
+    """Prints a table."""
+    parser = _parser("classes", "Lists the classes, and how many labeled images each has.")
+    counts = Learner(parser.parse_args(arguments).model).counts()
+    print(*aligned([("Class", "Images"), *counts.items(), ("All", sum(counts.values()))]), sep="\n")
+
+
+def images(arguments: Sequence[str]) -> None:
+    """Prints CSV."""
+    parser = _parser("images", "Lists the stored images as CSV, with where each came from.")
+    parser.add_argument("classes", nargs="*", default=[], metavar="CLASS", help="only these")
+    parser.add_argument(
+        "--suspect", action="store_true", help="only those whose label may be wrong"
+    )
+    given = parser.parse_intermixed_args(arguments)
+    learner = Learner(given.model)
+    listed, suggestions = (
+        learner.images(given.classes),
+        {s.image: s.suggestion for s in learner.suspects()},
+    )
+    if given.suspect:
+        listed = sorted(suggestions.keys() & listed, key=list(suggestions).index)
+    header = "id", "label", "held_out", "update", "source", "path", "suggestion"
+    write = csv_files.writer(sys.stdout, header)
+    for one in listed:
+        places = map(csv_files.as_text_path, (one.source, one.path))
+        cells = one.id, one.label, str(one.held_out).lower(), one.update or ""
+        write([*cells, *places, suggestions.get(one, "")])
+
+
+def rename(arguments: Sequence[str]) -> None:
+    """Renames a class."""
+    parser = _parser("rename", f"Gives a class another name.{_UNDO}")
+    parser.add_argument("old", metavar="OLD")
+    parser.add_argument("new", metavar="NEW")
+    given = parser.parse_args(arguments)
+    number = Learner(given.model).rename(given.old, given.new)
+    print(printable(f"Update {number}: renamed {given.old} to {given.new}."))
+
+
+def merge(arguments: Sequence[str]) -> None:
+    """Merges classes."""
+    parser = _parser("merge", f"Makes one class of several.{_UNDO}")
+    parser.add_argument("classes", nargs="+", metavar="CLASS")
+    parser.add_argument("--into", required=True, metavar="NAME", help="a class, or a new name")
+    given = parser.parse_intermixed_args(arguments)
+    print(Learner(given.model).merge(given.classes, given.into))
+
+
+def remove(arguments: Sequence[str]) -> None:
+    """Removes classes and images."""
+    parser = _parser("remove", f"Removes classes or single images.{_UNDO}")
+    add = parser.add_argument
+    add("--class", dest="classes", metavar="NAME", nargs="+", action="extend", default=[])
+    add(
+        "--image",
+        dest="images",
+        metavar="IMAGE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help=_IMAGE,
+    )
+    given = parser.parse_args(arguments)
+    print(Learner(given.model).remove(given.classes, given.images))
+
+
+def erase(arguments: Sequence[str]) -> None:
+    """Erases images."""
+    parser = _parser(
+        "erase", "Removes images for good. No earlier update can then be gone back to."
+    )
+    parser.add_argument("images", nargs="+", metavar="IMAGE", help=_IMAGE)
+    given = parser.parse_args(arguments)
+    print(Learner(given.model).erase(given.images))
+
+
+def _parser(verb: str, description: str) -> Parser:
+    parser = Parser(verb, description)
+    parser.add_argument("model", metavar="MODEL", help="the model's folder")
+    return parser

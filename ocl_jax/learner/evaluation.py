@@ -1,0 +1,115 @@
+"""Scores a model on its owner's labeled test images."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import sklearn.metrics
+
+from ocl_jax._text import counted
+from ocl_jax.errors import UserError
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.model import Model
+from ocl_jax.learner.updating import intake
+from ocl_jax.reporting.tables import aligned
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """A model's figures on test images. `str` gives what the command prints.
+
+    Accuracy counts an image's label whether or not it is flagged as unknown.
+
+    Attributes:
+        classes: The model's classes.
+        confusion: How many images of each class were given each class.
+        accuracy: In percent, over all images of those classes.
+        top: The k of `top_accuracy`.
+        top_accuracy: The percentage whose class is among the k likeliest.
+        false_alarm_rate: The share of them that is flagged as unknown.
+        stated_rate: The one that the last update expected; None if the model flags nothing.
+        unknown_images: How many test images are of other classes.
+        detection_rate: The share of those that is flagged; None without any.
+        auroc: The chance that one of those has a higher novelty than a known one.
+        skipped: The reason for each file that could not be used.
+    """
+
+    classes: Sequence[str]
+    confusion: Sequence[Sequence[int]]
+    accuracy: float
+    top: int
+    top_accuracy: float
+    false_alarm_rate: float
+    stated_rate: float | None
+    unknown_images: int
+    detection_rate: float | None
+    auroc: float | None
+    skipped: Mapping[str, str]
+
+    @property
+    def class_accuracy(self) -> dict[str, float]:
+        """In percent, for each class that has test images."""
+        rows = enumerate(zip(self.classes, self.confusion, strict=True))
+        return {name: 100 * row[i] / sum(row) for i, (name, row) in rows if any(row)}
+
+    def table(self) -> list[tuple[str, int, float, str]]:
+        """Each tested class, its images, its accuracy, and the class it is most often taken for."""
+        counts = np.array(self.confusion)
+        mistakes, sizes = counts - np.diag(counts.diagonal()), counts.sum(1).tolist()
+        taken = [self.classes[row.argmax()] if row.any() else "" for row in mistakes]
+        shares = self.class_accuracy
+        return [(n, sizes[i], shares[n], taken[i]) for i, n in enumerate(self.classes) if sizes[i]]
+
+    def __str__(self) -> str:
+        rows = [(name, size, f"{share:.1f}%", other) for name, size, share, other in self.table()]
+        total = ("All", int(np.sum(self.confusion)), f"{self.accuracy:.1f}%", "")
+        lines = [
+            *aligned([("Class", "Images", "Accuracy", "Mistaken for"), *rows, total], (0, 3)),
+            "",
+        ]
+        lines.append(f"Top-{self.top} accuracy: {self.top_accuracy:.1f}%.")
+        if self.stated_rate is None:
+            lines.append("The model flags no image as unknown.")
+        else:
+            rates = f"{self.false_alarm_rate:.1%}, where {self.stated_rate:.1%}"
+            lines.append(f"False alarms: {rates} were expected; `update --calibrate` sets them.")
+        if self.unknown_images:
+            others = counted(self.unknown_images, "image")
+            figures = f"{self.detection_rate:.1%} flagged, with an AUROC of {self.auroc:.3f}"
+            lines.append(f"Of classes that the model does not know, {others}: {figures}.")
+        if self.skipped:
+            lines.append(f"Files that were skipped: {len(self.skipped):,}.")
+        return "\n".join(lines)
+
+
+def evaluate(
+    model: Model, folder: Folder, sources: Sequence[Path], top: int, stated_rate: float | None
+) -> Evaluation:
+    """Images that the model has learned from are left out."""
+    skipped: dict[str, str] = {}
+    learned = set(model.examples[model.examples.labeled].key_list())
+    tests = intake.embed_tests(model.embedder, sources, folder, model.classes, learned, skipped)
+    used = np.flatnonzero(model.class_sizes)
+    numbers, top = {model.classes[n]: n for n in used}, min(top, len(used))
+    truth = np.array([numbers.get(name, -1) for _, name in tests])
+    if not (is_known := truth >= 0).any():
+        raise UserError("none of the test images is of a class that the model knows")
+    answers = model.head.answers(np.array([image.features for image, _ in tests]), top)
+    flagged, right = model.is_unknown(answers), (answers.labels == truth[:, None])[is_known]
+    confusion = np.zeros((len(model.classes),) * 2, int)
+    np.add.at(confusion, (truth[is_known], answers.labels[is_known, 0]), 1)
+    others = int(np.sum(~is_known))
+    return Evaluation(
+        classes=list(numbers),
+        confusion=confusion[used][:, used].tolist(),
+        accuracy=100 * float(right[:, 0].mean()),
+        top=top,
+        top_accuracy=100 * float(right.any(1).mean()),
+        false_alarm_rate=float(flagged[is_known].mean()),
+        stated_rate=stated_rate,
+        unknown_images=others,
+        detection_rate=float(flagged[~is_known].mean()) if others else None,
+        auroc=float(sklearn.metrics.roc_auc_score(~is_known, answers.novelty)) if others else None,
+        skipped=skipped,
+    )
