@@ -5,7 +5,7 @@
 
 Ten classes of a split are never labeled. The others have 10 labels, or 1. The pile is up to 18 more
 training images of every class, and the test images were taken on other days. It also runs with
-release 0.1.0 on the `PYTHONPATH`, whose novelty is 1 less its score, and leaves out what that lacks.
+release 0.1.0 on the `PYTHONPATH`, whose novelty is 1 less its score, without what that lacks.
 """
 
 import argparse
@@ -22,9 +22,6 @@ from own_images_data import grocery_bank
 
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.features import Embedder
-from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
-from ocl_jax.models import load_pretrained
 
 LABELS, NEW_CLASSES, TOP_GROUPS, PURE, WRONG = 10, 10, 15, 0.9, 0.05
 
@@ -59,10 +56,14 @@ def scores(learner: Learner, known: list[Path], unknown: list[Path]) -> tuple[fl
     )
 
 
-def logistic_regression(embedder: Embedder, labeled: list[Path], test: list[Path]) -> float:
+def logistic_regression(learner: Learner, labeled: list[Path], test: list[Path]) -> float:
     """The accuracy of scikit-learn's, with its defaults, on the same features."""
     x, test_x = (
-        [image.features for block in embedder.files(map(str, paths)) for image in block]
+        [
+            image.features
+            for block in learner._model().embedder.files(map(str, paths))
+            for image in block
+        ]
         for paths in (labeled, test)
     )
     fitted = sklearn.linear_model.LogisticRegression(max_iter=1000).fit(x, classes_of(labeled))
@@ -91,9 +92,7 @@ def suspects_found(learner: Learner, labeled: list[Path], folder: Path, seed: in
     return 100 * np.mean([labeled[row].name in named for row in wrong])
 
 
-def measure(
-    bank: dict[str, Files], embedder: Embedder, seed: int, folder: Path
-) -> dict[str, float]:
+def measure(bank: dict[str, Files], seed: int, folder: Path) -> dict[str, float]:
     """One seed's figures."""
     rng = np.random.default_rng(seed)
     names = rng.permutation(sorted(bank["train"])).tolist()
@@ -114,10 +113,9 @@ def measure(
         "Groups in a pile with nothing new": len(lacking.discover(known_pile).groups),
         "The same in one from other days": len(lacking.discover(test[0]).groups),
         "Accuracy, %": accuracy,
-        "Points over logistic regression": accuracy
-        - logistic_regression(embedder, labeled, test[0]),
+        "Points over logistic regression": accuracy - logistic_regression(full, labeled, test[0]),
         "The same at 1 label a class": scores(few, *test)[0]
-        - logistic_regression(embedder, first, test[0]),
+        - logistic_regression(full, first, test[0]),
         "False alarms, stated, %": 100 * report.false_alarm_rate,
         "False alarms on other days, %": alarms,
     }
@@ -143,10 +141,9 @@ def main() -> None:
     prepare()
     logging.getLogger("ocl_jax").setLevel(logging.ERROR)
     bank, rows = grocery_bank(given.dataset, given.split), []
-    embedder = Embedder(load_pretrained(DEFAULT_BACKBONE))
     for seed in range(given.seeds):
         with tempfile.TemporaryDirectory() as folder:
-            rows.append(measure(bank, embedder, seed, Path(folder)))
+            rows.append(measure(bank, seed, Path(folder)))
     figures = {name: [row[name] for row in rows] for name in rows[0]}
     for name, values in figures.items():
         print(f"| {name} | {np.mean(values):.3g} | {', '.join(f'{v:.3g}' for v in values)} |")

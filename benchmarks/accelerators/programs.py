@@ -157,7 +157,9 @@ def _of_model_folder(name: str) -> Iterator[Program]:
         (_array(100, width), _array(20, width)),
         (_array(2000, width), _array(2000, 120)),
     )
-    head = Head(_array(width), _array(width, width), *proxies, _array(100), *kernel)
+    head = Head(
+        _array(width), _array(width, width), *proxies, _array(100), _array(20, of="?"), *kernel
+    )
     yield Program("prediction", functools.partial(Head.answer, top=3), (head, _array(size, width)))
 
 

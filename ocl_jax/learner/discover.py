@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from ocl_jax.learner import contents
-from ocl_jax.learner.classifier import candidates, clusters, fitting
+from ocl_jax.learner.classifier import candidates, clusters
 from ocl_jax.learner.classifier.candidates import Candidate
+from ocl_jax.learner.classifier.grouping import group
 from ocl_jax.learner.contents import Suspect
 from ocl_jax.learner.inputs.features import Embedded
 from ocl_jax.learner.storage.folder import Folder
@@ -18,7 +19,8 @@ from ocl_jax.learner.updating import intake
 MOST_IMAGES = 20_000
 MOST_SINGLES = 20
 
-_FINER = 1.1  # Than for the head, since the evidence sorts out the parts of known classes.
+# More than for the head, since the evidence sorts out the parts of known classes.
+_FINER, _SHARPER = 1.1, 60.0
 _MANY_FLAGGED = 3  # Times the false-alarm rate.
 
 
@@ -78,14 +80,16 @@ def discover(
         return discovery
     names, features = [image.path for image in pile], np.array([image.features for image in pile])
     classes = len(model.classes)
-    grouping = fitting.group(labeled.features, labeled.labels, features, classes, _FINER * fineness)
+    grouping = group(
+        labeled.features, labeled.labels, features, classes, _FINER * fineness, _SHARPER
+    )
     found = list(candidates.candidates(grouping, labeled.labels, classes))
     many = alarms >= max(
         min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read, clusters.SMALLEST_GROUP
     )
-    is_convinced = many or not len(labeled) or any(c.evidence > candidates.STRONG for c in found)
+    is_convinced = many or not len(labeled) or candidates.any_convinces(found)
     found = [c for c in found if c.evidence > candidates.WEAK and is_convinced]
-    groups = [_group(one, names, model) for one in found]
+    groups = [_described(one, names, model) for one in found]
     groups.sort(key=lambda g: -(len(g.paths) ** 0.5) * g.coherence * g.novelty)
     discovery = dataclasses.replace(discovery, groups=groups)
     if not len(labeled):
@@ -121,7 +125,7 @@ def _strangest(model: Model, blocks: Iterable[list[Embedded]]) -> tuple[list[Emb
     return list({image.key: image for _, image in highest}.values()), read, alarms
 
 
-def _group(found: Candidate, paths: Sequence[str], model: Model) -> Group:
+def _described(found: Candidate, paths: Sequence[str], model: Model) -> Group:
     has_class = model.class_sizes.any()
     return Group(
         [paths[row] for row in found.rows],

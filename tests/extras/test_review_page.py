@@ -87,7 +87,8 @@ def test_the_mouse_moves_images_and_corrects_a_stored_label(page, learner):
 
 def test_names_stay_text(page, learner):
     learner.rename("cat", NASTY)
-    save(picture(5, 99), os.fsdecode(b'pile/\xff<b>",=.png'))
+    save(picture(5, 98), 'pile/猫<b>",=.png')
+    save(picture(5, 99), os.fsdecode(b"pile/\xff.png"))  # It must not spoil the others' encoding.
     opened(page, learner)
     for name in ('=1+1,"x"', NASTY):
         page.fill("#name", name)

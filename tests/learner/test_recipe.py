@@ -84,7 +84,7 @@ def test_new_look_alikes_convince_and_known_classes_on_another_day_do_not():
     found = evidence(np.arange(10))
     assert set(found) == {frozenset([8]), frozenset([9])}
     assert min(found.values()) > candidates.WEAK
-    shifted = evidence(np.arange(8), shift=0.8)
+    shifted = evidence(np.arange(8), shift=1.0)
     assert shifted
     assert max(shifted.values()) < candidates.STRONG
 

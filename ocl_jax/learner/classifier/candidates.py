@@ -1,13 +1,13 @@
 """Judges which novel groups of a pile are new classes, and which are parts of known ones."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ocl_jax.learner.classifier import clusters
 from ocl_jax.learner.classifier.clusters import unit
-from ocl_jax.learner.classifier.fitting import Grouping
+from ocl_jax.learner.classifier.grouping import Grouping
 from ocl_jax.learner.classifier.head import RIVALS
 
 STRONG, WEAK = 0.4, -0.7
@@ -73,6 +73,11 @@ def candidates(found: Grouping, labels: np.ndarray, classes: int) -> Iterator[Ca
         )
         evidence = sum(power * np.log(ratio + 1e-9) for ratio, power in ratios_and_powers)
         yield Candidate(rows, similarities, cosines, float(evidence))
+
+
+def any_convinces(found: Iterable[Candidate]) -> bool:
+    """Whether one has strong evidence."""
+    return any(one.evidence > STRONG for one in found)
 
 
 def _similarities(points: np.ndarray) -> np.ndarray:

@@ -22,7 +22,6 @@ _MOST_UNLABELED, _MOST_LABELED = 5000, 2000
 _CUT = 0.85  # Of the height that recovers the labels: a split class costs less than a mixed one.
 _STRAY_LABELS = 0.25  # Of the share of labeled points that a part of a known class would have.
 _HOPS = 3
-_SCALE = 30.0
 _ROUNDS = 6
 
 
@@ -124,7 +123,9 @@ def _by_silhouette(tree: np.ndarray, distances: np.ndarray) -> float:
     return max((tree[-counts, 2] + tree[1 - counts, 2]) / 2, key=silhouette)
 
 
-def shares(points: np.ndarray, anchors: np.ndarray, proxies: np.ndarray) -> np.ndarray:
+def shares(
+    points: np.ndarray, anchors: np.ndarray, proxies: np.ndarray, scale: float
+) -> np.ndarray:
     """Soft k-means from `proxies`. Returns each point's share in each proxy, `[N, P]`.
 
     `anchors`, `[C, d]`, are added to the sums of the first C proxies in every round.
@@ -132,6 +133,6 @@ def shares(points: np.ndarray, anchors: np.ndarray, proxies: np.ndarray) -> np.n
     anchors = np.pad(anchors, [(0, len(proxies) - len(anchors)), (0, 0)])
     result = np.zeros((len(points), len(proxies)), np.float32)
     for _ in range(_ROUNDS * bool(result.size)):
-        result = scipy.special.softmax(_SCALE * points @ proxies.T, axis=1) * proxies.any(1)
+        result = scipy.special.softmax(scale * points @ proxies.T, axis=1) * proxies.any(1)
         proxies = unit(anchors + result.T @ points)
     return result

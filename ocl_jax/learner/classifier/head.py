@@ -15,7 +15,7 @@ BACKGROUND_COSINE = 0.3
 SHARPNESS = 3.0
 RIVALS = 4
 
-_REACH = 1.2
+_REACH = 2.2
 _AT_ONCE = 128
 
 
@@ -42,6 +42,7 @@ class Head(struct.PyTreeNode):
         proxies: `[C, d]`, of length 1; zero for a class that has no image left.
         novel: `[K, d]`, the proxies of groups of unlabeled images that belong to no class.
         spreads: `[C]`, the mean cosine distance of each class's images to its proxy.
+        trusted: `[K]`, the novel proxies that make the images near them strange.
         landmarks: `[M, d]`, the points of a kernel regression, for classes with several looks.
         weights: `[M, C + K]`, its coefficients. Its output is added to the cosines.
     """
@@ -51,6 +52,7 @@ class Head(struct.PyTreeNode):
     proxies: np.ndarray
     novel: np.ndarray
     spreads: np.ndarray | None = None
+    trusted: np.ndarray | None = None
     landmarks: np.ndarray | None = None
     weights: np.ndarray | None = None
 
@@ -85,7 +87,8 @@ class Head(struct.PyTreeNode):
         padded = jnp.pad(1 - distances, [(0, 0), (0, RIVALS + 1)])  # As for unrelated proxies.
         rivals = 1 - jax.lax.top_k(padded, RIVALS + 1)[0][:, 1:].mean(1)
         other = _REACH * jnp.sqrt(jnp.asarray(self.spreads)[known.argmin(1)] * jnp.abs(rivals))
-        other = jnp.minimum(other, novel.min(1)) if len(self.novel) else other
+        if self.trusted is not None and len(self.trusted):
+            other = jnp.minimum(other, jnp.where(self.trusted, novel, -MASKED).min(1))
         return own / (own + jnp.abs(other) + 1e-9)
 
     def answers(self, features: np.ndarray, top: int = 1) -> Answers:

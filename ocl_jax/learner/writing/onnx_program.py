@@ -1,12 +1,15 @@
 """Converts a classifier to ONNX with jax2onnx, and checks the result in ONNX Runtime."""
 
+import functools
 import logging
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax.errors import UserError, describe
@@ -29,6 +32,8 @@ def converted(classify: Callable[[jax.Array], dict[str, jax.Array]], side: int) 
     onnxruntime.set_default_logger_severity(3)
     images = np.random.default_rng(0).integers(0, 256, (3, side, side, 3), np.uint8)
     expected = jax.jit(classify)(images)
+
+    warnings.filterwarnings("ignore", "Explicitly requested dtype float64")  # By the converter.
 
     def plain(images: jax.Array) -> dict[str, jax.Array]:
         with nn.intercept_methods(_plain_layer):
@@ -58,13 +63,12 @@ def _plain_layer(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
     layer = context.module
     if context.method_name != "__call__" or not isinstance(layer, layers.Conv | layers.MaxPool):
         return call(*arguments, **keywords)
-    x = arguments[0].transpose(2, 3, 0, 1)
-    if isinstance(layer, layers.Conv):
-        kernel = layer.variables["params"]["kernel"].transpose(3, 2, 0, 1)
-        x = jax.lax.conv_general_dilated(
-            x, kernel, (layer.stride,) * 2, [(layer.size // 2,) * 2] * 2
-        )
-    else:
-        padding = [(0, 0), (0, 0), (1, 1), (1, 1)]
-        x = jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 3, 3), (1, 1, 2, 2), padding)
+    if isinstance(layer, layers.MaxPool):  # After a ReLU, so zeros will do as padding.
+        x = jnp.pad(arguments[0], [(1, 1), (1, 1), (0, 0), (0, 0)])
+        ends = x.shape[0] - 2, x.shape[1] - 2
+        taps = (x[i : i + ends[0] : 2, j : j + ends[1] : 2] for i in range(3) for j in range(3))
+        return functools.reduce(jnp.maximum, taps)
+    x, kernel = arguments[0].transpose(2, 3, 0, 1), layer.variables["params"]["kernel"]
+    strides, padding = (layer.stride,) * 2, [(layer.size // 2,) * 2] * 2
+    x = jax.lax.conv_general_dilated(x, kernel.transpose(3, 2, 0, 1), strides, padding)
     return x.transpose(2, 3, 0, 1)

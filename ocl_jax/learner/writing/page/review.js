@@ -76,7 +76,7 @@ const actions = {
   },
   save() {
     const link = document.createElement("a");
-    link.href = URL.createObjectURL(new Blob(bytesOf(table()), { type: "text/csv" }));
+    link.href = URL.createObjectURL(new Blob([table()], { type: "text/csv" }));
     link.download = data.table;
     link.click();
   },
@@ -101,12 +101,6 @@ function table() {
     one.members.map((image) => `${cell(data.images[image].path)},${cell(one.name)}\r\n`),
   );
   return `\ufeffpath,label\r\n${rows.join("")}`;
-}
-
-/** Python spells a byte of a file name that is not UTF-8 as a lone surrogate. */
-function bytesOf(text) {
-  const parts = text.split(/([\udc80-\udcff])/u);
-  return parts.map((part, i) => (i % 2 ? Uint8Array.of(part.charCodeAt(0) - 0xdc00) : part));
 }
 
 // What is shown.
