@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     if rows:
         print("", *aligned([_COLUMNS, *rows], left=(4,)), "", sep="\n")
     elif found.many_flagged:
-        print("Many are flagged as unknown, but they form no group; try --fineness=1.5.")
+        print("Many are flagged as unknown, but they form no group; a lower --fineness may help.")
     else:
         print("Nothing new: no group of them stands apart from the known classes.")
     others = {

@@ -79,16 +79,16 @@ def discover(
     if not pile:
         return discovery
     names, features = [image.path for image in pile], np.array([image.features for image in pile])
-    classes = len(model.classes)
-    grouping = group(
-        labeled.features, labeled.labels, features, classes, _FINER * fineness, _SHARPER
-    )
-    found = list(candidates.candidates(grouping, labeled.labels, classes))
-    many = alarms >= max(
-        min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read, clusters.SMALLEST_GROUP
-    )
-    is_convinced = many or not len(labeled) or candidates.any_convinces(found)
-    found = [c for c in found if c.evidence > candidates.WEAK and is_convinced]
+    least = min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read
+    many = alarms >= least and min(alarms, len(pile)) >= clusters.SMALLEST_GROUP
+    # A pile with next to nothing else may be cut too fine, so it gets a second, coarser try.
+    for finer in (_FINER, _FINER / 2)[: 1 + many]:
+        given = labeled.features, labeled.labels, features, len(model.classes)
+        grouping = group(*given, finer * fineness, _SHARPER)
+        found = list(candidates.candidates(grouping, labeled.labels, len(model.classes)))
+        is_convinced = many or not len(labeled) or candidates.any_convinces(found)
+        if found := [c for c in found if c.evidence > candidates.WEAK and is_convinced]:
+            break
     groups = [_described(one, names, model) for one in found]
     groups.sort(key=lambda g: -(len(g.paths) ** 0.5) * g.coherence * g.novelty)
     discovery = dataclasses.replace(discovery, groups=groups)

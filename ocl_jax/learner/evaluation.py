@@ -1,6 +1,7 @@
 """Scores a model on its owner's labeled test images."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import intake
 from ocl_jax.reporting.tables import aligned
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +93,8 @@ def evaluate(
     skipped: dict[str, str] = {}
     learned = set(model.examples[model.examples.labeled].key_list())
     tests = intake.embed_tests(model.embedder, sources, folder, model.classes, learned, skipped)
+    if seen := model.calibration.with_keys({image.key for image, _ in tests}).sum():
+        _log.warning("The threshold was set on %d of these, so its rate will look right.", seen)
     used = np.flatnonzero(model.class_sizes)
     numbers, top = {model.classes[n]: n for n in used}, min(top, len(used))
     truth = np.array([numbers.get(name, -1) for _, name in tests])

@@ -108,3 +108,14 @@ def test_a_group_of_5000_is_shown_whole(page, learner):
     page.reload()
     assert groups(page) == ["Group 2 (4999)", "Dropped (1)"]
     assert page.locator("#members img").count() == 4999
+
+
+def test_a_second_tab_follows_the_first(page, learner):
+    opened(page, learner)
+    other = page.context.new_page()
+    other.goto(page.url)
+    press(page, "n a Enter")
+    other.wait_for_selector("text=Group 1: a")
+    press(other, "j")
+    page.reload()
+    assert groups(page)[0] == "Group 1: a (15)"

@@ -12,6 +12,7 @@ from PIL import Image
 from ocl_jax import cli
 from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.errors import UserError
+from ocl_jax.learner import Learner
 from tests.learner.pictures import picture, save, snapshot, write_classes, write_pile
 
 
@@ -74,7 +75,7 @@ def test_an_erased_image_leaves_no_trace_even_if_it_was_removed_before(learner):
     assert not any(found())
     assert not cache.get([key])
     assert len(list(Path("model/arrays").iterdir())) == 2
-    with pytest.raises(UserError, match="not to before an image was erased"):
+    with pytest.raises(UserError, match="cannot go back to before an image was erased"):
         learner.rollback()
 
 
@@ -125,6 +126,16 @@ def test_calibration_sets_the_rate_for_another_camera_and_outlasts_updates(learn
     assert (report.on_test_images, report.false_alarm_rate) == (True, 3 / 61)
     assert learner.evaluate("later").false_alarm_rate < 0.2
     assert learner.remove("owl").calibration_images == 40
+    assert not learner.remove(["cat", "dog"]).on_test_images
+    with pytest.raises(UserError, match=r"it takes 19 test images .*, not 3"):
+        learner.update(calibrate=write_classes("few", {"ant": 3}, count=3, seed=4))
+
+
+def test_a_models_last_image_can_be_erased():
+    learner = Learner("model")
+    learner.update(write_classes("one", {"ant": 3}, count=1))
+    learner.erase("one/ant/0.png")
+    assert (learner.counts(), list(Path("model/images").iterdir())) == ({}, [])
 
 
 def test_predictions_have_their_novelty_and_their_next_classes(learner, capsys):

@@ -54,6 +54,15 @@ def test_a_pruned_review_is_kept_and_moves_with_its_images(learner):
     assert learner.update("new/review").labeled == 13
 
 
+@pytest.mark.parametrize("other", ["labels (1).csv", "to_label.csv"])
+def test_a_review_with_two_sets_of_labels_is_refused(learner, other):
+    learner.discover(write_pile("pile", [0, 5]), "review")
+    Path("review/labels.csv").write_text("path,label\npile/20.png,ant\n")
+    Path("review", other).write_text("group,label\n1,bee\n")
+    with pytest.raises(UserError, match="give --labeled the files that you mean"):
+        learner.update("review")
+
+
 def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):
     assert cli.main(["discover", "model", str(write_pile("pile", range(3), count=30))]) == 0
     assert "Nothing new" in capsys.readouterr().out

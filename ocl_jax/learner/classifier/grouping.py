@@ -92,4 +92,4 @@ def _whitening(scatter: np.ndarray, count: int) -> np.ndarray:
 def _spectrum(scatter: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues, as multiples of their mean, and vectors. Fewer images give more equal values."""
     values, vectors = np.linalg.eigh(scatter.astype(np.float64))
-    return np.maximum(values, 0) / max(values.mean(), 1e-4) + len(values) / count, vectors
+    return np.maximum(values, 0) / max(values.mean(), 1e-4) + len(values) / max(count, 1), vectors

@@ -40,7 +40,7 @@ def read(
         test: Take the test part instead, if there is one.
     """
     if (source / MEMBERS_FILE).is_file() and (source / TABLE_FILE).is_file():
-        source = source / (SAVED_FILE if (source / SAVED_FILE).is_file() else TABLE_FILE)
+        source = _table_of_review(source)
     found = _from_folder(source, model, known) if source.is_dir() else _from_table(source, model)
     rows = [row for row in found.test if row[1]] if test and found.test else found.train
     names = sort_names(unify_spellings((name for _, name in rows), known).values())
@@ -55,6 +55,18 @@ def read(
         unused = sorted(filter(None, (found.origin.test, *found.origin.unused)))
         dataclasses.replace(found.origin, unused=unused).announce(str(source), names, len(rows), 0)
     return [(_path(file, source), name) for file, name in rows]
+
+
+def _table_of_review(review: Path) -> Path:
+    """The one table with labels. A browser calls a second download `labels (1).csv`."""
+    tables, typed = sorted(review.glob(SAVED_FILE.replace(".", "*."))), review / TABLE_FILE
+    if tables:
+        rows = table_files.columns(table_files.grids(File.at(typed)), label=LABEL) or []
+        tables += [typed] * any(row["label"] for _, row in rows)
+    if len(tables) > 1:
+        names = printable(" and ".join(table.name for table in tables))
+        raise UserError(f"{review} has labels in {names}; give --labeled the files that you mean")
+    return tables[0] if tables else typed
 
 
 def _from_folder(folder: Path, model: Path, known: Sequence[str]) -> Labeling:

@@ -101,11 +101,10 @@ class Folder:
                 return len(history)
             if len(history) < 2:
                 raise UserError("there is no earlier update; to start again, delete the folder")
+            if history[-1].get("change", "").startswith("erased"):
+                raise UserError("a model cannot go back to before an image was erased")
             if "files" not in history[-2]:
-                raise UserError(
-                    f"a model can go back only {ROLLBACKS} updates from its newest, and not to "
-                    "before an image was erased"
-                )
+                raise UserError(f"a model can go back only {ROLLBACKS} updates from its newest")
             try:
                 load(history[-2])
             except DamagedError as error:

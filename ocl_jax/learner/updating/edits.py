@@ -20,7 +20,7 @@ from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.updating import refit
+from ocl_jax.learner.updating import intake, refit
 from ocl_jax.learner.updating.report import UpdateReport
 
 _ID = re.compile(r"[0-9a-f]{8,32}")
@@ -36,6 +36,7 @@ def rename(folder: Folder, old: str, new: str) -> int:
             raise UserError(f"there is a class {same!r} already; to join the two, merge them")
         if new == model.classes[number]:
             raise UserError(f"{new!r} is its name already")
+        intake.extend_classes(others, [new])  # For its warning of look-alike names.
         classes = [*others[:number], new, *others[number:]]
         rows = zip(history[-1]["report"]["classes"], classes, strict=True)
         report = history[-1]["report"] | {"labeled": 0, "unlabeled": 0}
@@ -137,7 +138,10 @@ def _keys_of(folder: Folder, images: Sequence[str], remembered: Examples) -> set
             matches |= {key for key in keys if _ID.fullmatch(image) and key.hex().startswith(image)}
         if len(matches) != 1:
             problem = f"{len(matches)} images" if matches else "no image"
-            raise UserError(f"the model has {problem} {image!r}; `ocl-jax images` lists their ids")
+            raise UserError(
+                f"the model has {problem} {image!r}; give at least 8 letters of an id that "
+                "`ocl-jax images` lists, or a file"
+            )
         found |= matches
     return found
 

@@ -12,7 +12,7 @@ from ocl_jax.learner.storage.examples import HELD_OUT_ONE_IN, Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_history
+from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_history, images_needed
 from ocl_jax.models.pretrained import Pretrained
 
 _ENOUGH_SCORES = 200
@@ -40,7 +40,7 @@ def refit(
     trial = _fit(memory[~memory.held_out], len(classes)) if memory.held_out.any() else head
     is_known = np.isin(calibration.labels, memory.labels)
     calibration = calibration[is_known & ~calibration.among(memory[memory.labeled])]
-    if len(calibration):
+    if on_test_images := len(calibration) >= max(images_needed(rate), 1):
         unseen = [head.answers(calibration.features)]
     elif memory.labeled.any():
         unseen = [trial.answers(memory.features[memory.held_out])]
@@ -60,7 +60,7 @@ def refit(
         false_alarm_rate=true_rate,
         asked_rate=rate,
         calibration_images=len(novelty),
-        on_test_images=bool(len(calibration)),
+        on_test_images=on_test_images,
     )
 
 

@@ -105,7 +105,7 @@ class UpdateReport:
             )
         if not self.asked_rate:
             return "No image will be flagged as unknown."
-        needed = math.ceil(1 / self.asked_rate - 1e-9) - 1
+        needed = images_needed(self.asked_rate)
         return (
             f"No image will be flagged as unknown: it takes {needed:,} {kind} images to set a "
             f"false-alarm rate of {100 * self.asked_rate:g}%, and {count:,} can serve. Give more, "
@@ -129,6 +129,11 @@ class UpdateReport:
                 f"so that takes {5 * ENOUGH_HELD_OUT} labels a class."
             )
         return lines
+
+
+def images_needed(false_alarm_rate: float) -> int:
+    """The fewest on which a threshold can be set for this rate."""
+    return math.ceil(1 / false_alarm_rate - 1e-9) - 1 if false_alarm_rate else 0
 
 
 def for_history(report: UpdateReport) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from ocl_jax.learner.storage.index import Entry
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import intake, refit
 from ocl_jax.learner.updating.finetune import finetuned
-from ocl_jax.learner.updating.report import UpdateReport
+from ocl_jax.learner.updating.report import UpdateReport, images_needed
 from ocl_jax.models.pretrained.backbone import checked_backbone
 from ocl_jax.models.pretrained.weights import read
 
@@ -101,6 +101,11 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             embedder, tests = Embedder(tuned), tests[:0]
         if request.calibrate:
             tests = _calibration(folder, request, embedder, classes, memory)
+            if len(tests) < images_needed(rate):
+                raise UserError(
+                    f"it takes {images_needed(rate):,} test images of the model's classes to set "
+                    f"a false-alarm rate of {100 * rate:g}%, not {len(tests):,}"
+                )
         is_finetuned = bool(request.finetune_epochs) or refit.is_finetuned(history)
         model, report = refit.refit(classes, embedder.backbone, memory, tests, rate, is_finetuned)
         report = dataclasses.replace(

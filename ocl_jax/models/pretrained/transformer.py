@@ -81,15 +81,15 @@ def embed(
         y = y * (1 + jax.lax.erf(y * 0.5**0.5)) / 2
         return x + weights.get("gain2", 1) * linear(y, weights["narrow"])
 
-    def weights_of(index: jax.Array | int) -> Any:
+    def weights_of(index: jax.Array) -> Any:
         return jax.tree.map(lambda stack: jnp.asarray(stack)[index], params["blocks"])
 
     last = len(params["blocks"]["norm1"]["scale"]) - 1
     x = _tokens(params, images)
     layer = jax.checkpoint(block) if x.shape[1] > _MOST_TOKENS_KEPT else block
     x = jax.lax.fori_loop(0, last, lambda i, x: layer(x, weights_of(i)), x)
-    # Nothing reads the last block's other tokens.
-    return normalise(block(x, weights_of(last), kept=1)[:, 0], params["norm"])
+    final = jax.tree.map(lambda stack: stack[last], params["blocks"])
+    return normalise(block(x, final, kept=1)[:, 0], params["norm"])  # Nothing reads other tokens.
 
 
 def _linear(x: jax.Array, weights: Mapping[str, jax.Array], bfloat16: bool = False) -> jax.Array:

@@ -274,5 +274,10 @@ byId("members").addEventListener("click", (event) => {
 byId("name").addEventListener("change", rename);
 byId("name").addEventListener("input", () => (byId("save").disabled = false));
 addEventListener("pagehide", rename);
+addEventListener("storage", (event) => {
+  if (event.key !== storageKey || !event.newValue) return;
+  Object.assign(work, JSON.parse(event.newValue)); // Another tab has the same review.
+  show(work.current);
+});
 for (const [name, action] of Object.entries(actions)) byId(name).addEventListener("click", action);
 show(work.current);
