@@ -6,7 +6,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import ocl_jax
 from ocl_jax.cli import process
@@ -33,7 +33,7 @@ _ON_CONTENTS = {
     "remove": "remove classes or images",
     "erase": "remove images from its history too",
 }
-_VERBS |= _ON_CONTENTS
+_ALL_VERBS = _VERBS | _ON_CONTENTS
 _RESUMABLE = ("train", "sweep", "update")
 _BROKEN_PIPE = 141  # 128 + SIGPIPE, which Windows lacks.
 
@@ -46,12 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(ocl_jax.__version__)
         elif verb in ("-h", "--help"):
             print("usage: ocl-jax VERB [--help]\n")
-            print("\n".join(f"  {name:<8}  {purpose}" for name, purpose in _VERBS.items()))
-        elif verb in _VERBS:
+            print("\n".join(f"  {name:<8}  {purpose}" for name, purpose in _ALL_VERBS.items()))
+        elif verb in _ALL_VERBS:
             process.prepare()
-            # Imported only now: JAX takes seconds to load, and must see the process's settings.
-            module, function = ("contents", verb) if verb in _ON_CONTENTS else (verb, "main")
-            command = getattr(importlib.import_module(f"ocl_jax.cli.{module}"), function)
+            command = _command(verb)
             with _reporting_machine_faults():
                 command(rest)
             if arguments is None and "--rollback" in rest:
@@ -61,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif verb in ("history", "rollback"):
             raise UserError(f"that is an option of update: ocl-jax update MODEL --{verb}")
         else:
-            raise UserError(f"there is no verb {verb!r}; the verbs are {', '.join(_VERBS)}")
+            raise UserError(f"there is no verb {verb!r}; the verbs are {', '.join(_ALL_VERBS)}")
     except HelpShown:
         pass
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
@@ -75,6 +73,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"{str(stop) or 'stopped'}{advice}", file=sys.stderr)
         return 128 + getattr(stop, "number", signal.SIGINT)
     return 0
+
+
+def _command(verb: str) -> Callable[[Sequence[str]], None]:
+    """Imported only now: JAX takes seconds to load, and must see the process's settings."""
+    module, function = ("contents", verb) if verb in _ON_CONTENTS else (verb, "main")
+    return getattr(importlib.import_module(f"ocl_jax.cli.{module}"), function)
 
 
 @contextlib.contextmanager

@@ -96,9 +96,9 @@ def _default(value):
 
 
 def _commands():
-    for verb in cli._VERBS:
+    for verb in cli._ALL_VERBS:
         with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(cli.HelpShown):
-            importlib.import_module(f"ocl_jax.cli.{verb}").main(["--help"])
+            cli._command(verb)(["--help"])
         yield (
             f"ocl-jax {verb}",
             sorted(set(re.findall(r"(?<![\w.])--[a-z_]+(?![\w.-])", text.getvalue()))),
