@@ -54,7 +54,7 @@ def test_the_example_is_fitted_attacked_tabled_and_plotted(capsys):
     assert "Nearest stored image" in report and "main_readout=nearest" in report
     (section,) = tables.of_groups(collect([Path("runs/beside")])[0])
     curves = next(plots.figures(section))[1].axes[0].lines
-    assert curves[1].get_label().startswith(" Nearest stored image of er")
+    assert curves[1].get_label().startswith(" er, Nearest stored image")
     assert curves[1].get_ydata()[-1] == pytest.approx(figures["nearest_acc"], abs=1e-3)
 
 

@@ -19,8 +19,7 @@ from ocl_jax.learner.updating import intake
 MOST_IMAGES = 20_000
 MOST_SINGLES = 20
 
-# More than for the head, since the evidence sorts out the parts of known classes.
-_FINER, _SHARPER = 1.1, 60.0
+_SHARPNESS = 60.0  # Twice the head's, which would blur small groups of look-alikes.
 _MANY_FLAGGED = 3  # Times the false-alarm rate.
 
 
@@ -82,9 +81,9 @@ def discover(
     least = min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read
     many = alarms >= least and min(alarms, len(pile)) >= clusters.SMALLEST_GROUP
     # A pile with next to nothing else may be cut too fine, so it gets a second, coarser try.
-    for finer in (_FINER, _FINER / 2)[: 1 + many]:
+    for finer in (fineness, fineness / 2)[: 1 + many]:
         given = labeled.features, labeled.labels, features, len(model.classes)
-        grouping = group(*given, finer * fineness, _SHARPER)
+        grouping = group(*given, finer, _SHARPNESS)
         found = list(candidates.candidates(grouping, labeled.labels, len(model.classes)))
         is_convinced = many or not len(labeled) or candidates.any_convinces(found)
         if found := [c for c in found if c.evidence > candidates.WEAK and is_convinced]:

@@ -12,7 +12,7 @@ from ocl_jax.learner import Learner
 from ocl_jax.learner.inputs import features
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.models.pretrained import Pretrained, load_pretrained
+from ocl_jax.models.pretrained import Pretrained, embedding, load_pretrained
 from tests.learner.pictures import write_classes
 from tests.tiny_backbones import STD, write_dinov2, write_preprocessor
 
@@ -52,7 +52,7 @@ def test_large_images_go_through_the_backbone_a_few_at_a_time(
     backbone = Pretrained(weights, True, side)
     assert backbone.images_at_once(16, gradients=True) == backward
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(features, "embed", lambda _, __, x: np.full((len(x), 1), len(x)))
+    monkeypatch.setattr(embedding, "embed", lambda _, __, x: np.full((len(x), 1), len(x)))
     sizes = features.Embedder(backbone).pixels(np.zeros((3, side, side, 3), np.uint8))
     assert sizes.tolist() == [[forward]] * 3
 

@@ -150,7 +150,7 @@ def test_writers_that_finish_together_leave_one_whole_file():
     together = threading.Barrier(4, timeout=60)
 
     def predict(name):
-        with predictions_file.writing(Path("out/p.csv")) as write:
+        with predictions_file.writing(Path("out/p.csv"), top=1) as write:
             for _ in range(1000):
                 write([name])
             together.wait()

@@ -71,20 +71,24 @@ def test_a_rare_look_of_a_class_is_not_given_to_its_neighbour():
     assert accuracy(head.replace(landmarks=None), rare, 0) < 0.2 < 0.6 < accuracy(head, rare, 0)
 
 
-def evidence(kinds, shift=0.0):
-    rng, labels = np.random.default_rng(1), np.repeat(np.arange(8), 10)
-    pile = np.repeat(kinds, 20)
+def evidence(known, new, shift=0.0):
+    rng, labels = np.random.default_rng(1), np.repeat(np.arange(len(known)), 10)
+    pile = np.repeat([*known, *new], 20)
     other_day = shift * rng.normal(size=(12, 48))[pile].astype("f4")
     other_day[pile >= 6] *= 0.3
-    found = fitting.group(look_alikes(rng, labels), labels, look_alikes(rng, pile) + other_day, 8)
-    return {frozenset(pile[c.rows]): c.evidence for c in candidates.candidates(found, labels, 8)}
+    labeled = look_alikes(rng, np.repeat(known, 10))
+    found = fitting.group(labeled, labels, look_alikes(rng, pile) + other_day, len(known))
+    groups = candidates.candidates(found, labels, len(known))
+    return {frozenset(pile[c.rows]): c.evidence for c in groups}
 
 
-def test_new_look_alikes_convince_and_known_classes_on_another_day_do_not():
-    found = evidence(np.arange(10))
-    assert set(found) == {frozenset([8]), frozenset([9])}
-    assert min(found.values()) > candidates.WEAK
-    shifted = evidence(np.arange(8), shift=1.0)
+def test_new_look_alikes_get_groups_of_their_own():
+    assert set(evidence(range(8), [8, 9])) == {frozenset([8]), frozenset([9])}
+
+
+def test_a_new_class_convinces_and_known_ones_on_another_day_do_not():
+    assert evidence(range(6, 10), [10])[frozenset([10])] > candidates.STRONG
+    shifted = evidence(range(8), [], shift=1.0)
     assert shifted
     assert max(shifted.values()) < candidates.STRONG
 

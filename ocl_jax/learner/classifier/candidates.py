@@ -10,7 +10,7 @@ from ocl_jax.learner.classifier.clusters import unit
 from ocl_jax.learner.classifier.grouping import Grouping
 from ocl_jax.learner.classifier.head import RIVALS
 
-STRONG, WEAK = 0.4, -0.7
+STRONG, WEAK = 0.4, -0.3
 """A group with weak evidence is reported beside one with strong evidence, but not alone."""
 
 _LEAST_SHARE = 0.8

@@ -19,7 +19,8 @@ ENOUGH_LABELS = 5
 
 # The tree needs 8 bytes for each pair of points.
 _MOST_UNLABELED, _MOST_LABELED = 5000, 2000
-_CUT = 0.85  # Of the height that recovers the labels: a split class costs less than a mixed one.
+_NEARLY_BEST = 0.9
+_CUT = 0.7  # Of the height that recovers the labels: a split class costs less than a mixed one.
 _STRAY_LABELS = 0.25  # Of the share of labeled points that a part of a known class would have.
 _HOPS = 3
 _ROUNDS = 6
@@ -52,8 +53,8 @@ def find_novel(
 ) -> np.ndarray:
     """The clusters that have next to no labeled point, as masks of the unlabeled, `[K, M]`.
 
-    The clusters are those of Ward's tree over all points, cut at the height at which it best
-    recovers the labels, divided by `fineness`. Of many unlabeled points, the first are taken.
+    The clusters are those of Ward's tree over all points, cut below the height at which it best
+    recovers the labels, and divided by `fineness`. Of many unlabeled points, the first are taken.
     """
     if len(unlabeled) < SMALLEST_GROUP:
         return np.zeros((0, len(unlabeled)), bool)
@@ -91,7 +92,7 @@ def ranks(labels: np.ndarray) -> np.ndarray:
 
 
 def _by_labels(tree: np.ndarray, labels: np.ndarray) -> float:
-    """The height with the best F1 over pairs of the first leaves; 0 if the labels cannot tell."""
+    """The height to cut at, by the F1 over pairs of the first leaves; 0 if they cannot tell."""
     sizes = np.unique(labels, return_counts=True)[1]
     alike = (sizes * (sizes - 1) // 2).sum()
     if len(sizes) < 2 or not alike:
@@ -104,9 +105,9 @@ def _by_labels(tree: np.ndarray, labels: np.ndarray) -> float:
         joined += a.total() * b.total()
         counts[node] = a + b
         scores.append(right / (joined + alike))
-    best = np.flatnonzero(scores == np.max(scores))
+    best = np.flatnonzero(np.array(scores) >= _NEARLY_BEST * max(scores))  # The peak is noisy.
     middle = np.sqrt(tree[best[0], 2] * tree[min(best[-1] + 1, len(tree) - 1), 2])
-    return _CUT * middle * max(ENOUGH_LABELS / sizes.mean(), 1) ** 0.25  # Few labels cut too low.
+    return _CUT * middle * max(ENOUGH_LABELS / sizes.mean(), 1) ** 0.5  # Few labels cut too low.
 
 
 def _by_silhouette(tree: np.ndarray, distances: np.ndarray) -> float:
