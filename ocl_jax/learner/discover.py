@@ -9,7 +9,7 @@ import numpy as np
 from ocl_jax.learner import contents
 from ocl_jax.learner.classifier import candidates, clusters
 from ocl_jax.learner.classifier.candidates import Candidate
-from ocl_jax.learner.classifier.grouping import group
+from ocl_jax.learner.classifier.grouping import Grouping, group
 from ocl_jax.learner.contents import Suspect
 from ocl_jax.learner.inputs.features import Embedded
 from ocl_jax.learner.storage.folder import Folder
@@ -78,15 +78,13 @@ def discover(
     if not pile:
         return discovery
     names, features = [image.path for image in pile], np.array([image.features for image in pile])
+    classes = len(model.classes)
     least = min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read
     many = alarms >= least and min(alarms, len(pile)) >= clusters.SMALLEST_GROUP
     # A pile with next to nothing else may be cut too fine, so it gets a second, coarser try.
     for finer in (fineness, fineness / 2)[: 1 + many]:
-        given = labeled.features, labeled.labels, features, len(model.classes)
-        grouping = group(*given, finer, _SHARPNESS)
-        found = list(candidates.candidates(grouping, labeled.labels, len(model.classes)))
-        is_convinced = many or not len(labeled) or candidates.any_convinces(found)
-        if found := [c for c in found if c.evidence > candidates.WEAK and is_convinced]:
+        grouping = group(labeled.features, labeled.labels, features, classes, finer, _SHARPNESS)
+        if found := _new_classes(grouping, labeled.labels, classes, many or not len(labeled)):
             break
     groups = [_described(one, names, model) for one in found]
     groups.sort(key=lambda g: -(len(g.paths) ** 0.5) * g.coherence * g.novelty)
@@ -122,6 +120,18 @@ def _strangest(model: Model, blocks: Iterable[list[Embedded]]) -> tuple[list[Emb
     # By key, so that a copy counts once and the files' order does not matter.
     highest = heapq.nlargest(MOST_IMAGES, scored(), key=lambda pair: (pair[0], pair[1].key))
     return list({image.key: image for _, image in highest}.values()), read, alarms
+
+
+def _new_classes(
+    grouping: Grouping, labels: np.ndarray, classes: int, are_expected: bool
+) -> list[Candidate]:
+    """The cores of the groups that have evidence enough."""
+    found = list(candidates.candidates(grouping, labels, classes))
+    if not (are_expected or candidates.any_convinces(found)):
+        return []
+    pile, proxies = grouping.points[len(labels) :], grouping.proxies[:classes]
+    cores = (candidates.core(c, pile, proxies) for c in found if c.evidence > candidates.WEAK)
+    return [core for core in cores if len(core.rows) >= clusters.SMALLEST_GROUP]
 
 
 def _described(found: Candidate, paths: Sequence[str], model: Model) -> Group:

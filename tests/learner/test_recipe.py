@@ -93,6 +93,17 @@ def test_a_new_class_convinces_and_known_ones_on_another_day_do_not():
     assert max(shifted.values()) < candidates.STRONG
 
 
+def test_a_groups_core_has_no_member_that_fits_a_class_about_as_well():
+    rng, centres = (
+        np.random.default_rng(1),
+        clusters.unit(features(np.random.default_rng(1), np.arange(2), 0)),
+    )
+    pile = clusters.unit(features(rng, np.ones(12, int), 0.3))
+    pile[:2] = clusters.unit(pile[:2] + 0.95 * centres[0])
+    whole = candidates.Candidate(np.arange(12), np.ones(12), np.zeros(1), 1.0)
+    assert sorted(candidates.core(whole, pile, centres[:1]).rows) == list(range(2, 12))
+
+
 def test_wrong_labels_are_the_first_suspects():
     rng, kinds = np.random.default_rng(1), np.repeat(np.arange(6), 10)
     labels = np.append(kinds, 6)  # A class of one image cannot be judged.

@@ -10,10 +10,11 @@ from ocl_jax.learner.classifier.clusters import unit
 from ocl_jax.learner.classifier.grouping import Grouping
 from ocl_jax.learner.classifier.head import RIVALS
 
-STRONG, WEAK = 0.4, -0.3
+STRONG, WEAK = 0.4, -0.5
 """A group with weak evidence is reported beside one with strong evidence, but not alone."""
 
 _LEAST_SHARE = 0.8
+_CORE = 0.75
 _ENOUGH_MEMBERS = 30  # Or any part of a known class would convince in a large pile.
 
 
@@ -73,6 +74,19 @@ def candidates(found: Grouping, labels: np.ndarray, classes: int) -> Iterator[Ca
         )
         evidence = sum(power * np.log(ratio + 1e-9) for ratio, power in ratios_and_powers)
         yield Candidate(rows, similarities, cosines, float(evidence))
+
+
+def core(candidate: Candidate, pile: np.ndarray, proxies: np.ndarray) -> Candidate:
+    """The members that are clearly nearer to the others than to any of the classes' `proxies`."""
+    points = pile[candidate.rows]
+    to_class, is_kept = 1 - (points @ proxies.T).max(1, initial=0), np.ones(len(points), bool)
+    for _ in range(2):
+        others = unit(points[is_kept].sum(0) - points * is_kept[:, None])
+        is_kept = 1 - (points * others).sum(1) < _CORE * to_class
+    similarities = _similarities(points[is_kept])
+    order = np.argsort(-similarities, kind="stable")
+    rows = candidate.rows[is_kept][order]
+    return dataclasses.replace(candidate, rows=rows, similarities=similarities[order])
 
 
 def any_convinces(found: Iterable[Candidate]) -> bool:
