@@ -63,7 +63,7 @@ def numpy_resnet(t, x):
     return x.mean((1, 2))
 
 
-def numpy_dinov2(t, images):
+def numpy_layers(t):
     def linear(x, name):
         return x @ t[f"{name}.weight"].reshape(-1, x.shape[-1]).T + t[f"{name}.bias"]
 
@@ -71,6 +71,11 @@ def numpy_dinov2(t, images):
         x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
         return x * t[f"{name}.weight"] + t[f"{name}.bias"]
 
+    return linear, norm
+
+
+def numpy_dinov2(t, images):
+    linear, norm = numpy_layers(t)
     tiles = images.reshape(3, 2, 4, 2, 4, 3).transpose(0, 1, 3, 5, 2, 4).reshape(3, 4, -1)
     x = linear(tiles, "embeddings.patch_embeddings.projection")
     x = np.concatenate([t["embeddings.cls_token"].repeat(3, 0), x], 1)
@@ -92,13 +97,7 @@ def numpy_dinov2(t, images):
 
 
 def numpy_vit(t, images):
-    def linear(x, name):
-        return x @ t[f"{name}.weight"].reshape(-1, x.shape[-1]).T + t[f"{name}.bias"]
-
-    def norm(x, name):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
-        return x * t[f"{name}.weight"] + t[f"{name}.bias"]
-
+    linear, norm = numpy_layers(t)
     tiles = images.reshape(3, 2, 4, 2, 4, 3).transpose(0, 1, 3, 5, 2, 4).reshape(3, 4, -1)
     x = np.concatenate([t["cls_token"].repeat(3, 0), linear(tiles, "patch_embed.proj")], 1)
     x = x + t["pos_embed"]

@@ -144,8 +144,7 @@ class Learner:
             if target:
                 destinations.require_outside(target, self._folder.path, *places)
                 evaluation_files.check_place(target)
-            stated = self._folder.latest()["report"].get("false_alarm_rate")
-            scored = evaluation.evaluate(model, self._folder, places, top, stated)
+            scored = evaluation.evaluate(model, self._folder, places, top, self._stated_rate())
             if target:
                 evaluation_files.save(scored, target)
         return scored
@@ -165,7 +164,7 @@ class Learner:
             if target:
                 destinations.require_outside(target, self._folder.path, *places)
                 review.check_place(target)
-            rate = self._folder.latest()["report"].get("false_alarm_rate") or 0
+            rate = self._stated_rate() or 0
             paths = listing.images(places, self._folder.path)
             found = discover.discover(model, self._folder, paths, fineness, rate)
             if not found.images:
@@ -183,6 +182,9 @@ class Learner:
         with reporting_os_errors(target):
             destinations.require_outside(target, self._folder.path)
             export.save(model, target, onnx, top)
+
+    def _stated_rate(self) -> float | None:
+        return self._folder.latest()["report"].get("false_alarm_rate")
 
     def _model(self) -> Model:
         with reporting_os_errors(self._folder.path):

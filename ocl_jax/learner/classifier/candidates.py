@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ocl_jax.learner.classifier import clusters
-from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner.classifier.clusters import to_the_rest, unit
 from ocl_jax.learner.classifier.grouping import Grouping
 from ocl_jax.learner.classifier.head import RIVALS
 
@@ -49,7 +49,7 @@ def candidates(found: Grouping, labels: np.ndarray, classes: int) -> Iterator[Ca
     if is_known.sum() >= clusters.SMALLEST_GROUP:
         usual = np.median(to_labels[is_known])
     else:  # The labels' own distances, where the pile has next to no image of their classes.
-        own = 1 - (labeled * unit(sums[labels] - labeled)).sum(1)
+        own = 1 - to_the_rest(labeled, sums[labels])
         usual = np.median(own) if len(own) > is_used.sum() else 0.5
     for column in shares[:, classes:].T:
         rows = np.flatnonzero(column > _LEAST_SHARE)
@@ -95,4 +95,4 @@ def any_convinces(found: Iterable[Candidate]) -> bool:
 
 
 def _similarities(points: np.ndarray) -> np.ndarray:
-    return (points * unit(points.sum(0) - points)).sum(1)
+    return to_the_rest(points, points.sum(0))

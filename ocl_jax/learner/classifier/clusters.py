@@ -31,6 +31,11 @@ def unit(x: np.ndarray) -> np.ndarray:
     return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-9)
 
 
+def to_the_rest(points: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Each point's cosine to the others of its group, given that group's sum with it."""
+    return (points * unit(sums - points)).sum(1)
+
+
 def neighbors(points: np.ndarray) -> scipy.sparse.csr_matrix:
     """`[N, N]`, with a 1 for each point's nearest others. It needs more than `NEIGHBORS` points."""
     return sklearn.neighbors.kneighbors_graph(points, NEIGHBORS).astype(np.float32)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner.classifier.clusters import to_the_rest, unit
 
 
 def suspects(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, int, float]]:
@@ -15,7 +15,7 @@ def suspects(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, int, flo
         return []
     sums, rows = np.eye(labels.max() + 1)[labels].T @ points, np.arange(len(labels))
     cosines = np.where(sums.any(1), points @ unit(sums).T, -1)
-    own = cosines[rows, labels] = (points * unit(sums[labels] - points)).sum(1)
+    own = cosines[rows, labels] = to_the_rest(points, sums[labels])
     margins = (cosines.max(1) - own) * (np.bincount(labels)[labels] > 1)
     worst = np.argsort(-margins, kind="stable")[: np.sum(margins > 0)]
     return [(int(row), int(cosines[row].argmax()), float(margins[row])) for row in worst]

@@ -63,10 +63,8 @@ class LwFMC(OfflineMethod):
         )
         features, state = self.forward(state, pixels, batch.mask)
         errors = optax.sigmoid_binary_cross_entropy(self.logits(state, features), targets)
-        return masked_mean(errors.sum(1, where=task.seen | self.future_outputs), batch.mask), (
-            state,
-            {},
-        )
+        sums = errors.sum(1, where=task.seen | self.future_outputs)
+        return masked_mean(sums, batch.mask), (state, {})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
