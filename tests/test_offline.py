@@ -264,7 +264,8 @@ def test_the_word_fast_gives_every_method_one_network_optimiser_and_schedule():
         assert config["optimizer"] == {"name": "muon", "momentum": 0, "weight_decay": 0}, name
         assert (config["model"]["name"], config["data"]["name"]) == ("fast", "cifar10")
         attacks = "attack_steps" in config["method"]
-        assert config["method"]["epochs"] == (1 if attacks else 3)
+        has_two_batches = "regularizer" in config["method"]
+        assert config["method"]["epochs"] == (1 if attacks else 2 if has_two_batches else 3), name
     assert offline_config("icarl", "fast,cifar100").data.name == "cifar100"
     own = offline_config("icarl", "fast", {"fast": {"method.epochs": 2}})
     assert (own.model.name, own.data.name, own.method.epochs) == ("resnet", "digits", 2)
