@@ -18,7 +18,15 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 @pytest.mark.parametrize(
     ("height", "width", "channels", "size", "stride"),
-    [(8, 12, 32, 3, 1), (7, 5, 64, 3, 1), (2, 1, 16, 3, 1), (8, 7, 3, 3, 2), (5, 4, 3, 1, 2)],
+    [
+        (8, 12, 32, 3, 1),
+        (7, 5, 64, 3, 1),
+        (6, 9, 20, 3, 1),  # XLA's, with Winograd's for the kernel's gradient.
+        (67, 65, 32, 3, 1),  # In halves along each side.
+        (2, 1, 16, 3, 1),
+        (8, 7, 3, 3, 2),
+        (5, 4, 3, 1, 2),
+    ],
 )
 def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, size, stride):
     x, kernel = normal(height, width, 2, channels), normal(size, size, channels, 5)
@@ -31,19 +39,20 @@ def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, s
     assert_close(compare(cpu_convolution.convolve), compare(layers._convolve_with_xla))
 
 
-def test_cpu_convolution_has_second_derivatives():
-    x = normal(8, 4, 1, 64)
+@pytest.mark.parametrize("channels", [20, 64])
+def test_cpu_convolution_has_second_derivatives(channels):
+    x = normal(8, 4, 2, channels)
 
     def second(convolve):
         first = jax.grad(lambda x, k: (convolve(x, k, 1) ** 2).sum())
-        return jax.jit(jax.grad(lambda k: (first(x, k) ** 2).sum()))(normal(3, 3, 64, 2))
+        return jax.jit(jax.grad(lambda k: (first(x, k) ** 2).sum()))(normal(3, 3, channels, 2))
 
     assert_close(second(cpu_convolution.convolve), second(layers._convolve_with_xla))
 
 
 @pytest.mark.parametrize("large_stem", [False, True])
 def test_an_accelerators_program_gives_the_cpus_features(large_stem):
-    model, images = ResNet(8, (1, 1), large_stem), normal(3, 17, 16, 3)
+    model, images = ResNet(32, (1, 1), large_stem), normal(3, 17, 16, 3)
     mask = np.array([True, True, False])
     shapes = jax.eval_shape(lambda: model.init(key(), images, mask, False))
     variables = jax.tree.map(lambda x: normal(*x.shape), shapes)

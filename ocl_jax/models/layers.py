@@ -103,8 +103,25 @@ class BatchNorm(nn.Module):
                 var * count / jnp.maximum(count - 1, 1) - running_var.value
             )
         scale = scale * jax.lax.rsqrt(var + self.epsilon)
-        y = x * scale + (bias - mean * scale)
+        bias = bias - mean * scale
+        if not train:
+            scale, bias = ForEachImage()(jnp.stack([scale, bias]), x.shape[BATCH_AXIS])
+        y = x * scale + bias
         return y.astype(jnp.bfloat16) if narrow else y
+
+
+class ForEachImage(nn.Module):
+    """Copies what would otherwise be broadcast, so that a CPU vectorises a loop over `N * C`."""
+
+    def __call__(self, rows: jax.Array, count: int) -> jax.Array:
+        """`[k, C]` as `[k, count, C]`."""
+        copies = jnp.broadcast_to(rows[:, None], (len(rows), count, rows.shape[1]))
+        return _kept_on_cpu(copies)
+
+
+@jax.jit
+def _kept_on_cpu(x: jax.Array) -> jax.Array:
+    return jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
 class MaxPool(nn.Module):

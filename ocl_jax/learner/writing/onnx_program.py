@@ -61,6 +61,8 @@ def converted(classify: Callable[[jax.Array], dict[str, jax.Array]], side: int) 
 def _plain_layer(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
     """ONNX has the batch first, and cannot choose a convolution's form by the platform."""
     layer = context.module
+    if isinstance(layer, layers.ForEachImage):
+        return arguments[0]
     if context.method_name != "__call__" or not isinstance(layer, layers.Conv | layers.MaxPool):
         return call(*arguments, **keywords)
     if isinstance(layer, layers.MaxPool):  # After a ReLU, so zeros will do as padding.
