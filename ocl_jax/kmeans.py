@@ -47,16 +47,29 @@ def cosine_kmeans(
     centroids = _checks.nan_unless(_checks.integers("rounds", rounds) >= 1, unit(centroids))
 
     def assign(points: jax.Array, centroids: jax.Array) -> jax.Array:
-        cosines = jnp.where(allowed, exact_product(points, centroids.T), MASKED)
-        is_decided = allowed.any() & ~jnp.isnan(cosines).any(1)
-        return jnp.where(mask & is_decided, cosines.argmax(1), -1)
+        cosines = jnp.where(allowed[:, None], exact_product(centroids, points.T), MASKED)
+        is_decided = mask & allowed.any() & ~jnp.isnan(cosines.sum(0))
+        return jnp.where(is_decided, _first_largest(cosines), -1)
 
     def update(points: jax.Array, centroids: jax.Array) -> jax.Array:
-        members = jax.nn.one_hot(assign(points, centroids), len(centroids))
-        means = unit(exact_product(members.T, points))
+        means = unit(_sums(points, assign(points, centroids), clusters))
         return jnp.where(means.any(1, keepdims=True), means, centroids)
 
     # A loop of traced length has no reverse derivative, and only the last round needs one.
     fixed, start = jax.lax.stop_gradient((points, centroids))
     centroids = update(points, jax.lax.fori_loop(1, rounds, lambda _, c: update(fixed, c), start))
     return centroids, assign(points, centroids)
+
+
+def _first_largest(x: jax.Array) -> jax.Array:
+    """`argmax(0)`, by two reductions that a CPU vectorises."""
+    rows = jnp.arange(len(x), dtype=jnp.float32)[:, None]
+    return jnp.where(x == x.max(0), rows, len(x)).min(0).astype(jnp.int32)
+
+
+def _sums(points: jax.Array, clusters: jax.Array, count: int) -> jax.Array:
+    """Each cluster's sum. A GPU's scatter would add in another order each time."""
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.ops.segment_sum(points, clusters, count),
+        default=lambda: exact_product(jax.nn.one_hot(clusters, count, axis=0), points),
+    )
