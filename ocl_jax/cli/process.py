@@ -1,6 +1,8 @@
 """Settings for the whole process. Only a command makes them; an import never does."""
 
 import ctypes
+import gc
+import importlib.metadata
 import importlib.util
 import io
 import logging
@@ -22,6 +24,7 @@ _ACCELERATOR_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "
 def prepare() -> None:
     """Sets up Ctrl-C, the allocator, the compile cache and the log."""
     _interrupts.end_at_second_interrupt()
+    gc.set_threshold(50_000, 20, 100)  # Importing and tracing make millions of lasting objects.
     # Only the CPU's steps gain, and a large host's compiler threads would queue at the one arena.
     if not _expects_accelerator():
         keep_freed_memory()
@@ -43,6 +46,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 64 * 2**20)
+
+
+def compile_quickly() -> None:
+    """For a run whose steps take less time than their compilation. Call it before JAX computes."""
+    # JAX 0.10's older code generator takes half as long, for steps that are a quarter slower.
+    if importlib.metadata.version("jaxlib").startswith("0.10.") and not _expects_accelerator():
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+        os.environ.setdefault("XLA_FLAGS", flags)
 
 
 def _expects_accelerator() -> bool:

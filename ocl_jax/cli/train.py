@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from absl import flags as absl_flags
 
-from ocl_jax.cli import debugging, hosts
+from ocl_jax.cli import debugging, hosts, process
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.config import Config, complete, flatten, method_class
 from ocl_jax.configuration.words import split
@@ -49,6 +49,8 @@ def main(arguments: Sequence[str]) -> None:
             print(f"  --config.{name}={value}")
         return
     config = flags.parse(options, values)
+    if config["preset"] == "digits":
+        process.compile_quickly()
     if dry_run.value:
         with debugging.guarded(config, debug.value):
             print(preview(config, workdir.value))

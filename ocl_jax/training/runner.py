@@ -181,7 +181,8 @@ class _Run:
 
     def _begin_task(self, index: int, data: TaskData, monitor: Monitor) -> None:
         record, before = self._record, self._state
-        accuracy = self._new_task_accuracy(index)
+        is_untrained = index == 0 and not self._method.merges_tasks
+        accuracy = record.untrained[0] if is_untrained else self._new_task_accuracy(index)
         record.before_adaptation.append(accuracy)
         key = key_for(self._seed, Purpose.BEGIN_TASK, index)
         self._state, figures = self._method.begin_task(key, before, data)

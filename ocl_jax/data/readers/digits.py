@@ -1,19 +1,23 @@
 """The 8x8 handwritten digits that come with scikit-learn."""
 
+import importlib.metadata
+
 import numpy as np
 
 from ocl_jax.data.labels.naming import numerals
 from ocl_jax.data.sources.origin import Origin
 from ocl_jax.data.sources.source import Pixels, Source
 
+_FILE = "sklearn/datasets/data/digits.csv.gz"
+
 
 def read() -> Source:
     """Returns the digits, with every fifth image of each class as the test part."""
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    grey = np.rint(digits.images * 255 / 16).astype(np.uint8)
-    images, labels = np.repeat(grey[..., None], 3, axis=-1), digits.target
+    # Its loader would import pandas and much of SciPy, which takes seconds.
+    file = importlib.metadata.distribution("scikit-learn").locate_file(_FILE)
+    table = np.loadtxt(str(file), delimiter=",", dtype=np.int64)
+    grey = np.rint(table[:, :-1].reshape(-1, 8, 8) * 255 / 16).astype(np.uint8)
+    images, labels = np.repeat(grey[..., None], 3, axis=-1), table[:, -1]
     is_test = np.zeros(len(labels), bool)
     for label in range(10):
         is_test[np.flatnonzero(labels == label)[4::5]] = True

@@ -27,6 +27,8 @@ from ocl_jax.methods.openacl import proxies
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State
 
+_proxy_logits = jax.jit(losses.proxy_logits, static_argnames="scale")  # One program, not twenty.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OpenACL(ReplayMethod):
@@ -83,7 +85,7 @@ class OpenACL(ReplayMethod):
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """Scaled cosines to the proxies: the classes' first, then the free ones."""
         pool, active = state.params["head"], state.extras["active"]
-        return losses.proxy_logits(features, pool, scale=self.scale, proxy_mask=active)
+        return _proxy_logits(features, pool, scale=self.scale, proxy_mask=active)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Eqs. 2, 4 and 5, from one forward pass over all views and the replayed images."""
