@@ -16,8 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 from absl import flags as absl_flags
+from machine import processor
 
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
@@ -82,6 +84,7 @@ def main() -> None:
         "--fewer_evaluations", action="store_true", help="Avalanche scores only the learned tasks"
     )
     given = parser.parse_args()
+    print(f"JAX {jax.__version__}, {processor()}\n")
     print("| Seed | Cache | Our s | Its s | Ratio | Without start-up | Our ACC | Its ACC |")
     print("|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:

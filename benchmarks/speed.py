@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 import jax
 import numpy as np
 import torch
+from machine import processor
 from speed_cases import CASES, Case
 from twin.network import Backend
 
@@ -120,7 +121,7 @@ def main() -> None:
     gpu, started = torch.cuda.is_available(), time.perf_counter()
     with context.Pool(1) as pool:
         rate = pool.apply(matrix_rate, (gpu, arguments.bfloat16))
-    hardware = torch.cuda.get_device_name() if gpu else f"{torch.get_num_threads()} CPU threads"
+    hardware = torch.cuda.get_device_name() if gpu else processor()
     print(
         f"JAX {jax.__version__}, PyTorch {torch.__version__}, {hardware}: {rate / 1e9:,.0f} GFLOP/s"
     )

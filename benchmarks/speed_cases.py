@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import twin.offline
 import twin.online
+import twin.plus
 import twin.run
 from torch.nn import functional
 from twin.network import Backend, embed, pixels
@@ -27,8 +28,11 @@ from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.evaluation.robustness import attack_head
 from ocl_jax.kmeans import cosine_kmeans
 from ocl_jax.methods.inference import map_batches
+from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.methods.optimizers import muon
 from ocl_jax.methods.qud.query import search
 from ocl_jax.models import ResNet
+from ocl_jax.models.fast import FastNet
 from ocl_jax.training import loop, run
 
 Round = Callable[[], object]
@@ -123,6 +127,41 @@ class _OpenACLStep(_ERStep):
     """Two views of 10 labeled and 15 unlabeled images, and 10 replayed ones."""
 
     cls, twin_cls, rows, cpu_steps = methods.OpenACL, twin.online.OpenACL, 60, 6
+
+
+class _OpenACLPlusStep(_ERStep):
+    """10 incoming and 10 replayed images, and 200 views of half the side."""
+
+    cls, twin_cls, rows, cpu_steps = methods.OpenACLPlus, twin.plus.OpenACLPlus, 70, 4
+
+
+class _FastStep(Case):
+    """125 images through the fast backbone, with Muon."""
+
+    units = property(lambda self: 512 if self.gpu else 16)
+    flops = 3 * 125 * 18 * 64 * (256 * 24 + 64 * 64 + 64 * 128 + 16 * 256)
+
+    def _parts(self) -> tuple[OfflineMethod, TaskData]:
+        labeled, backbone = images(125 * self.units, range(10)), FastNet(bfloat16=self.bfloat16)
+        fields = {"batch_size": 125, "epochs": 1, "learning_rate": 0.04, "pick_model": False}
+        method = OfflineMethod(
+            num_classes=10, num_tasks=1, backbone=backbone, optimizer=muon, **fields
+        )
+        return method, TaskData(Task.at(0, np.zeros(10, int)), labeled, labeled, labeled, 0)
+
+    def ours(self) -> Round:
+        return _training(*self._parts())
+
+    def theirs(self, backend: Backend) -> Round:
+        method, data = self._parts()
+        model = twin.plus.Fast(method, backend)
+
+        def steps() -> object:
+            for batch in data.labeled.batches(125):
+                model.step(*map(backend.tensor, (batch.images, batch.labels)))
+            return model.head.weight.sum().item()
+
+        return steps
 
 
 class _CILQUDStep(Case):
@@ -293,7 +332,9 @@ class _Run(Case):
 
 CASES: dict[str, type[Case]] = {
     "openacl_step": _OpenACLStep,
+    "openacl_plus_step": _OpenACLPlusStep,
     "er_step": _ERStep,
+    "fast_step": _FastStep,
     "cil_qud_step": _CILQUDStep,
     "rcil_qud_step": _RCILQUDStep,
     "evaluation": _Evaluation,

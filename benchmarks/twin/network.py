@@ -1,4 +1,4 @@
-"""ResNet-18 under the names of ours, and its folded form for inference."""
+"""ResNet-18 under the names of ours, its folded form for inference, and the fast backbone."""
 
 import dataclasses
 import functools
@@ -84,6 +84,31 @@ class ResNet(nn.Module):
             weight = conv.weight * scale[:, None, None, None]
             result[name] = weight, norm.bias - norm.running_mean * scale
         return result
+
+
+class FastNet(nn.Module):
+    """Fixed filters on 2x2 patches, whose values do not matter to the time, and two stages."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("whitening", torch.randn(24, 3, 2, 2))
+        self.layers = nn.Sequential()
+        for inputs, outputs in ((24, width), (width, 2 * width)):
+            self.layers.extend(
+                [
+                    *(nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False), nn.MaxPool2d(2)),
+                    *(nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)),
+                    nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+                    *(nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)),
+                ]
+            )
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The features."""
+        x = (x - 0.47).contiguous(memory_format=torch.channels_last)
+        x = self.layers(functional.conv2d(x, self.whitening, stride=2).relu_())
+        return x.mean((2, 3)).to(self.whitening.dtype)
 
 
 def embed(folded: Folded, x: Tensor) -> Tensor:

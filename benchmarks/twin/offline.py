@@ -42,7 +42,7 @@ class CILQUD:
     def step(self, images: Tensor, labels: Tensor) -> None:
         """The balanced, random and queried images in a row, and the first two's labels."""
         self.optimizer.zero_grad()
-        self.loss(self._views(pixels(images)), labels).backward()
+        self.loss(shifted(pixels(images), self.method.crop_padding), labels).backward()
         self.optimizer.step()
 
     def loss(self, x: Tensor, labels: Tensor) -> Tensor:
@@ -67,14 +67,6 @@ class CILQUD:
             kd = self.method.regularizer_weight * temperature**2 * kd
             total = total + functional.cross_entropy(head(x), y) + kd
         return total
-
-    def _views(self, x: Tensor) -> Tensor:
-        count, pad = len(x), self.method.crop_padding
-        x = functional.pad(x, [pad] * 4).permute(0, 2, 3, 1)
-        rows, columns = torch.randint(2 * pad + 1, (2, count, 1)) + torch.arange(32)
-        columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
-        crops = x[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]]
-        return crops.permute(0, 3, 1, 2)
 
 
 class RCILQUD(CILQUD):
@@ -103,3 +95,13 @@ class RCILQUD(CILQUD):
             self.method.attack_steps,
         )
         return total(*self.features(torch.cat([worst, queried])).split([len(worst), len(queried)]))
+
+
+def shifted(x: Tensor, pad: int) -> Tensor:
+    """A crop from the image on black, and a flip."""
+    count = len(x)
+    x = functional.pad(x, [pad] * 4).permute(0, 2, 3, 1)
+    rows, columns = torch.randint(2 * pad + 1, (2, count, 1)) + torch.arange(32)
+    columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
+    crops = x[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]]
+    return crops.permute(0, 3, 1, 2)

@@ -66,8 +66,9 @@ class OpenACL(ER):
         self, labeled: Tensor, replayed: Tensor, labels: Tensor, unlabeled: Tensor
     ) -> Tensor:
         """Draws the views."""
-        views = self._views(torch.cat([labeled, unlabeled, unlabeled]))
-        return self.loss(torch.cat([labeled, views, replayed]), labels, len(labeled))
+        method, x = self.method, torch.cat([labeled, unlabeled, unlabeled])
+        x = views(x, method.crop_area, method.color_jitter, method.grayscale)
+        return self.loss(torch.cat([labeled, x, replayed]), labels, len(labeled))
 
     def loss(self, x: Tensor, labels: Tensor, count: int) -> Tensor:
         """Takes two views of `count` labeled images, two unlabeled views and the replayed ones."""
@@ -85,20 +86,21 @@ class OpenACL(ER):
         positives = (labels[:, None] == labels) & ~itself
         return -((logits.softmax(1) * positives).sum(1) / positives.sum(1)).log().mean()
 
-    def _views(self, x: Tensor) -> Tensor:
-        method = self.method
-        area, aspect, left, top, mirror, jitter, grey = torch.rand(7, len(x))
-        area = method.crop_area + (1 - method.crop_area) * area
-        aspect = (1 / area).clamp(max=4 / 3) ** (2 * aspect - 1)
-        width, height, zero = (area * aspect).sqrt(), (area / aspect).sqrt(), torch.zeros(len(x))
-        rows = [width * (mirror - 0.5).sign(), zero, (2 * left - 1) * (1 - width)]
-        rows += [zero, height, (2 * top - 1) * (1 - height)]
-        grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(x.shape), False)
-        x = functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
-        factors = 1 + method.color_jitter * (2 * torch.rand(3, len(x)) - 1) * (jitter < 0.8)
-        factors[2] *= grey >= method.grayscale
-        brightness, contrast, saturation = factors[..., None, None, None]
-        luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
-        x = (x * brightness).clamp_(0, 1)
-        x = torch.lerp(3 * (x * luma).mean((1, 2, 3), keepdim=True), x, contrast).clamp_(0, 1)
-        return torch.lerp((x * luma).sum(1, keepdim=True), x, saturation).clamp_(0, 1)
+
+def views(x: Tensor, crop_area: float, color_jitter: float, grayscale: float) -> Tensor:
+    """A resized crop, a flip, colour jitter and greying."""
+    area, aspect, left, top, mirror, jitter, grey = torch.rand(7, len(x))
+    area = crop_area + (1 - crop_area) * area
+    aspect = (1 / area).clamp(max=4 / 3) ** (2 * aspect - 1)
+    width, height, zero = (area * aspect).sqrt(), (area / aspect).sqrt(), torch.zeros(len(x))
+    rows = [width * (mirror - 0.5).sign(), zero, (2 * left - 1) * (1 - width)]
+    rows += [zero, height, (2 * top - 1) * (1 - height)]
+    grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(x.shape), False)
+    x = functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    factors = 1 + color_jitter * (2 * torch.rand(3, len(x)) - 1) * (jitter < 0.8)
+    factors[2] *= grey >= grayscale
+    brightness, contrast, saturation = factors[..., None, None, None]
+    luma = torch.tensor([0.299, 0.587, 0.114])[:, None, None]
+    x = (x * brightness).clamp_(0, 1)
+    x = torch.lerp(3 * (x * luma).mean((1, 2, 3), keepdim=True), x, contrast).clamp_(0, 1)
+    return torch.lerp((x * luma).sum(1, keepdim=True), x, saturation).clamp_(0, 1)
