@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from own_images_data import write_bank
 
-from ocl_jax.cli.process import keep_freed_memory
+from ocl_jax._heap import keep_freed_memory
 from ocl_jax.learner import Learner
 from ocl_jax.learner.inputs.features import Embedder, read
 from ocl_jax.models.pretrained import load_pretrained

@@ -17,7 +17,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from ocl_jax.cli.process import keep_freed_memory
+from ocl_jax._heap import keep_freed_memory
 from ocl_jax.data import ImageSet, Task, TaskData
 from ocl_jax.methods import CILQUD
 from ocl_jax.models import ResNet

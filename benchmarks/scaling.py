@@ -15,8 +15,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from ocl_jax._heap import keep_freed_memory
 from ocl_jax._keys import Purpose, key_for
-from ocl_jax.cli.process import keep_freed_memory
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.configuration.config import complete
 from ocl_jax.training import loop, run

@@ -21,7 +21,7 @@ from machine import processor
 from speed_cases import CASES, Case
 from twin.network import Backend
 
-from ocl_jax.cli.process import keep_freed_memory
+from ocl_jax._heap import keep_freed_memory
 
 _OURS = "ocl_jax"
 

@@ -1,22 +1,19 @@
 """Settings for the whole process. Only a command makes them; an import never does."""
 
-import ctypes
 import gc
 import importlib.metadata
 import importlib.util
 import io
 import logging
 import os
-import platform
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
 from ocl_jax import _interrupts
+from ocl_jax._heap import keep_freed_memory
 
-# `mallopt` parameters, from glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
 # The drivers' device files: NVIDIA's, NVIDIA's under WSL, AMD's, and older and newer TPUs'.
 _ACCELERATOR_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "/dev/vfio/vfio")
 
@@ -36,16 +33,6 @@ def prepare() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
     _show_own_messages_only()
-
-
-def keep_freed_memory() -> None:
-    """Has glibc reuse freed blocks, which saves a CPU step a page fault for every 4 kB it uses."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_M_TOP_PAD, 64 * 2**20)
 
 
 def compile_quickly() -> None:

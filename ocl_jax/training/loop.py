@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax import _heap
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
@@ -100,6 +101,7 @@ def train(
             reader = _PlanReader(plan, phase.learning_rates(places))
             inputs, taken = reader.read(steps_done - epoch_start, count)
             while taken:
+                _heap.release_holes()
                 started = time.perf_counter()
                 state, log, finite = chunks.run(
                     _shared(phase.step), key, state, inputs, data.task, taken
