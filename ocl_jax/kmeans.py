@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import _checks
-from ocl_jax._arrays import MASKED, exact_product, unit, zero_masked_rows
+from ocl_jax._arrays import exact_product, unit, zero_masked_rows
 
 __all__ = ["cosine_kmeans"]
 
@@ -46,10 +46,14 @@ def cosine_kmeans(
     points = unit(zero_masked_rows(points, mask))
     centroids = _checks.nan_unless(_checks.integers("rounds", rounds) >= 1, unit(centroids))
 
+    # A copy of an allowed centroid stands in for each other one, which saves masking every cosine.
+    stand_ins = jnp.where(allowed, jnp.arange(clusters), allowed.argmax())
+    mask = mask & allowed.any() & ~jnp.isnan(points).any(1)
+
     def assign(points: jax.Array, centroids: jax.Array) -> jax.Array:
-        cosines = jnp.where(allowed[:, None], exact_product(centroids, points.T), MASKED)
-        is_decided = mask & allowed.any() & ~jnp.isnan(cosines.sum(0))
-        return jnp.where(is_decided, _first_largest(cosines), -1)
+        rivals = centroids[stand_ins]
+        nearest = stand_ins[_first_largest(exact_product(rivals, points.T))]
+        return jnp.where(mask & ~jnp.isnan(rivals).any(), nearest, -1)
 
     def update(points: jax.Array, centroids: jax.Array) -> jax.Array:
         means = unit(_sums(points, assign(points, centroids), clusters))

@@ -23,14 +23,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         return _patch_product(x, kernel, stride)
     # An export's batch has no size yet, which `_direct` needs.
     is_direct = max(channels, outputs) in _FEW_CHANNELS and isinstance(x.shape[2], int)
-    method = _direct if is_direct else winograd.convolve
-    return _in_long_rows(method(_in_long_rows(x), kernel))
-
-
-def _in_long_rows(x: jax.Array) -> jax.Array:
-    """Has the loops that XLA fuses on either side run over `N * C`, which it vectorises well."""
-    rows = x.reshape(-1, x.shape[2] * x.shape[3])
-    return jax.lax.optimization_barrier(rows).reshape(x.shape)
+    return (_direct if is_direct else winograd.convolve)(x, kernel)
 
 
 @jax.custom_vjp

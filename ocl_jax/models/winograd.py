@@ -74,13 +74,14 @@ def _across(matrix: np.ndarray, x: jax.Array) -> jax.Array:
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _to_points(x: jax.Array, sides: tuple[int, int], of_inputs: bool) -> jax.Array:
     """`[H, W, M]` to `[6 * rows of tiles, 6 * columns of tiles, M]`."""
-    return _across(_matrix(sides[1], of_inputs), _down(_matrix(sides[0], of_inputs), x))
+    # In this order, the loop that makes `x` keeps its three axes, and is vectorised.
+    return _down(_matrix(sides[0], of_inputs), _across(_matrix(sides[1], of_inputs), x))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _to_pixels(x: jax.Array, sides: tuple[int, int], of_inputs: bool) -> jax.Array:
     """The transpose of `_to_points`."""
-    return _down(_matrix(sides[0], of_inputs).T, _across(_matrix(sides[1], of_inputs).T, x))
+    return _across(_matrix(sides[1], of_inputs).T, _down(_matrix(sides[0], of_inputs).T, x))
 
 
 # The gradients that JAX derives would transpose the activations.
