@@ -48,5 +48,6 @@ def get_config(words: str = "") -> ConfigDict:
     if choose(words, ["", "cil_qud_plus"]):
         return plus_config("cil_qud_plus", words)
     choose(words, ["kd", "ft"])
+    choose(words, ["authors", "fast"])
     # An empty entry, so that a misspelling of the word gets its hint.
     return qud_config("cil_qud", words, _VARIANTS | {"cil_qud_plus": {}})

@@ -49,6 +49,7 @@ def cosine_kmeans(
     # A copy of an allowed centroid stands in for each other one, which saves masking every cosine.
     stand_ins = jnp.where(allowed, jnp.arange(clusters), allowed.argmax())
     mask = mask & allowed.any() & ~jnp.isnan(points).any(1)
+    points = zero_masked_rows(points, mask)
 
     def assign(points: jax.Array, centroids: jax.Array) -> jax.Array:
         rivals = centroids[stand_ins]

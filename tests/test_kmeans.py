@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.kmeans import cosine_kmeans
+from tests.support import lowered_for
 
 
 def unit(x):
@@ -123,3 +124,12 @@ def test_vmap_within_pmap_solves_each_problem_apart():
         expected, expected_clusters = lloyd(points[i], starts[i])
         assert_close(centroids[i], expected)
         np.testing.assert_array_equal(clusters[i], expected_clusters)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_a_point_of_nan_spoils_no_centroid(platform):
+    points = np.array([[1, 0.1], [9, -0.9], [0, 2], [np.nan, 1]], np.float32)
+    program = lowered_for(platform, lambda x: cosine_kmeans(x, x[1:3]), points)
+    centroids, clusters = program.call(points)
+    assert clusters.tolist() == [0, 0, 1, -1]
+    np.testing.assert_allclose(centroids, np.eye(2), atol=1e-6)

@@ -150,6 +150,7 @@ def test_the_fast_backbone_starts_as_the_identity_and_takes_any_size():
 
 def test_its_max_pool_has_the_gradient_of_a_maximum():
     cells = np.random.default_rng(0).normal(size=(3, 2, 2, 2, 4, 5)).astype(np.float32)
+    cells[0] = cells[0].round()  # Ties share the gradient.
     ours, theirs = (
         jax.grad(lambda x, pool=pool: (pool(x) ** 2).sum())(cells)
         for pool in (fast._largest, lambda x: x.max((1, 3)))
@@ -160,3 +161,13 @@ def test_its_max_pool_has_the_gradient_of_a_maximum():
 def test_patches_at_stride_2_are_every_other_one_at_stride_1():
     x = np.random.default_rng(0).normal(size=(6, 4, 2, 3)).astype(np.float32)
     assert np.array_equal(fast._patches(x, 1)[::2, ::2], fast._patches(x, 2))
+
+
+def test_the_current_images_are_never_learned_as_the_background():
+    with pytest.raises(UserError, match="use the config word current_images"):
+        dataclasses.replace(PLUS, query="current").check([])
+
+
+def test_the_authors_network_is_not_the_fast_one():
+    with pytest.raises(UserError, match="authors and fast exclude each other"):
+        flags.load("configs/cil_qud.py:fast,authors")

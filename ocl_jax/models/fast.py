@@ -90,7 +90,9 @@ def _largest(cells: jax.Array) -> jax.Array:
 
 def _to_the_largest(kept: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array]:
     cells, largest = kept
-    return (jnp.where(cells == largest[:, None, :, None], gradient[:, None, :, None], 0),)
+    ties = sum((cells[:, i, :, j] == largest).astype(cells.dtype) for i in (0, 1) for j in (0, 1))
+    share = gradient / ties
+    return (jnp.where(cells == largest[:, None, :, None], share[:, None, :, None], 0),)
 
 
 _largest.defvjp(lambda cells: (y := _largest(cells), (cells, y)), _to_the_largest)

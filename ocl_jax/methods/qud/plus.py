@@ -22,6 +22,7 @@ from ocl_jax._arrays import MASKED, exact_product, masked_mean, unit
 from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
+from ocl_jax.errors import UserError
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
 from ocl_jax.methods.optimizers import muon
@@ -65,6 +66,11 @@ class CILQUDPlus(QueryMethod):
 
     def check(self, tasks: Sequence[TaskData]) -> None:
         """The control that distils on the current task's images needs no pool."""
+        if self.query == "current" and self.background_weight:
+            raise UserError(
+                "query=current would learn the task's own images as the background; "
+                "use the config word current_images, which has background_weight=0"
+            )
         (ExemplarMethod if self.query == "current" else QueryMethod).check(self, tasks)
 
     def disclosures(self) -> list[str]:
