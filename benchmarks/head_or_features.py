@@ -12,6 +12,7 @@ import numpy as np
 
 from ocl_jax._arrays import unit
 from ocl_jax.data import ImageSet
+from ocl_jax.data.scenarios.scenario import evaluated
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.readouts import stored_features
@@ -22,7 +23,7 @@ def row(folder: Path) -> str:
     """Both accuracies, and the share of the test images that the run gives to its newest task."""
     blueprint, state = with_data(folder)
     method, last = blueprint.method, blueprint.scenario.tasks[-1]
-    test = ImageSet.join(blueprint.scenario.test)
+    test = ImageSet.join(evaluated(blueprint.scenario))
     own = evaluate(method, state, test, last.task, last.task)
     features, labels = stored_features(method, state, last)
     means = unit(np.eye(method.num_classes)[labels].T @ unit(features))

@@ -22,6 +22,7 @@ NAMES = ["a_b&c", "=1+1", r"\input{x}%|<b>$^~#", "[1]*", "é漢\x1b[2J"]
 
 def write(name, acc, seed=0, source="cifar100-er", fingerprint=None, **method):
     results = json.loads((ROOT / "results" / source / "seed0.json").read_text())
+    results.pop("checksum", None)
     results["config"]["seed"], results["metrics"]["acc"] = seed, acc
     results["config"]["method"] |= method
     results["data"]["fingerprints"] |= {"data": fingerprint} if fingerprint else {}
@@ -103,7 +104,7 @@ def test_a_report_says_that_it_found_nothing_and_shows_the_digits_once(rows, cap
 
 def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
     write("a", 60, source="cifar100-openacl")
-    write("b", 50, source="cifar10-small-cil_qud")
+    write("b", 50, source="cifar10-fast-cil_qud")
     table = rows("--recipe=openacl-table5", "--only=CIFAR-100", "--metrics=acc")
     assert [row["n"] for row in table.values()] == ["0", "0", "0", "1"]
     assert (table["No k-means"]["notes"], table["No k-means"]["paper"]) == ("missing", "66.2")
@@ -112,7 +113,7 @@ def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
 
 
 def test_tasks_stands_for_a_column_for_each_task(capsys):
-    results = json.loads(write("a", 50, source="cifar10-small-rcil_qud").read_text())
+    results = json.loads(write("a", 50, source="cifar10-fast-rcil_qud-rkd-rtc").read_text())
     assert cli.main(["report", "runs", "--metrics=tasks,robust_tasks,cem_task_2"]) == 0
     header, *_, row = (x for x in capsys.readouterr().out.splitlines() if "T1" in x or "min" in x)
     assert re.search(r"T1\W+T2.*T5\W+Robust, T1.*Robust, T5\W+CEM, T2", header)
@@ -125,7 +126,9 @@ def test_tasks_stands_for_a_column_for_each_task(capsys):
 
 
 def test_a_row_with_a_readout_shows_that_readout():
-    results = json.loads(write("a", 50, source="cifar10-small-rcil_qud").read_text())["metrics"]
+    results = json.loads(write("a", 50, source="cifar10-fast-rcil_qud-rkd-rtc").read_text())[
+        "metrics"
+    ]
     (group,), _ = collect([Path("runs")])
     for readout in ("cem", "cem_transfer"):
         line = tables.Line("", group.runs, {}, readout)
@@ -198,11 +201,12 @@ def test_the_plots_show_the_results():
     first = np.mean([one["new_task_accuracy"]["after_one_batch"] for one in runs], 0)
     assert drawn["one-batch"].lines[0].get_ydata() == pytest.approx(first)
 
-    (section,) = tables.of_groups(collect([ROOT / "results/cifar10-small-rcil_qud"])[0])
+    (section,) = tables.of_groups(collect([ROOT / "results/cifar10-fast-rcil_qud-rkd-rtc"])[0])
     point = dict(plots.figures(section))["robustness"].axes[0].lines[0].get_xydata()
-    assert point.tolist() == [[35.8, 21.2]]
+    assert point.tolist() == [[51.27, 22.6]]
 
 
+@pytest.mark.slow
 def test_figures_are_saved_in_both_formats_and_a_map_needs_the_checkpoint(caplog):
     run(TINY_RUN, "runs/whole", progress=False)
     assert cli.main(["report", "runs", "--plots=out", "--feature_maps"]) == 0
