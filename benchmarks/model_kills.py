@@ -30,7 +30,7 @@ from ocl_jax.learner.storage.folder import Folder
 _MODEL = Path("trial/model")
 # So short a fine-tuning would never reach a checkpoint.
 _WITH_CHECKPOINTS = (
-    "import sys; from ocl_jax import cli; from ocl_jax.learner import finetune; "
+    "import sys; from ocl_jax import cli; from ocl_jax.learner.updating import finetune; "
     "finetune.CHECKPOINT_SECONDS = 0; sys.exit(cli.main())"
 )
 _UPDATE = ["update", str(_MODEL), "--labeled=new", "--unlabeled=pile"]

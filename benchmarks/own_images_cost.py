@@ -20,6 +20,9 @@ from ocl_jax.data import load_dataset
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.tiny_backbones import write_dinov2
 
+BACKBONES = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
+PILE, PHOTOGRAPHS, PREDICTED = 920, 100, 100_000
+
 
 def timed(name: str, folder: Path, *arguments: object) -> None:
     """Runs a verb in `folder`, and prints a row."""
@@ -47,36 +50,42 @@ def write(images: np.ndarray, names: list[str], folder: Path) -> None:
 
 
 def update(data: str, folder: Path) -> None:
-    """80 labeled and 920 unlabeled images, with each backbone."""
+    """80 labeled images and a pile, with each backbone."""
     cifar = load_dataset("cifar100", data).train
     rows = np.concatenate([np.flatnonzero(cifar.labels == c)[-10:] for c in range(8)])
     write(cifar.images[rows], [f"labeled/{cifar.labels[i]}/{i}.png" for i in rows], folder)
-    write(cifar.images[:920], [f"pile/{i}.png" for i in range(920)], folder)
-    for number, backbone in enumerate(("facebook/dinov2-small", "timm/resnet18.a1_in1k")):
+    write(cifar.images[:PILE], [f"pile/{i}.png" for i in range(PILE)], folder)
+    for number, backbone in enumerate(BACKBONES):
         sources = "--labeled=labeled", "--unlabeled=pile", f"--backbone={backbone}"
-        timed(f"An update of 1,000 images, `{backbone}`", folder, "update", number, *sources)
+        timed(
+            f"An update of {len(rows) + PILE:,} images, `{backbone}`",
+            folder,
+            "update",
+            number,
+            *sources,
+        )
 
 
 def camera(_: str, folder: Path) -> None:
     """Crops of scikit-learn's two photographs, enlarged and given a sensor's noise."""
     rng = np.random.default_rng(0)
     noise = rng.integers(0, 12, (3000, 4000, 3), np.uint8)
-    for i in range(100):
+    for i in range(PHOTOGRAPHS):
         photograph = sklearn.datasets.load_sample_images().images[i % 2]
         crop = Image.fromarray(photograph[i:, i:] - photograph[i:, i:] // 16).resize((4000, 3000))
-        name = f"labeled/{i % 2}/{i}.JPG" if i < 20 else f"pile/{i}.JPG"
+        name = f"labeled/{i % 2}/{i}.JPG" if i < PHOTOGRAPHS // 5 else f"pile/{i}.JPG"
         write((np.asarray(crop) + noise)[None], [name], folder)
-    sources = "--labeled=labeled", "--unlabeled=pile"
-    timed("An update of 100 JPEGs of 12 megapixels", folder, "update", "model", *sources)
+    sources = "--labeled=labeled", "--unlabeled=pile", f"--backbone={BACKBONES[0]}"
+    timed(f"An update of {PHOTOGRAPHS} JPEGs of 12 megapixels", folder, "update", "model", *sources)
 
 
 def predict(_: str, folder: Path) -> None:
     """Distinct random images in one folder, with a tiny backbone."""
-    images = np.random.default_rng(0).integers(0, 256, (100_000, 8, 8, 3), np.uint8)
+    images = np.random.default_rng(0).integers(0, 256, (PREDICTED, 8, 8, 3), np.uint8)
     write(images[:20], [f"labeled/{i % 2}/{i}.png" for i in range(20)], folder)
     backbone = f"--backbone={write_dinov2(folder / 'tiny')}"
     timed("A tiny model", folder, "update", "model", "--labeled=labeled", backbone)
-    for start, end in ((0, 10_000), (10_000, 100_000)):
+    for start, end in ((0, PREDICTED // 10), (PREDICTED // 10, PREDICTED)):
         write(images[start:end], [f"pile/{i}.png" for i in range(start, end)], folder)
         timed(f"`predict` over {end:,} images", folder, "predict", "model", "pile", "--out=p.csv")
 

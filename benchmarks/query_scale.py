@@ -35,10 +35,11 @@ def measure(path: Path, size: int) -> None:
     labeled = ImageSet.of(
         rng.integers(256, size=(1000, *SHAPE), dtype=np.uint8), np.arange(1000) % 10
     )
-    method = CILQUD(num_classes=10, num_tasks=1, backbone=ResNet(8, (1,), large_stem=True))
+    backbone, wanted = ResNet(8, (1,), large_stem=True), min(size, 50_000)
+    method = CILQUD(num_classes=10, num_tasks=1, backbone=backbone, queried_per_class=wanted // 10)
     task = Task.at(0, np.zeros(10))
     state = method.store(key, method.init(key, SHAPE), TaskData(task, labeled, pool, pool, 0))
-    for part in (images.select(slice(50_000)), pool):
+    for part in (images.select(slice(wanted)), pool):
         started = time.perf_counter()
         found, _ = method.run_query(key, state, TaskData(task, labeled, part, part, 0))
         distinct = len(np.unique(found.rows))
@@ -50,7 +51,7 @@ def measure(path: Path, size: int) -> None:
 def main() -> None:
     """Measures a tenth of the pool, and all of it."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--images", type=int, default=IMAGENET, help="at least 500,000")
+    parser.add_argument("--images", type=int, default=IMAGENET, help="in the larger pool")
     parser.add_argument("--file", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.file:

@@ -134,6 +134,7 @@ def half_hour(folder, *arguments):
     return subprocess.run(script, cwd=folder, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_first_half_hour_stops_in_time_continues_and_can_be_committed(tmp_path):
     out = tmp_path / "out/miniature"
     hurried = half_hour(tmp_path, "--miniature", "--minutes=0.26")

@@ -53,6 +53,7 @@ def assert_close(a, b, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("method", CASES.values(), ids=CASES)
+@pytest.mark.slow
 def test_four_devices_take_the_steps_of_one(method, monkeypatch):
     monkeypatch.setattr(loop, "_CHUNK_SECONDS", 1e-9)  # One step a chunk.
     (state, data), ends = second_task(method), {}

@@ -7,6 +7,8 @@ other tests of their subjects.
 import re
 from pathlib import Path
 
+import pytest
+
 from ocl_jax import cli
 from tests.support import ROOT, documented_commands
 
@@ -19,6 +21,7 @@ SHORT = [
 TUTORIAL = documented_commands("docs/own_images.md")
 
 
+@pytest.mark.slow
 def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(cli.process, "prepare", lambda: None)
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})

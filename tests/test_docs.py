@@ -15,6 +15,7 @@ from ocl_jax.testing import check_contract
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_the_library_examples_run():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
     assert len(blocks) == 5

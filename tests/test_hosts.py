@@ -94,6 +94,7 @@ def wait_for_checkpoints(folder, count, processes):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_two_hosts_train_are_stopped_and_killed_and_end_like_one(start, tmp_path):
     folder = tmp_path / "0/run"
 

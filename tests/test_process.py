@@ -42,6 +42,7 @@ def latest(folder):
     )
 
 
+@pytest.mark.slow
 def test_signals_and_kills_change_nothing_in_the_result(tmp_path):
     environment = os.environ | QUICK_COMPILER | {"PYTHONPATH": str(ROOT)}
 
@@ -70,6 +71,7 @@ def test_signals_and_kills_change_nothing_in_the_result(tmp_path):
     assert same(state, expected[1])
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_readmes_first_command_from_an_empty_folder(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)

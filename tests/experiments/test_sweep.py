@@ -134,6 +134,7 @@ def test_a_killed_trial_does_not_lose(started, monkeypatch, capsys):
     assert [job.arguments[-1] for job in started] == ["--config.seed=100"]
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_ends_with_the_table_of_an_unbroken_one(started, capsys):
     options = [*SWEEP, "--seeds=0,1"]
     script = Path(sys.executable).with_name("ocl-jax")
@@ -154,6 +155,7 @@ def test_a_killed_sweep_ends_with_the_table_of_an_unbroken_one(started, capsys):
     assert len(tables[0]) == 4
 
 
+@pytest.mark.slow
 def test_submitit_runs_an_array_and_reports_its_failure():
     good, bad = plan(**{"method.fails": ["False,True"]})
     outcomes = dict(slurm.run([good, bad], Path("runs/.slurm"), {}, cluster="local"))

@@ -97,6 +97,7 @@ def test_a_second_look_of_a_labeled_class_is_neither_new_nor_unknown(learner):
     assert np.mean([p.score for p in learner.predict(write_pile("test", [5], seed=8))]) > 0.5
 
 
+@pytest.mark.slow
 def test_the_tutorial(capsys):
     page = (ROOT / "docs/own_images.md").read_text()
     first, second, third = re.findall(r"```sh\n(ocl-jax .*?)```", page, re.DOTALL)
