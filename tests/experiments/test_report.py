@@ -108,7 +108,7 @@ def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
     table = rows("--recipe=openacl-table5", "--only=CIFAR-100", "--metrics=acc")
     assert [row["n"] for row in table.values()] == ["0", "0", "0", "1"]
     assert (table["No k-means"]["notes"], table["No k-means"]["paper"]) == ("missing", "66.2")
-    assert "not comparable" in rows()["cil_qud"]["notes"]
+    assert "Not the paper's network" in rows()["cil_qud"]["notes"]
     assert rows()["cil_qud"]["paper"] == ""
 
 
