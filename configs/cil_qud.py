@@ -1,4 +1,4 @@
-"""CIL-QUD, its ablations and CIL-QUD+. `docs/configs.md` lists the words and the fields.
+"""CIL-QUD, its ablations and CIL-QUD+. `docs/configs.md` lists the words.
 
 python -m ocl_jax.main --config=configs/cil_qud.py                     # the digits, offline
 python -m ocl_jax.main --config=configs/cil_qud.py:fast                # CIFAR-10, sized for a CPU
@@ -16,7 +16,7 @@ from ocl_jax.presets.qud import plus_config, qud_config
 _VARIANTS: dict[str, dict[str, Any]] = {
     "kd": {},
     "ft": {"method.regularizer": "ft"},
-    # Chosen on validation images, for KD and for FT, as docs/results.md shows.
+    # Chosen on validation images, for KD and for FT, as docs/appendix.md shows.
     "class_il,fast": {"method.regularizer_weight": 8.0},
     # The authors' code, where it differs from the text. docs/cil_qud.md lists the differences.
     "authors": {

@@ -1,4 +1,4 @@
-"""OpenACL, its ablations and OpenACL+. `docs/configs.md` lists the words and the fields.
+"""OpenACL, its ablations and OpenACL+. `docs/configs.md` lists the words.
 
 python -m ocl_jax.main --config=configs/openacl.py                    # the digits, offline
 python -m ocl_jax.main --config=configs/openacl.py:cifar100           # Table 1

@@ -18,7 +18,7 @@ def option(
     above: float = -math.inf,
     choices: Sequence[str] = (),
 ) -> Any:
-    """A field whose value must lie in `[low, high]`, exceed `above`, or be one of `choices`."""
+    """Declares an option that must lie in `[low, high]`, exceed `above`, or be in `choices`."""
     limits = {"low": low, "high": high, "above": above, "choices": tuple(choices)}
     return dataclasses.field(default=default, metadata=limits)
 

@@ -1,4 +1,4 @@
-"""The one exception that is shown without a traceback, and how others are turned into it."""
+"""The exception for problems that a user can fix, which commands show without a traceback."""
 
 import contextlib
 import os

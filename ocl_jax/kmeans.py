@@ -33,7 +33,7 @@ def cosine_kmeans(
         The centroids, `[K, d]` of length 1, and each point's nearest one, `[N]`. That is -1 if the
         point is masked, no centroid is allowed, or a NaN leaves it undecided.
 
-    Example:
+    Examples:
         >>> points = jnp.array([[1.0, 0.1], [9.0, -0.9], [0.0, 2.0]])
         >>> centroids, clusters = cosine_kmeans(points, points[1:])
         >>> clusters.tolist()

@@ -2,7 +2,7 @@
 
 An item is any pytree of arrays, and a batch of items has a leading axis on every leaf.
 
-Example:
+Examples:
     >>> import jax, jax.numpy as jnp
     >>> memory = create({"label": jnp.int32(0)}, capacity=4)
     >>> memory = add_to_reservoir(jax.random.key(0), memory, {"label": jnp.array([7, 8])})

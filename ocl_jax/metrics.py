@@ -5,7 +5,7 @@ An accuracy matrix `R` has a row for each stage of training and a column for eac
 measured. Results are in the matrix's unit, and None where they are undefined: with one task, or
 for joint training, whose matrix has one row.
 
-Example:
+Examples:
     >>> matrix = [[90], [70, 80], [60, 75, 85]]
     >>> round(final_accuracy(matrix), 2), forgetting(matrix)
     (73.33, 17.5)
@@ -87,7 +87,7 @@ def forward_transfer(before_training: Row, untrained: Row) -> float | None:
 
 
 def assignment_precision(votes: ArrayLike, assigned: ArrayLike) -> float | None:
-    """Table 15: of the images that vote for a class's proxy, the percentage from that class.
+    """Of the images that vote for a class's proxy, the percentage from that class (OpenACL).
 
     Args:
         votes: `[classes, proxies]`, how many images of each new class are nearest each proxy.
@@ -112,7 +112,7 @@ def assignment_precision(votes: ArrayLike, assigned: ArrayLike) -> float | None:
 
 
 def open_space_risk(confidence: ArrayLike, novel: ArrayLike, threshold: float) -> float | None:
-    """Eq. 1: the percentage of confident probability mass that falls on novel classes' images.
+    """The percentage of confident probability mass on novel classes' images (OpenACL's Eq. 1).
 
     Args:
         confidence: `[N]`, the probability of each image's predicted class if that is a seen

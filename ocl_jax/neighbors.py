@@ -4,7 +4,7 @@ In a query the anchors choose in order, each taking its nearest rows among those
 row that no anchor wants now is not wanted once more rows have arrived either. So it is enough to
 keep the chosen rows, and to let the anchors choose again from them and each new block.
 
-Example:
+Examples:
     >>> anchors, pool = jnp.zeros((2, 1)), jnp.array([[3.0], [1.0], [4.0], [2.0], [0.0]])
     >>> found = start_query(anchors, 2)
     >>> for rows in (jnp.arange(3), jnp.arange(3, 5)):
@@ -114,7 +114,7 @@ def vote(features: jax.Array, bank: jax.Array, tags: jax.Array, k: int) -> jax.A
     Returns:
         `[N]`, which is negative only if the bank has no entry or a distance is NaN.
 
-    Example:
+    Examples:
         >>> bank = jnp.array([[0.0], [2.0], [3.0]])
         >>> vote(jnp.zeros((1, 1)), bank, jnp.array([7, 8, 8]), 3).tolist()
         [8]

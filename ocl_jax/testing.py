@@ -1,4 +1,4 @@
-"""The contract between a method and the training loop, as checks to run on your own method."""
+"""Checks that a method of your own keeps its contract with the training loop."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ _BROKEN = "the method breaks the contract"
 
 
 def check_contract(config: Mapping[str, Any]) -> None:
-    """Trains a config's method on its tasks, and checks what runs rely on. Give it small data.
+    """Trains a config's method, and checks what runs rely on. Use a small data set.
 
     Raises:
         AssertionError: A clause is broken. The message says which.

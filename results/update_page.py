@@ -1,15 +1,19 @@
-"""Rewrites the tables of docs/results.md, and the README's plot, from the files in this folder.
+"""Rewrites the tables of the README and the docs, and the README's plot, from this folder's files.
 
     python results/update_page.py
 
-Each table is that of the `ocl-jax sweep` command above it, between `<!-- table -->` and
-`<!-- end -->`, so a command makes exactly the runs that are shown.
+A table between `<!-- table -->` and `<!-- end -->` is that of the `ocl-jax sweep` command above it,
+so a command makes exactly the runs that are shown. One after `<!-- summary NAME -->` is laid out in
+`summaries.toml`.
 """
 
 import dataclasses
+import json
 import re
 import shlex
-from collections.abc import Sequence
+import statistics
+import tomllib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -17,11 +21,11 @@ import matplotlib
 from ocl_jax.cli import report, studies
 from ocl_jax.experiments import plots, recipes, tables
 from ocl_jax.experiments.collect import Group, collect, matching
-from ocl_jax.experiments.layout import lay_out
+from ocl_jax.experiments.layout import lay_out, spread
 from ocl_jax.reporting.tables import Grid, markdown
 
 FOLDER = Path(__file__).parent
-PAGE = FOLDER.parent / "docs/results.md"
+PAGES = [FOLDER.parent / name for name in ("README.md", "docs/results.md", "docs/appendix.md")]
 PLOT = FOLDER.parent / "docs/accuracy.png"
 _PLOTTED = [
     "--config=configs/openacl.py:openacl_plus,cifar100",
@@ -34,18 +38,42 @@ _TABLE = re.compile(
     r"(```sh\nocl-jax sweep ([^`]*)```\n\n<!-- table -->\n)(?s:.*?)(?=<!-- end -->)"
 )
 _COVERAGE = re.compile(r"(<!-- coverage -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_SUMMARY = re.compile(r"(<!-- summary (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_GROCERIES = FOLDER.parent / "benchmarks/measured/groceries.json"
 
 
-def updated(page: str, folder: Path = FOLDER) -> tuple[str, list[Path]]:
-    """The page with fresh tables, and the files that it does not show."""
+@dataclasses.dataclass(frozen=True)
+class _Runs:
+    """What a cell of `summaries.toml` can say of one config's runs, as in `{name.acc}`."""
+
+    line: tables.Line
+
+    def __getattr__(self, metric: str) -> str:
+        return spread(*tables.summary(list(self.line.values(metric).values())))
+
+    @property
+    def seeds(self) -> int:
+        return len(self.line.runs)
+
+    @property
+    def minutes(self) -> int:
+        return round(self.line.budget("core_minutes") or self.line.budget("minutes"))
+
+
+def updated(folder: Path = FOLDER) -> tuple[dict[Path, str], list[Path]]:
+    """The pages with fresh tables, and the files that no command on them makes."""
     groups, unread = collect([folder])
     if unread:
         raise SystemExit("some results cannot be read")
     shown: list[Group] = []
-    page = _TABLE.sub(lambda m: m[1] + _table(m[2], groups, shown), page)
-    page = _COVERAGE.sub(lambda m: m[1] + _coverage(groups), page)
+    pages, summaries = {}, _summaries(groups)
+    for path in PAGES:
+        page = path.read_text(encoding="utf-8")
+        page = _TABLE.sub(lambda m: m[1] + _table(m[2], groups, shown), page)
+        page = _SUMMARY.sub(lambda m: m[1] + summaries[m[2]], page)
+        pages[path] = _COVERAGE.sub(lambda m: m[1] + _coverage(groups), page)
     paths = {run.path for group in shown for run in group.runs.values()}
-    return page, sorted(set(folder.glob("**/*.json")) - paths)
+    return pages, sorted(set(folder.glob("**/*.json")) - paths)
 
 
 def draw_plot() -> None:
@@ -55,6 +83,35 @@ def draw_plot() -> None:
     with matplotlib.rc_context(plots.STYLE):
         _, figure = next(plots.figures(section))
         figure.savefig(PLOT, bbox_inches="tight", dpi=120)
+
+
+def _summaries(groups: Sequence[Group]) -> dict[str, str]:
+    layout = tomllib.loads((FOLDER / "summaries.toml").read_text(encoding="utf-8"))
+    runs = {name: _Runs(_line(config, groups)) for name, config in layout["runs"].items()}
+    measured = json.loads(_GROCERIES.read_text(encoding="utf-8"))
+    groceries = {name: statistics.fmean(values) for name, values in measured.items()}
+    return {
+        name: table.format(**runs, gain=_gains(table, runs), groceries=groceries)
+        for name, table in layout["tables"].items()
+    }
+
+
+def _line(config: str, groups: Sequence[Group]) -> tables.Line:
+    """The results of a config that is written as in a recipe: `FILE:WORDS FIELD=VALUE ...`."""
+    spec, *fields = config.split()
+    words = [f"--config=configs/{spec}", *(f"--config.{field}" for field in fields)]
+    (section,) = report.arrange(*studies.parse(report.parser(), [".", *words]), groups)[1]
+    (line,) = section.lines
+    if not line.runs:
+        raise SystemExit(f"summaries.toml needs a result of {config}")
+    return line
+
+
+def _gains(table: str, runs: Mapping[str, _Runs]) -> dict[str, str]:
+    """For each `{gain[A-B]}`, the mean difference in accuracy over the seeds that both have."""
+    pairs = re.findall(r"\{gain\[(\w+)-(\w+)]", table)
+    gains = {f"{a}-{b}": runs[a].line.differences(runs[b].line, "acc") for a, b in pairs}
+    return {pair: f"{statistics.fmean(values):+z.1f}" for pair, values in gains.items()}
 
 
 def _table(command: str, groups: Sequence[Group], shown: list[Group]) -> str:
@@ -95,8 +152,9 @@ def _coverage(groups: Sequence[Group]) -> str:
 
 
 if __name__ == "__main__":
-    text, unshown = updated(PAGE.read_text(encoding="utf-8"))
-    PAGE.write_text(text, encoding="utf-8")
+    texts, unshown = updated()
+    for path, text in texts.items():
+        path.write_text(text, encoding="utf-8")
     draw_plot()
     for path in unshown:
-        print(f"No command on the page makes {path.relative_to(FOLDER)}")
+        print(f"No command in the docs makes {path.relative_to(FOLDER)}")

@@ -1,6 +1,5 @@
 """The docs' examples run, and their lists are complete."""
 
-import importlib
 import re
 import runpy
 import shutil
@@ -9,8 +8,6 @@ import subprocess
 import pytest
 
 from ocl_jax import cli
-from ocl_jax.configuration import config as configs
-from ocl_jax.methods import METHODS
 from ocl_jax.testing import check_contract
 from tests.support import ROOT
 
@@ -32,39 +29,27 @@ def test_the_examples_of_own_parts_run(monkeypatch):
     check_contract(config | {"data": {"first_tasks": 2}})
 
 
-def test_the_library_page_lists_exactly_the_public_names():
-    rows = re.findall(
-        r"^\| `(ocl_jax\.\w+)` \| (.*) \|$", (ROOT / "docs/library.md").read_text(), re.M
-    )
-    assert len(rows) > 10
-    for module, names in rows:
-        assert set(re.findall(r"`(\w+)`", names)) == set(importlib.import_module(module).__all__)
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_every_config_field_is_documented(method):
-    page = (ROOT / "docs/configs.md").read_text()
-    fields = configs.flatten(configs.complete({"method": {"name": method}}))
-    assert [name for name in fields if f"`{name}`" not in page] == []
-
-
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+            if target == "fields.md":  # It is generated, and the site's strict build checks these.
+                continue
             text = (page.parent / (target or page.name)).read_text().lower()
             headings = (re.sub(r"[^\w -]", "", h) for h in re.findall("^#+ (.*)", text, re.M))
             assert anchor in [h.replace(" ", "-") for h in headings], f"{page.name}: {anchor}"
 
 
-def test_the_results_page_is_what_the_stored_results_give(tmp_path):
+def test_the_tables_are_what_the_stored_results_give(tmp_path):
     updated = runpy.run_path(str(ROOT / "results/update_page.py"))["updated"]
-    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
-    assert updated(page) == (page, []), "run python results/update_page.py"
+    pages, unshown = updated()
+    assert unshown == []
+    for path, text in pages.items():
+        assert text == path.read_text(encoding="utf-8"), "run python results/update_page.py"
     copy = shutil.copytree(ROOT / "results", tmp_path / "results")
-    (copy / "cifar100-openacl/seed2.json").unlink()
-    assert updated(page, copy)[0] != page
+    (copy / "cifar100-50-task_il-openacl_plus/seed2.json").unlink()
+    assert [path.name for path, text in updated(copy)[0].items() if text == pages[path]] == []
 
 
 def test_the_sweep_examples_are_accepted(monkeypatch, tmp_path):

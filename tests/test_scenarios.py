@@ -289,7 +289,7 @@ def test_a_report_finds_unequal_tasks_and_a_run_of_release_0_1_0_keeps_its_equal
     assert cli.main(["report", "new", "--config=mine.py", *options]) == 0
     report = capsys.readouterr().out
     assert "3 tasks of 4 + 3 + 3 classes" in report and "missing" not in report
-    assert "Pooled" in report and "of all test images" in closing_table(new)
+    assert "ACC of all images" in report and "of all test images" in closing_table(new)
 
     old = build_blueprint(config_of("single", **fields, data__classes_per_task=3))
     del old.config["data"]["task_sizes"]

@@ -62,7 +62,7 @@ def apgd(
     Returns:
         For each image its first misclassified iterate, or else the one of highest value.
 
-    Example:
+    Examples:
         >>> def objective(x):
         ...     return -((x[:, 0] - 0.6) ** 2), jnp.zeros(len(x), bool)
         >>> worst = apgd(jax.random.key(0), objective, jnp.full((1, 1), 0.5), epsilon=0.25)

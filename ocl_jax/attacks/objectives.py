@@ -17,7 +17,7 @@ def margin(
         labels: Integers, `[N]`. One outside 0 to C - 1 gives NaN.
         class_mask: `[C]` or `[N, C]`: the classes that compete.
 
-    Example:
+    Examples:
         >>> margin(jnp.array([[3.0, 1.0, 0.0]]), jnp.array([0])).tolist()
         [-2.0]
     """
@@ -34,7 +34,7 @@ def dlr(logits: jax.Array, labels: jax.Array, *, class_mask: jax.Array | None = 
     It ignores the logits' scale, which can make the cross-entropy's gradient vanish. With fewer
     than three classes it is undefined, and the margin is returned. The arguments are `margin`'s.
 
-    Example:
+    Examples:
         >>> dlr(jnp.array([[4.0, 1.0, 0.0]]), jnp.array([0])).tolist()
         [-0.75]
     """

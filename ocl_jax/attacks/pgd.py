@@ -34,7 +34,7 @@ def pgd(
     Returns:
         Images of the same shape. No gradient passes through them, to anything.
 
-    Example:
+    Examples:
         >>> worst = pgd(jax.random.key(0), lambda x: x[0] - x[1], jnp.full(2, 0.5), epsilon=0.25)
         >>> worst.tolist()
         [0.75, 0.25]

@@ -7,7 +7,8 @@ from absl import flags as absl_flags
 
 from ocl_jax.cli import debugging, hosts, process
 from ocl_jax.configuration import flags
-from ocl_jax.configuration.config import Config, complete, flatten, method_class
+from ocl_jax.configuration.config import Config, complete, method_class
+from ocl_jax.configuration.descriptions import as_help
 from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import OfflineMethod
@@ -20,9 +21,9 @@ usage: ocl-jax train --config=FILE[:WORDS] [--config.FIELD=VALUE ...] [--workdir
 
 Runs a config, or continues its run. `python -m ocl_jax.main` is the same command.
 
-  --config=FILE[:WORDS]  openacl.py, online.py, cil_qud.py, rcil_qud.py or offline.py in configs/,
-                         then any of a data set, a setting, a method and variants, as in
-                         configs/openacl.py:cifar100,class_il or configs/offline.py:icarl,cifar10
+  --config=FILE[:WORDS]  openacl.py, online.py, cil_qud.py, rcil_qud.py, offline.py or frozen.py in
+                         configs/, then words for a data set, a setting, a method or a variant, as
+                         in configs/openacl.py:cifar100,class_il or configs/offline.py:icarl,cifar10
   --config.FIELD=VALUE   changes a field, such as --config.seed=1 or --config.data.path=DIR
   --workdir=DIR          the run's folder (default: one under runs/, named after the config)
   --coordinator=HOST:PORT --num_processes=N --process_id=I
@@ -30,7 +31,7 @@ Runs a config, or continues its run. `python -m ocl_jax.main` is the same comman
   --distributed          the same on a TPU pod, where JAX finds those three itself
   --dry_run              loads the data and shows the tasks and the work, but trains nothing
   --debug                compiles nothing and stops at the first NaN, to debug code of your own
-  --help                 shows this; with --config, also every field and its value
+  --help                 shows this; with --config, also each field, its value and its meaning
 """
 
 
@@ -45,8 +46,8 @@ def main(arguments: Sequence[str]) -> None:
     options = [argument for argument in arguments if argument not in ("-h", "--help")]
     if len(options) < len(arguments):
         print(_USAGE)
-        for name, value in flatten(flags.parse(options, values) if options else {}).items():
-            print(f"  --config.{name}={value}")
+        if options:
+            print(as_help(complete(flags.parse(options, values))))
         return
     config = flags.parse(options, values)
     if config["preset"] == "digits":

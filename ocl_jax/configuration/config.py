@@ -1,4 +1,4 @@
-"""Completes, builds and hashes whole configs. `docs/configs.md` describes their fields."""
+"""Completes, builds and hashes whole configs."""
 
 import contextlib
 import copy
@@ -29,8 +29,8 @@ _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
 LIST_FIELDS = ("class_order", "domains", "task_sizes")
 """The fields of `data` that also take a list or an array."""
 
-_BACKBONES = {"fast": FastNet, "identity": Identity}
-_GROUPS = {
+BACKBONES = {"fast": FastNet, "identity": Identity}
+GROUPS = {
     "data": DataOptions,
     "scenario": options.UsualScenario,
     "model": ModelOptions,
@@ -47,13 +47,13 @@ def complete(config: Mapping[str, Any]) -> Config:
     What takes a config from a user or a file calls this, and all else expects its result.
     """
     config = config.to_dict() if hasattr(config, "to_dict") else config
-    for group in (*_GROUPS, "method"):
+    for group in (*GROUPS, "method"):
         if not hasattr(config.get(group, {}), "items"):
             raise UserError(f"{group} must be a dictionary of fields, not {config[group]!r}")
-    top = {name: config[name] for name in config if name not in (*_GROUPS, "method")}
+    top = {name: config[name] for name in config if name not in (*GROUPS, "method")}
     result = _options.read(RunOptions, "", top)
     method = method_class(config.get("method", {}).get("name", "openacl"))
-    for group, cls in _GROUPS.items():
+    for group, cls in GROUPS.items():
         fields = dict(config.get(group, {}))
         if group == "optimizer":
             fields = _with_methods_optimizer(fields, method)
@@ -82,14 +82,14 @@ def build_group(config: Mapping[str, Any], group: str) -> Any:
         if group == "optimizer" and config[group]["name"] == "own":
             own_default = options.own_optimizer(method_class(config["method"]["name"]))
             return OptimizerOptions(**config[group], own=own_default)
-        return _GROUPS[group](**config[group])
+        return GROUPS[group](**config[group])
 
 
 def group_class(config: Mapping[str, Any], group: str) -> type:
     """The class whose fields are a group's options, in a complete config."""
     if group == "method":
         return method_class(config[group]["name"])
-    return _own_class(group, config[group]) or _GROUPS[group]
+    return _own_class(group, config[group]) or GROUPS[group]
 
 
 def with_fields(config: Config, fields: Mapping[str, Any]) -> Config:
@@ -122,7 +122,7 @@ def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
     entry = registry.find(group, fields["name"]) if named else None
     if entry:
         return entry.cls
-    return _BACKBONES.get(fields["name"]) if named and group == "model" else None
+    return BACKBONES.get(fields["name"]) if named and group == "model" else None
 
 
 def local_paths(config: Mapping[str, Any]) -> dict[str, str]:

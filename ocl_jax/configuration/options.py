@@ -39,7 +39,22 @@ _OPTIMIZER_GROUPS: dict[type, dict[str, Any]] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """The fields at the top of a config."""
+    """The top-level fields of a config.
+
+    Attributes:
+        seed: Decides which images are labeled, the initial weights and every random draw. Methods
+            that run with the same seed get the same split.
+        setting: `task_il` classifies a test image among the classes of its own task, and `class_il`
+            among all classes seen so far. Choose it with a config word, which also sets the replay
+            protocol.
+        preset: `digits`, `fast` and `small` mark a reduced run, which tables do not compare with a
+            paper.
+        confidence_threshold: The probability from which a prediction counts in the open-space risk
+            (τ in the OpenACL paper, which gives no value).
+        main_readout: The readout (decision rule) that `acc` and the other metrics describe, such as
+            `class_means`. Empty means the method's own.
+        checkpoint_seconds: The time between checkpoints.
+    """
 
     seed: int = option(0, low=0, high=2**31 - 1)
     setting: str = option("task_il", choices=("task_il", "class_il"))
@@ -54,7 +69,29 @@ class RunOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """The `model` group: the fields of `ResNet`, or a pretrained backbone in its place."""
+    """The backbone: a ResNet that is trained from scratch, or a pretrained network.
+
+    Attributes:
+        name: `resnet`; `fast`, a shallow network for CPUs; `identity`, whose features are its
+            input; or the name of a registered backbone. All but `resnet` bring their own fields.
+        width: The number of channels in the ResNet's first stage. Each later stage doubles it.
+        blocks: The number of residual blocks in each stage.
+        large_stem: Begin with ImageNet's 7x7 convolution and max-pool.
+        strided_stem: Give the first 3x3 convolution a stride of 2, which quarters the work.
+        preactivation: Normalise before each convolution, and not after the last.
+        pixel_mean: Subtracted from each colour channel, inside the network.
+        pixel_std: Divides each colour channel after that.
+        bfloat16: Compute activations and convolutions, or a pretrained transformer's matrix
+            products, in bfloat16. Weights, norm statistics, features and losses stay float32. On a
+            CPU only a transformer gets faster, and only if the processor has AMX.
+        pretrained: Use one of timm's ResNets or ViTs, or a DINOv2, in place of the ResNet. Give its
+            Hugging Face name, or a folder with its `config.json` and `model.safetensors`; the
+            results record it as typed. Lower the learning rate to fine-tune it.
+        frozen: Do not train the pretrained backbone. Each image is then embedded once and cached,
+            but each augmented view is embedded anew.
+        input_size: The side to which the pretrained backbone resizes images. 0 means the side at
+            which it was trained.
+    """
 
     name: str = "resnet"
     width: int = option(20, low=1)
@@ -96,10 +133,15 @@ class ModelOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
-    """The `optimizer` group. Weight decay is added to the gradient, as PyTorch does it.
+    """The optimiser. A config that names none gets the method's usual one.
 
     Attributes:
-        own: What the name `own` stands for: the `optimizer` of the method's class.
+        name: `muon` is Muon with momentum 0.9 for the convolutions and Adam at 0.3 of the learning
+            rate for the other weights; it suits a rate near 0.01. `own` is the `optimizer` of the
+            method's class. The name of a registered optimiser works too.
+        momentum: The momentum of SGD.
+        weight_decay: This multiple of each parameter is added to its gradient, as in PyTorch.
+        own: The optimiser that the name `own` stands for.
     """
 
     name: str = option("sgd", choices=OPTIMIZERS)
@@ -128,14 +170,23 @@ class OptimizerOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class UsualScenario(ScenarioBuilder):
-    """The `scenario` group, unless it names one of the user's."""
+    """The scenario that the `data` fields describe.
+
+    Attributes:
+        name: `usual`, or the name of a registered `ScenarioBuilder`, which then brings its own
+            fields.
+    """
 
     name: str = "usual"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NoReadout:
-    """The `readout` group, unless it names one of the user's."""
+    """No decision rule besides the method's own.
+
+    Attributes:
+        name: `none`, or the name of a registered `Readout`, which then brings its own fields.
+    """
 
     name: str = "none"
 

@@ -28,10 +28,15 @@ def split(words: str) -> list[str]:
     return list(dict.fromkeys(word.strip() for word in words.split(",") if word.strip()))
 
 
+def known_words(data_sets: Iterable[str], others: Iterable[str]) -> list[str]:
+    """The words that a config takes. An entry of `others` may join several by commas."""
+    return list(dict.fromkeys([*data_sets, *split(",".join(others))]))
+
+
 def choose_data(words: str, data_sets: Iterable[str], others: Iterable[str]) -> str:
     """The data set that the words name. Refuses a word that is neither one nor among `others`."""
     data_sets = [*data_sets, *(word for word in split(words) if word.startswith("tfds:"))]
-    known = list(dict.fromkeys([*data_sets, *split(",".join(others))]))
+    known = known_words(data_sets, others)
     for word in split(words):
         if word not in known:
             hint = suggestion(word, known) or f"; it knows {', '.join(known)}"

@@ -48,7 +48,7 @@ def load_dataset(
     Raises:
         UserError: If the data is missing, damaged, or not what `name` says.
 
-    Example:
+    Examples:
         >>> digits = load_dataset("digits")
         >>> digits.train.images.shape, digits.test.images.shape
         ((1442, 8, 8, 3), (355, 8, 8, 3))

@@ -17,7 +17,7 @@ _KEPT_MAPPED_BYTES = 256 * 2**20
 
 
 class Batch(struct.PyTreeNode):
-    """Images of one step.
+    """A batch of images with their labels, padded to a fixed size.
 
     Attributes:
         images: uint8, `[N, H, W, 3]`; or float32 `[N, d]`, if the data are features.
@@ -31,7 +31,7 @@ class Batch(struct.PyTreeNode):
 
     @classmethod
     def join(cls, parts: Sequence["Batch"]) -> "Batch":
-        """One batch after another."""
+        """Concatenates batches."""
         return jax.tree.map(lambda *x: join(x), *parts)
 
     @property
@@ -41,7 +41,7 @@ class Batch(struct.PyTreeNode):
 
 
 class Task(struct.PyTreeNode):
-    """Where the run stands, as arrays, so that one compiled step serves every task.
+    """The current task as arrays, so that one compiled step serves every task.
 
     Classes are numbered in the order of their arrival.
 
@@ -59,7 +59,7 @@ class Task(struct.PyTreeNode):
 
     @classmethod
     def at(cls, index: int, class_tasks: ArrayLike) -> "Task":
-        """Task `index` of a sequence, such as `Task.at(1, [0, 0, 1, 1, 2, 2])`."""
+        """Makes task `index`, given each class's task: `Task.at(1, [0, 0, 1, 1, 2, 2])`."""
         tasks = np.asarray(class_tasks, np.int32)
         return cls(*map(jnp.asarray, (np.int32(index), tasks, tasks == index, tasks <= index)))
 
@@ -80,7 +80,7 @@ class ImageSet:
 
     @classmethod
     def of(cls, images: np.ndarray, labels: ArrayLike | None = None) -> "ImageSet":
-        """All of a uint8 `[N, H, W, 3]` or a float32 `[N, d]`, with labels `[N]` or without."""
+        """Wraps uint8 images `[N, H, W, 3]` or float32 features `[N, d]`, and any labels."""
         labels = np.full(len(images), -1) if labels is None else np.asarray(labels)
         is_known = _are_features(images) or (images.dtype == np.uint8 and images.ndim == 4)
         if not is_known or labels.shape != images.shape[:1]:
@@ -92,7 +92,7 @@ class ImageSet:
 
     @classmethod
     def join(cls, parts: Sequence["ImageSet"]) -> "ImageSet":
-        """One set after another."""
+        """Concatenates sets, without copying their images."""
         starts = np.cumsum([0] + [sum(map(len, part.sources)) for part in parts[:-1]])
         return cls(
             tuple(source for part in parts for source in part.sources),
@@ -109,7 +109,7 @@ class ImageSet:
         return self.sources[0].shape[1:]
 
     def select(self, indices: np.ndarray | slice) -> "ImageSet":
-        """A subset, by positions, a boolean mask or a slice."""
+        """Returns a subset, by positions, a boolean mask or a slice."""
         return ImageSet(self.sources, self.rows[indices], self.labels[indices])
 
     def take(self, indices: ArrayLike) -> Batch:
@@ -127,7 +127,7 @@ class ImageSet:
         return Batch(images, labels, mask)  # type: ignore[arg-type]
 
     def batches(self, size: int) -> Iterator[Batch]:
-        """The set in order, in batches of `size`, the last one padded."""
+        """Yields the images in order, in batches of `size`, and pads the last batch."""
         for start in range(0, len(self), size):
             indices = np.arange(start, start + size)
             yield self.take(np.where(indices < len(self), indices, -1))

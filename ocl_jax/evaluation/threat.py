@@ -13,7 +13,18 @@ ATTACKS = {"pgd": "PGD", "apgd_ce": "APGD-CE", "apgd_dlr": "APGD-DLR"}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AttackOptions:
-    """The attacks on test images; `docs/configs.md` describes each field."""
+    """Adversarial attacks on the test images, after each task.
+
+    Attributes:
+        attacks: Any of `pgd`, `apgd_ce` and `apgd_dlr`, joined by commas, or `none`.
+        epsilon: The most by which an attack may change a pixel in [0, 1].
+        steps: The number of PGD's steps.
+        step_size: The size of PGD's steps. 0 means ε/4, or 2.5 ε/steps with fewer than 10 steps.
+        restarts: The number of random starts of each attack.
+        apgd_steps: The number of steps of APGD, and of each stage of an adaptive attack.
+        images: Attack only this many test images: an equal share of each task, rounded up, and the
+            same images for all runs with the same tasks. 0 takes all.
+    """
 
     attacks: str = "none"
     epsilon: float = option(8 / 255, low=0)

@@ -9,6 +9,12 @@ from ocl_jax.reporting.summary import heading
 from ocl_jax.reporting.tables import Grid
 
 _LONGEST_LABEL = 70
+_BUDGETS = {
+    "time": "Time",
+    "compiling": "Compile time",
+    "peak": "Peak memory",
+    "stored": "Stored state",
+}
 _LOWER_IS_BETTER = ("forgetting", "robust_forgetting", "open_space_risk", "step_ms", "parameters")
 
 
@@ -27,19 +33,19 @@ def lay_out(section: Section) -> Grid:
         if column in section.columns and any(cells):
             columns.append((title, list(cells)))
 
-    offer("n", "n", [str(len(line.runs)) for line in section.lines])
+    offer("n", "Seeds", [str(len(line.runs)) for line in section.lines])
     for metric in section.metrics:
         ours, papers, gaps = zip(*(_figures(line, metric) for line in section.lines), strict=True)
         bold |= {(1 + index, len(columns)) for index in _best(section.lines, metric)}
         columns.append((heading(metric, [run.results for run in section.runs]), list(ours)))
         offer("paper", "Paper", papers)
-        offer("diff", "Diff.", gaps)
+        offer("diff", "Δ vs. paper", gaps)
         if against := section.against:
             cells = [_against(line, against, metric) for line in section.lines]
-            columns.append((f"Less {labels[section.lines.index(against)]}", cells))
+            columns.append((f"Δ vs. {labels[section.lines.index(against)]}", cells))
     budgets = zip(*map(_budgets, section.lines), strict=True)
-    for title, texts in zip(("Time", "Compiling", "Peak", "Stored"), budgets, strict=True):
-        offer(title.lower(), title, texts)
+    for (column, title), texts in zip(_BUDGETS.items(), budgets, strict=True):
+        offer(column, title, texts)
     rows = [list(row) for row in zip(*([name, *cells] for name, cells in columns), strict=True)]
     alike: dict[str, list[str]] = {}
     for label, departures in zip(labels, differences(section.lines), strict=True):

@@ -44,7 +44,7 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Discovery:
-    """What a pile holds.
+    """The candidates for new classes that `Learner.discover` found among unlabeled images.
 
     Attributes:
         groups: The most promising first, by `sqrt(size) * coherence * novelty`. Empty if none

@@ -20,7 +20,7 @@ from ocl_jax.learner.writing import destinations, evaluation_files, export, revi
 
 
 class Learner:
-    """A classifier that lives in a folder. Each call reads the folder as it is then.
+    """An image classifier that is stored in a model folder, which each call reads anew.
 
     Every method raises `UserError` for a problem with its files or arguments.
     """
@@ -33,7 +33,7 @@ class Learner:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The class names, in the order of their arrival. `update` moves none, even if emptied."""
+        """The class names in order of arrival. `update` never renumbers them."""
         with reporting_os_errors(self._folder.path):
             history = self._folder.history()
         return tuple(history[-1]["classes"]) if history else ()
@@ -49,7 +49,7 @@ class Learner:
         false_alarm_rate: float | None = None,
         calibrate: Places = (),
     ) -> UpdateReport:
-        """Learns from new images, and makes the model if there is none.
+        """Learns from new images, and creates the model if the folder has none.
 
         Args:
             labeled: Folders with a folder for each class, CSV files with the columns `path` and
@@ -86,30 +86,30 @@ class Learner:
             return self._folder.roll_back(functools.partial(Model.load, self._folder))
 
     def counts(self) -> dict[str, int]:
-        """How many labeled images the model keeps of each class that has any."""
+        """Returns the number of stored labeled images of each class that has any."""
         model = self._model()
         return {
             n: int(size) for n, size in zip(model.classes, model.class_sizes, strict=True) if size
         }
 
     def images(self, classes: str | Iterable[str] = ()) -> list[StoredImage]:
-        """The labeled images that the model keeps, of these classes or of all."""
+        """Lists the stored labeled images of these classes, or of all classes."""
         model = self._model()
         wanted = {model.classes[edits.number_of(model, name)] for name in _several(classes)}
         images = contents.stored_images(model, self._folder)
         return [image for image in images if image.label in wanted or not wanted]
 
     def suspects(self) -> Sequence[Suspect]:
-        """The stored images whose labels may be wrong, the likeliest first."""
+        """Lists the stored images whose labels may be wrong, the likeliest first."""
         return contents.suspect_labels(self._model(), self._folder)
 
     def rename(self, old: str, new: str) -> int:
-        """Gives a class another name, as an update whose number is returned."""
+        """Renames a class, and returns the number of the update that does so."""
         with reporting_os_errors(self._folder.path):
             return edits.rename(self._folder, old, new)
 
     def merge(self, classes: str | Iterable[str], into: str) -> UpdateReport:
-        """Makes one class of these and `into`, which may be a new name."""
+        """Merges these classes into the class `into`, which may be a new name."""
         with reporting_os_errors(self._folder.path):
             return edits.merge(self._folder, _several(classes), into)
 
@@ -152,7 +152,7 @@ class Learner:
     def discover(
         self, images: Places, out: Place | None = None, *, fineness: float = 1.0
     ) -> Discovery:
-        """Finds groups that are like no class. With `out`, also writes their review there.
+        """Finds groups of images that resemble no known class. `out` receives a review page.
 
         A `fineness` above 1 gives more and smaller groups, and one below 1 fewer and larger ones.
         """

@@ -6,8 +6,8 @@ the value or the gradient, whatever they hold, and a wholly masked batch gives 0
 
 from ocl_jax.losses.classification import cross_entropy
 from ocl_jax.losses.contrast import labeled_contrast, unlabeled_contrast
-from ocl_jax.losses.distillation import consistency, distillation, feature_transfer
 from ocl_jax.losses.proxy import proxy_distribution, proxy_logits, proxy_loss
+from ocl_jax.losses.regularizers import consistency, distillation, feature_transfer
 from ocl_jax.losses.robust import robust_consistency, robust_distillation, robust_feature_transfer
 
 __all__ = [

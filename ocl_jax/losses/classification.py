@@ -23,7 +23,7 @@ def cross_entropy(
         mask: `[N]`, false for rows to leave out.
         class_mask: `[C]`, or `[N, C]` for a set per row: the classes in the softmax.
 
-    Example:
+    Examples:
         >>> logits, labels = jnp.array([[0.0, 0.0, 9.0]]), jnp.array([0])
         >>> loss = cross_entropy(logits, labels, class_mask=jnp.array([True, True, False]))
         >>> round(float(loss), 3)  # log 2

@@ -17,7 +17,9 @@ def unlabeled_contrast(
     temperature: float = 0.07,
     mask: jax.Array | None = None,
 ) -> jax.Array:
-    """Eq. 4: each of the 2N views must pick out its twin among the other 2N - 1, by cosine.
+    """OpenACL's contrastive loss on unlabeled images (Eq. 4).
+
+    Each of the 2N views must pick out its twin among the other 2N - 1, by cosine.
 
     Args:
         first: One view of each image, `[N, d]`.
@@ -25,7 +27,7 @@ def unlabeled_contrast(
         temperature: The paper's kappa.
         mask: `[N]`, false for images to leave out, as anchors and as negatives.
 
-    Example:
+    Examples:
         >>> same = jnp.ones((2, 4))
         >>> round(float(unlabeled_contrast(same, same)), 3)  # log 3
         1.099
@@ -42,7 +44,9 @@ def labeled_contrast(
     temperature: float = 0.07,
     mask: jax.Array | None = None,
 ) -> jax.Array:
-    """Eq. 5's second term, averaged over the 2N views: all views of a class are positives.
+    """OpenACL's contrastive loss on labeled images (Eq. 5), as a mean over the 2N views.
+
+    All views of the same class are positives.
 
     The mean over a view's positives is inside the logarithm, as the paper prints it. Multiply by
     the number of views for the paper's sum.
@@ -54,7 +58,7 @@ def labeled_contrast(
         temperature: The paper's kappa.
         mask: `[N]`, false for images to leave out, as anchors and as negatives.
 
-    Example:
+    Examples:
         >>> views = jnp.eye(2)
         >>> round(float(labeled_contrast(views, views, jnp.array([0, 1]), temperature=1.0)), 3)
         0.551

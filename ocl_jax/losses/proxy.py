@@ -26,7 +26,7 @@ def proxy_logits(
     Returns:
         `[N, P]`.
 
-    Example:
+    Examples:
         >>> proxy_logits(jnp.array([[2.0, 0.0]]), jnp.eye(2)).round(3).tolist()
         [[10.0, 0.0]]
     """
@@ -44,11 +44,11 @@ def proxy_distribution(
     scale: float = 10.0,
     proxy_mask: jax.Array | None = None,
 ) -> jax.Array:
-    """Eq. 3: the softmax of `proxy_logits`, `[N, P]`, with the same arguments.
+    """The softmax of `proxy_logits`, `[N, P]`, with the same arguments (OpenACL's Eq. 3).
 
     A row with no proxy under the mask is NaN.
 
-    Example:
+    Examples:
         >>> proxy_distribution(jnp.array([[1.0, 1.0]]), jnp.eye(2)).tolist()
         [[0.5, 0.5]]
     """
@@ -67,7 +67,7 @@ def proxy_loss(
     mask: jax.Array | None = None,
     proxy_mask: jax.Array | None = None,
 ) -> jax.Array:
-    """Eq. 2: the cross-entropy of the proxy distribution.
+    """The cross-entropy of the distribution over the proxies (OpenACL's Eq. 2).
 
     Args:
         features: `[N, d]`.
@@ -77,7 +77,7 @@ def proxy_loss(
         mask: `[N]`, false for rows to leave out.
         proxy_mask: `[P]`, or `[N, P]` for a set per row: the proxies in the softmax.
 
-    Example:
+    Examples:
         >>> features, labels = jnp.array([[1.0, 1.0]]), jnp.array([0])
         >>> round(float(proxy_loss(features, jnp.eye(2), labels)), 3)  # log 2
         0.693

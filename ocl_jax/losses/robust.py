@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from ocl_jax import _checks
 from ocl_jax.attacks import pgd
 from ocl_jax.attacks.ball import per_image
-from ocl_jax.losses.distillation import consistency, distillation, feature_transfer
+from ocl_jax.losses.regularizers import consistency, distillation, feature_transfer
 
 Model = Callable[[jax.Array], jax.Array]
 

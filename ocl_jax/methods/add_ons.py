@@ -27,15 +27,15 @@ from ocl_jax.methods.state import Scalars, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AddOn:
-    """A loss on unlabeled images, for a method that has none. It is a config's `add_on` group.
+    """A loss on unlabeled images, for a method that has none of its own.
 
     Attributes:
-        name: `fixmatch`, `simclr` or `none`.
-        weight: Of its loss.
+        name: The loss. The config words `fixmatch` and `simclr` set it.
+        weight: The weight of the add-on's loss.
         threshold: The probability from which FixMatch accepts a pseudo-label.
-        temperature: SimCLR's.
+        temperature: The temperature of SimCLR's loss.
         crop_area: The smallest share of an image that SimCLR's crops keep.
-        flip: Mirror half of the views.
+        flip: Mirror half of the augmented views.
     """
 
     name: str = option("none", choices=("none", "fixmatch", "simclr"))

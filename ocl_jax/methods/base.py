@@ -30,7 +30,7 @@ _SLOWEST_AVERAGE = 1e-5  # Float32 would lose slower changes.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Phase:
-    """Some epochs of one step function.
+    """A stage of a task's training: some epochs of one step function.
 
     Attributes:
         step: Has the signature of `Method.step`. Equal functions share one compilation, so give
@@ -52,28 +52,38 @@ class Phase:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Method:
-    """Hyperparameters and pure functions. As it stands, it trains a linear head on each task.
+    """A continual-learning method: its hyperparameters, and pure functions of a `State`.
 
-    A subclass adds its own fields, and most override only `loss`. Every field with a plain
-    default is an option under `config.method`.
+    This base class fine-tunes the backbone and a linear head on each task. Most subclasses override
+    only `loss`. Each field with a plain default is an option under `config.method`, and `--help`
+    shows what the `Attributes` section of the docstring says of it.
 
     Attributes:
-        num_classes: Classes in all tasks together.
-        num_tasks: Tasks in the run.
-        task_sizes: How many classes each task brings. Empty if all bring equally many.
-        class_il: False for Task-IL, where each image is judged among its own task's classes.
-        backbone: Called as `backbone(images, mask, train)`; returns features `[N, d]`.
+        num_classes: The number of classes in all tasks together.
+        num_tasks: The number of tasks in the run.
+        task_sizes: The number of classes that each task brings. Empty if all bring equally many.
+        class_il: True for Class-IL. False for Task-IL, where an image is classified among its own
+            task's classes.
+        backbone: The network. It is called as `backbone(images, mask, train)` and returns features
+            `[N, d]`.
         optimizer: Makes the optimiser from a traced learning rate, as `optax.sgd` does.
         add_on: FixMatch or SimCLR on an unlabeled batch, added to `loss`.
         added_readouts: Decision rules that a run fits and reports beside the method's own.
-        learning_rate: The rate at the start of each task.
-        annealing: The share of that rate which is lost, linearly, by the end of the task.
-        batch_size: Labeled images a step.
-        epochs: Passes over each task.
-        updates_per_batch: Optimiser updates on each incoming batch.
-        averaging: Above 0, `run` and `learn_task` keep a moving average of the network at this
-            rate a step, and everything but the steps uses that.
-        class_means: Also report the accuracy of a nearest-class-mean classifier.
+        learning_rate: The learning rate at the start of each task.
+        annealing: The share of the learning rate that is lost, linearly, by the end of each task. 0
+            keeps the rate constant.
+        batch_size: The number of incoming labeled images in a step. An online method that uses
+            unlabeled images gets them in the ratio of the two sets, rounded down.
+        epochs: The number of passes over each task.
+        updates_per_batch: The number of optimiser updates on each incoming batch. Each draws new
+            views and new replayed images.
+        averaging: Above 0, keep an exponential moving average of the network, with this rate for
+            each step, such as 0.02. Evaluation, attacks and task boundaries then use the average.
+            An online method with a memory measures the average's norm statistics on its memory
+            after each task.
+        class_means: Also report the accuracy of a nearest-class-mean classifier, as
+            `class_means_acc`. The means are those of the stored images or, without a memory, of
+            each task's images at its end.
     """
 
     merges_tasks: ClassVar[bool] = False
@@ -123,11 +133,11 @@ class Method:
 
     @property
     def streams_unlabeled(self) -> bool:
-        """Whether its steps take an unlabeled batch, for itself or for its add-on."""
+        """Whether each step gets an unlabeled batch, for the method or for its add-on."""
         return self.uses_unlabeled or bool(self.add_on)
 
     def disclosures(self) -> list[str]:
-        """`beyond_protocol`, and what its fields add to that."""
+        """Lists what the method uses beyond the protocol, given its options."""
         annealing = [ANNEALING_DISCLOSURE] if self.annealing else []
         averaging = ["a moving average of its network"] if self.averaging else []
         return [*self.beyond_protocol, *annealing, *averaging]
@@ -163,23 +173,23 @@ class Method:
         return {"kernel": weights[:-1], "bias": weights[-1]}
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """The head's outputs: a column for each class, then any that stand for novel classes."""
+        """Returns the head's outputs: a column for each class, then any for novel classes."""
         head = state.params["head"]
         return exact_product(features, head["kernel"]) + head["bias"]
 
     def forward(self, state: State, pixels: jax.Array, mask: jax.Array) -> tuple[jax.Array, State]:
-        """Features of images in [0, 1] in training mode, and the state with new statistics."""
+        """Returns training-mode features of images in [0, 1], and the updated state."""
         variables = {"params": state.params["backbone"], "batch_stats": state.batch_stats}
         apply = functools.partial(self.backbone.apply, variables, mutable=["batch_stats"])
         features, changed = sharding.over_rows(lambda x, mask: apply(x, mask, True), pixels, mask)
         return features, state.replace(batch_stats=changed.get("batch_stats", {}))
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
-        """Features of images in [0, 1], `[N, d]`, in inference mode."""
+        """Returns the features `[N, d]` of images in [0, 1], in inference mode."""
         return _embed(self.backbone, state.params["backbone"], state.batch_stats, pixels)
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """Scores for images in [0, 1], with the columns of `logits` and no class masked.
+        """Returns scores for images in [0, 1], with the columns of `logits`, none masked.
 
         `task` is the images' own task in Task-IL, and the latest task in Class-IL.
         """
@@ -190,11 +200,11 @@ class Method:
         return main.scores(self, state, self.embed(state, pixels), task)
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The decision rules that belong to the method. It keeps their arrays up to date itself."""
+        """Lists the method's own decision rules, whose arrays it keeps up to date itself."""
         return (Readout(),)
 
     def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """The scores of each of `own_readouts`, `predict`'s among them."""
+        """Returns the scores of each of `own_readouts`, by name."""
         if len(own := self.own_readouts()) == 1:
             return {self.main_readout: self.predict(state, pixels, task)}
         features = self.embed(state, pixels)
@@ -202,19 +212,19 @@ class Method:
 
     @property
     def main_readout(self) -> str:
-        """The name that `readouts` gives to `predict`'s scores."""
+        """The name of the readout that `predict` uses."""
         return Readout.name
 
     def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
-        """`[N, C]`: the classes that each training row competes among."""
+        """Returns a mask `[N, C]` of the classes in each training image's softmax."""
         return (task.class_tasks[labels][:, None] == task.class_tasks) | self.class_il
 
     def pseudo_label_classes(self, task: Task) -> jax.Array:
-        """`[C]`: the classes that FixMatch may give an unlabeled image."""
+        """Returns a mask `[C]` of the classes that FixMatch may give an unlabeled image."""
         return task.seen
 
     def cross_entropy(self, logits: jax.Array, batch: Batch, task: Task) -> jax.Array:
-        """A batch's mean loss under `class_mask`. Any further columns count in Class-IL only."""
+        """Returns a batch's mean loss under `class_mask`. Spare outputs count only in Class-IL."""
         spare = [(0, 0), (0, logits.shape[1] - self.num_classes)]
         allowed = jnp.pad(self.class_mask(batch.labels, task), spare, constant_values=self.class_il)
         return losses.cross_entropy(logits, batch.labels, mask=batch.mask, class_mask=allowed)
@@ -222,13 +232,13 @@ class Method:
     # One step.
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The loss to differentiate in `state.params`, the state after it, and values to log."""
+        """Returns `loss, (state, scalars)`: the value to minimise, the new state, and logs."""
         batch = batches["labeled"]
         features, state = self.forward(state, batch.pixels, batch.mask)
         return self.cross_entropy(self.logits(state, features), batch, task), (state, {})
 
     def objective(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """`loss` plus the add-on's. An `update` of your own should differentiate this."""
+        """Returns `loss` plus the add-on's loss. Differentiate this in your own `update`."""
         if not self.add_on:
             return diagnostics.require_loss_form(self.loss(key, state, batches, task))
         key, add_on_key = jax.random.split(key)
@@ -272,7 +282,7 @@ class Method:
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """One of a step's `updates_per_batch` updates."""
+        """Makes one optimiser update. A step makes `updates_per_batch` of them."""
         grads, state, scalars = self.gradient(self.objective, key, state, batches, task, axis_name)
         return self.descend(state, grads, learning_rate), scalars
 
@@ -325,7 +335,7 @@ class Method:
         return state, {}
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
-        """How to learn a task.
+        """Lists the stages in which a task is learned.
 
         It is asked again as each phase starts or resumes, with the state reached by then. The
         number of phases, epochs and steps must not depend on that state.
@@ -350,7 +360,7 @@ class Method:
         return state
 
     def contact_sheet(self, state: State, data: TaskData) -> Batch | None:
-        """Images to show after a task, `[rows, columns]`. A row's first label names it."""
+        """Returns a grid of images to save after a task. A row's first label names it."""
         return None
 
 

@@ -36,7 +36,7 @@ class AdaptiveAttack:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Readout:
-    """A decision rule. As it stands, it is the method's trained head.
+    """A decision rule that turns features into class scores. This base class is the trained head.
 
     A subclass overrides `scores`, and also `init` and `fit` if it keeps arrays of its own. Each
     of those is given the `Method` that it reads out. Every field with a plain default is an option
@@ -62,9 +62,9 @@ class Readout:
         return state
 
     def fit(self, method: Any, state: State, data: TaskData) -> State:
-        """Runs on the host after each task, before that is evaluated."""
+        """Fits the rule on the host, after each task and before its evaluation."""
         return state
 
     def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
-        """`[N, C]`, highest for the predicted class. Pure, since it is compiled and attacked."""
+        """Returns scores `[N, C]`. It must be pure, since it is compiled and attacked."""
         return method.logits(state, features)

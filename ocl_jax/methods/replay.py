@@ -33,19 +33,23 @@ _AUGMENTATIONS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayMethod(Method):
-    """A method with a memory of labeled images: a ring a task in Task-IL, else a reservoir.
+    """An online method with a replay memory of labeled images.
 
-    Each incoming batch is stored once, un-augmented, after its last update.
+    The memory is a ring buffer for each task in Task-IL, and one reservoir in Class-IL. Each
+    incoming batch is stored once, without augmentation, after its last update.
 
     Attributes:
-        memory_size: Images in all. In Task-IL each task gets an equal share, rounded down.
-        replay_size: Images replayed in each update.
-        replay_current_task: In Task-IL, draw from the current task's ring as well as the earlier
-            ones. The reservoir of Class-IL knows no tasks, and is always drawn from whole.
-        discriminant: `run` and `learn_task` fit a linear discriminant to the stored images after
-            each task, and a run reports that readout.
-        augmentation: Each update sees a fresh random view of the incoming and the replayed images,
-            before any view that the method makes itself.
+        memory_size: The number of stored images, which the tasks share equally in Task-IL. In a
+            config, 0 means the OpenACL paper's budget: 250 for each task in Task-IL and 4,000 in
+            Class-IL, or half of that below 35% labels.
+        replay_size: The number of stored images that each update replays.
+        replay_current_task: In Task-IL, replay images of the current task as well as of earlier
+            ones. Class-IL always replays from the whole reservoir.
+        discriminant: Also report the accuracy of a linear discriminant that is fitted to the stored
+            images after each task, as `discriminant_acc`.
+        augmentation: Augment the incoming and the replayed images in each update, before any view
+            that the method makes itself. `crop` shifts by up to an eighth of the side, `crop_flip`
+            also mirrors, and `simclr` is a resized crop with a flip and colour changes.
     """
 
     memory_size: int = option(4000, low=1)
@@ -64,11 +68,11 @@ class ReplayMethod(Method):
 
     @property
     def ring_for_each_task(self) -> bool:
-        """Otherwise the memory is one reservoir."""
+        """Whether the memory is a ring buffer for each task, and not one reservoir."""
         return not self.class_il
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds an empty memory."""
+        """Makes the untrained state, with an empty memory."""
         item = {"images": blank_image(image_shape), "labels": jnp.int32(0)}
         rings = self.num_tasks if self.ring_for_each_task else 1
         empty = memory.create(item, self.memory_size, rings=rings)
@@ -79,7 +83,7 @@ class ReplayMethod(Method):
         return state
 
     def disclosures(self) -> list[str]:
-        """Adds what is done with the memory after each task."""
+        """Also lists what is done with the memory after each task."""
         norms = ["norm statistics measured on its memory after each task"] if self.averaging else []
         fitted = (
             ["a discriminant fitted to its memory after each task"] if self.discriminant else []
@@ -87,13 +91,13 @@ class ReplayMethod(Method):
         return [*super().disclosures(), *norms, *fitted]
 
     def also_storing(self, state: State, **examples: jax.Array) -> State:
-        """For `init`: gives every slot room for these too. `items` then supplies them."""
+        """Makes room in the memory for arrays like these, which `items` must then supply."""
         assert state.memory is not None
         items = state.memory.items | memory.create(examples, self.memory_size).items
         return state.replace(memory=state.memory.replace(items=items))
 
     def items(self, state: State, batch: Batch) -> dict[str, Any]:
-        """What to store of an incoming batch, after its last update."""
+        """Returns the arrays to store for an incoming batch, after its last update."""
         return {"images": batch.images, "labels": batch.labels}
 
     def store(

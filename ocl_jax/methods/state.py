@@ -57,7 +57,7 @@ class State(struct.PyTreeNode):
     discriminant: jax.Array | None = None
 
     def keeping(self, **extras: Any) -> "State":
-        """This state with entries of `extras` added or replaced."""
+        """Returns this state with entries of `extras` added or replaced."""
         return self.replace(extras={**self.extras, **extras})
 
 

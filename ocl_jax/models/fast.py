@@ -24,14 +24,16 @@ _GREY = 0.47
 
 
 class FastNet(nn.Module):
-    """A backbone from images to pooled features.
+    """A shallow convolutional backbone that trains quickly on a CPU.
 
     Attributes:
-        width: Channels of the first stage. Each later stage doubles them.
-        blocks: Convolutions in each stage. The first of them is followed by a 2x2 max-pool.
-        stride: Of the patches. 1 takes four times as many, which suits one more stage.
-        noise: Added to each variance before whitening. More of it magnifies fine detail less.
-        bfloat16: As in `ResNet`.
+        width: The number of channels in the first stage. Each later stage doubles it.
+        blocks: The number of convolutions in each stage. A 2x2 max-pool follows the first of them.
+        stride: The stride of the 2x2 patches. 1 takes four times as many, which suits one more
+            stage.
+        noise: Added to each variance before the patches are whitened. A larger value magnifies fine
+            detail less, which suits adversarial training.
+        bfloat16: Compute activations and convolutions in bfloat16.
     """
 
     width: int = option(64, low=1)

@@ -17,10 +17,10 @@ Results = dict[str, Any]
 # Each figure's heading in a table of many runs, and its name in one run's summary, if it is there.
 METRIC_NAMES = {
     "acc": ("ACC", "Final accuracy (ACC)"),
-    "pooled_acc": ("Pooled", "Final accuracy of all test images"),
-    "robust_acc": ("Robust", "Final robust accuracy"),
+    "pooled_acc": ("ACC of all images", "Final accuracy of all test images"),
+    "robust_acc": ("Robust ACC", "Final robust accuracy"),
     "aaa": ("AAA", "Anytime accuracy (AAA)"),
-    "pooled_aaa": ("Pooled AAA", "Anytime accuracy of all test images"),
+    "pooled_aaa": ("AAA of all images", "Anytime accuracy of all test images"),
     "bwt": ("BWT", "Backward transfer"),
     "gem_bwt": ("GEM's BWT", "Backward transfer, GEM's"),
     "forgetting": ("Forgetting", "Forgetting"),
@@ -28,10 +28,10 @@ METRIC_NAMES = {
     "fwt": ("FWT", "Forward transfer"),
     "fwt_before_adaptation": ("FWT before adaptation", "Forward transfer before adaptation"),
     "one_batch_acc": ("After one batch", "Accuracy after one batch"),
-    "assignment_precision": ("Precision", "Proxy assignment precision"),
+    "assignment_precision": ("Proxy precision", "Proxy assignment precision"),
     "open_space_risk": ("Open-space risk", "Open-space risk"),
     "parameters": ("Parameters", ""),
-    "step_ms": ("ms a step", ""),
+    "step_ms": ("Step time (ms)", ""),
 }
 
 

@@ -49,12 +49,12 @@ class FinishedRun:
     image_shape: tuple[int, ...]
 
     def predict(self, images: Any, *, task: int | None = None, readout: str = "") -> list[str]:
-        """The name of each image's class. The arguments are those of `scores`."""
+        """Returns each image's predicted class name. The arguments are those of `scores`."""
         scores = self.scores(images, task=task, readout=readout)
         return [self.class_names[column] for column in scores.argmax(1)]
 
     def scores(self, images: Any, *, task: int | None = None, readout: str = "") -> np.ndarray:
-        """`[N, classes]`, highest for the predicted class.
+        """Returns scores `[N, classes]`, which are highest for the predicted class.
 
         Args:
             images: What to classify.
@@ -73,7 +73,7 @@ class FinishedRun:
         return np.where(allowed, every[name][:count, seen], -np.inf)
 
     def embed(self, images: Any) -> np.ndarray:
-        """The backbone's features, `[N, d]`."""
+        """Returns the backbone's features of the images, `[N, d]`."""
         found, count = self._image_set(images)
         return features_of(self.method, self.state, found)[:count]
 

@@ -49,7 +49,7 @@ class Chunk:
 
 
 def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -> State:
-    """Runs `begin_task`, every phase and `end_task`, exactly as a run with this seed does.
+    """Trains a method on one task, exactly as a run with this seed does.
 
     The state that is passed in stays valid.
 

@@ -116,7 +116,7 @@ def test_tasks_stands_for_a_column_for_each_task(capsys):
     results = json.loads(write("a", 50, source="cifar10-fast-rcil_qud-rkd-rtc").read_text())
     assert cli.main(["report", "runs", "--metrics=tasks,robust_tasks,cem_task_2"]) == 0
     header, *_, row = (x for x in capsys.readouterr().out.splitlines() if "T1" in x or "min" in x)
-    assert re.search(r"T1\W+T2.*T5\W+Robust, T1.*Robust, T5\W+CEM, T2", header)
+    assert re.search(r"T1\W+T2.*T5\W+Robust ACC, T1.*Robust ACC, T5\W+CEM, T2", header)
     last = {name: matrix[-1] for name, matrix in results["matrices"].items()}
     shown = [*last["primary"], *last["robust_primary"], last["cem"][1]]
     assert re.findall(r"\d+\.\d", row)[:11] == [f"{value:.1f}" for value in shown]
@@ -156,7 +156,7 @@ def test_a_bad_file_is_named_and_the_others_are_reported(damage, message, capsys
     bad = write("bad", 1, seed=1)
     bad.write_text(damage(bad.read_text()))
     assert cli.main(["report", "runs"]) == 1
-    assert "er  1  61.5" in capsys.readouterr().out
+    assert "er      1  61.5" in capsys.readouterr().out
     assert str(bad) in caplog.text
     assert message in caplog.text
 
@@ -254,7 +254,7 @@ def test_rows_can_be_named_and_columns_chosen(capsys):
     names = "--rename=er (learning_rate=0.5)=Fast *ER* (r=0.5)", "--rename=er=ER"
     lines = table(capsys, *names, "--columns=paper", "--against=er").splitlines()
     assert lines[2:6] == [
-        "|  | ACC | Paper | Less ER |",
+        "|  | ACC | Paper | Δ vs. ER |",
         "|---|--:|--:|--:|",
         "| ER | 60.0 | 57.8 ± 0.8 |  |",
         r"| Fast \*ER\* (r=0.5) | **70.0** | 57.8 ± 0.8 | +10.0 |",

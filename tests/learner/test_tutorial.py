@@ -99,7 +99,7 @@ def test_a_second_look_of_a_labeled_class_is_neither_new_nor_unknown(learner):
 
 @pytest.mark.slow
 def test_the_tutorial(capsys):
-    page = (ROOT / "docs/own_images.md").read_text()
+    page = "".join((ROOT / "docs" / n).read_text() for n in ("own_images.md", "model_folder.md"))
     first, second, third = re.findall(r"```sh\n(ocl-jax .*?)```", page, re.DOTALL)
     write_classes("january", {"cat": 0, "dog": 1})
     write_pile("pile", [0, 1, 5, 6])

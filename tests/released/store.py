@@ -1,6 +1,6 @@
 """Stores a tiny run and a tiny model, which every later release must open. Run it for a new format.
 
-python -m tests.released.store tests/released/v2
+python -m tests.released.store tests/released/v3
 """
 
 import contextlib
@@ -63,9 +63,13 @@ def store_model(folder):
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
         write_dinov2(Path("backbone"), width=16, depth=1, gain=2)
         learner.update(write_classes("first", {"cat": 0, "dog": 1}, count=5), backbone="backbone")
-        learner.update(write_classes("second", {"owl": 2}, count=5), write_pile("pile", range(4)))
+        learner.update(
+            write_classes("second", {"owl": 2}, count=5),
+            write_pile("pile", range(4)),
+            calibrate=write_classes("test", {"cat": 0, "dog": 1}, count=12, seed=7),
+        )
     predictions = learner.predict(write_pile(folder / "pile", range(4), count=1, seed=5))
-    answers = {Path(p.path).name: [p.label, p.score, p.unknown] for p in predictions}
+    answers = {Path(p.path).name: [p.label, p.score, p.unknown, p.novelty] for p in predictions}
     _formats.write_json(folder / "predictions.json", answers)
 
 
@@ -73,5 +77,5 @@ if __name__ == "__main__":
     (target := Path(sys.argv[1]).absolute()).mkdir()
     store_runs(target)
     store_model(target)
-    for path in [*target.rglob(".lock"), *target.rglob("accuracy.png")]:
+    for path in [*target.rglob(".lock"), *target.glob("finished/*.png")]:
         path.unlink()

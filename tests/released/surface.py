@@ -6,17 +6,18 @@ import importlib
 import inspect
 import io
 import pkgutil
-import re
 from pathlib import Path
+from unittest import mock
 
 import flax.linen as nn
 import jax
+from absl.flags import FlagValues
 
 import ocl_jax
 from ocl_jax import cli
-from ocl_jax.configuration import config
+from ocl_jax.cli.parser import Parser
+from ocl_jax.configuration import config, words
 from ocl_jax.configuration.flags import load
-from ocl_jax.errors import UserError
 from ocl_jax.experiments.recipes import recipes
 from ocl_jax.methods import METHODS
 from ocl_jax.training import checkpoints
@@ -95,28 +96,47 @@ def _default(value):
     return "=" + (repr(value).replace(" ", "") if plain else "...")
 
 
+def _calls(owner, name):
+    """Records the calls of a function, which still does its work."""
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
 def _commands():
-    for verb in cli._ALL_VERBS:
-        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(cli.HelpShown):
-            cli._command(verb)(["--help"])
-        yield (
-            f"ocl-jax {verb}",
-            sorted(set(re.findall(r"(?<![\w.])--[a-z_]+(?![\w.-])", text.getvalue()))),
-        )
+    """The flags that each verb defines on its way to `--help`."""
+    for verb in [*cli._ALL_VERBS, "evaluate MODEL FOLDER"]:
+        with (
+            _calls(Parser, "add_argument") as added,
+            _calls(FlagValues, "__setitem__") as defined,
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            name, *arguments = verb.split()
+            with contextlib.suppress(cli.HelpShown):
+                cli._command(name)([*arguments, "--help"])
+            if verb == "train":
+                cli._command(name)(["--config=configs/openacl.py", "--help"])
+        flags = {"--help", *(flag for call in added.mock_calls for flag in call.args[1:])}
+        flags |= {f"--{call.args[1].partition('.')[0]}" for call in defined.mock_calls}
+        yield f"ocl-jax {verb}", sorted(flag for flag in flags if flag.startswith("--"))
     yield "recipes", list(recipes())
 
 
 def _configs():
     for path in sorted(ROOT.glob("configs/*.py")):
-        try:
-            load(f"{path}:?")
-        except UserError as error:
-            yield f"configs/{path.name}", str(error).partition("it knows ")[2].split(", ")
+        known = words.known_words(*_offered(path, ""))
+        if (plus := f"{path.stem}_plus") in known:  # Our own methods have further words.
+            yield f"words of {plus}", words.known_words(*_offered(path, plus))
+        yield f"configs/{path.name}", known
     shared = config.complete({})
     del shared["method"]
     yield "config", _fields(shared)
     for name in METHODS:
         yield f"config of {name}", _fields(config.complete({"method": {"name": name}})["method"])
+
+
+def _offered(path, given):
+    with _calls(words, "known_words") as known:
+        load(f"{path}:{given}")
+    return known.call_args.args
 
 
 def _fields(fields):

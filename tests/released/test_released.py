@@ -9,7 +9,8 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.learner import Learner
-from ocl_jax.training import checkpoints, open_run, reopening, rescoring, run
+from ocl_jax.learner.storage import index
+from ocl_jax.training import checkpoints, open_run, reopening, rescoring, results, run, workdir
 from tests.learner.pictures import write_classes
 from tests.released import surface
 from tests.support import checkpoints_in
@@ -71,9 +72,9 @@ def test_a_finished_run_predicts_as_it_scored(stored):
 def test_a_stopped_run_continues_to_the_same_end(stored, caplog):
     config = stored["config"] | {"data": stored["config"]["data"] | {"path": "images.npz"}}
     caplog.set_level("INFO", "ocl_jax")
-    results = run(config, "stopped", progress=False)
+    continued = run(config, "stopped", progress=False)
     assert "Continuing from step 9" in caplog.text
-    assert results["accuracy_matrix"] == stored["accuracy_matrix"]
+    assert continued["accuracy_matrix"] == stored["accuracy_matrix"]
     ends = [
         checkpoints._read(checkpoints_in(Path(name).absolute())[-1])[0]["params:head"]
         for name in ("stopped", "finished")
@@ -83,7 +84,32 @@ def test_a_stopped_run_continues_to_the_same_end(stored, caplog):
 
 def test_a_stored_model_predicts_as_it_did_and_goes_on(stored):
     learner, expected = Learner("model"), json.loads(Path("predictions.json").read_text())
-    answers = {Path(p.path).name: [p.label, p.score, p.unknown] for p in learner.predict("pile")}
+    expected.pop("checksum", None)
+    columns = ["label", "score", "unknown", "novelty"][: len(expected["0.png"])]
+    answers = {Path(p.path).name: [getattr(p, c) for c in columns] for p in learner.predict("pile")}
     assert answers == {name: pytest.approx(row, abs=1e-4) for name, row in expected.items()}
     assert learner.update(write_classes("more", {"ant": 3}, count=5)).number == 3
     assert [learner.rollback(), learner.rollback(), learner.classes] == [2, 1, ("cat", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "module"),
+    [
+        ("*/finished/results.json", results),
+        ("*/finished/run.json", workdir),
+        ("*/finished/checkpoints/*/files.json", checkpoints),
+        ("*/model/model.json", index),
+    ],
+)
+def test_every_version_of_a_format_has_a_stored_example(pattern, module):
+    files = Path(__file__).parent.glob(pattern)
+    versions = {json.loads(file.read_text())["format_version"] for file in files}
+    assert versions == set(range(1, module.FORMAT_VERSION + 1)), "run tests/released/store.py"
+
+
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("v2")], indirect=True)
+def test_a_stored_model_keeps_its_sources_and_its_calibration(stored):
+    learner = Learner("model")
+    assert {image.source for image in learner.images("owl")} == {f"owl/{n}.png" for n in range(5)}
+    report = learner.update(write_classes("more", {"ant": 3}, count=5))
+    assert (report.on_test_images, report.calibration_images) == (True, 24)

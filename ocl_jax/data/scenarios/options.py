@@ -11,7 +11,41 @@ _EXTERNAL_POOLS = ("external", "mixed", "whole_external")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """The `data` group of a config; `docs/configs.md` describes each field."""
+    """The data set, and how it is divided into tasks.
+
+    Attributes:
+        name: The data set. A config word such as `cifar100` sets it.
+        path: Your copy of the data. If it is empty, the data set is downloaded.
+        image_size: Resize the images to a square of this side. 0 keeps the data set's size.
+        num_tasks: The number of tasks. 0 chooses it so that about the protocol's usual number of
+            classes is learned.
+        classes_per_task: The number of classes in each task. 0 chooses it in the same way.
+        task_sizes: The number of classes in each of some unequal tasks, such as `50,10,10`.
+        all_classes: Choose the counts that are left at 0 so that the tasks cover every class, with
+            unequal tasks if need be.
+        class_order: The order in which classes arrive: `listed`, `random`, `icarl`, or a list of
+            the classes' names or numbers.
+        blur: The share of each class's labeled images that is dealt to the other tasks, for blurry
+            task boundaries.
+        domains: The folders in `data.path` that are the tasks of a domain-incremental run, or
+            `all`.
+        first_tasks: Stop after this many tasks, with everything else as in the whole run. 0 runs
+            all tasks.
+        label_fraction: The share of each learned class's training images that keep their label.
+        validation_fraction: The share of the labeled images that is held out from training.
+        test_fraction: Score only this share of each class's test images. They are the same for
+            every seed.
+        evaluate_on: `validation` scores the held-out images in place of the test images, for
+            tuning.
+        unlabeled: Which images form the unlabeled pool. `all` takes the images that lost their
+            label and those of the unknown classes, which no task teaches. `unknown` takes only the
+            latter. `current` gives each task the unlabeled images of its own classes. `external`
+            takes as many images as `all` from another data set, if it has enough, and
+            `whole_external` all of that set. `mixed` is `all` plus a quarter as many external
+            images.
+        external_name: The other data set of an external pool. Its images are resized to match.
+        external_path: Your copy of that other data set.
+    """
 
     name: str = "digits"
     path: str = ""

@@ -1,4 +1,4 @@
-"""Fits a head to the remembered features. `docs/own_images.md` explains and measures it."""
+"""Fits a head to the remembered features. `docs/model_folder.md` explains how."""
 
 import numpy as np
 import scipy.linalg

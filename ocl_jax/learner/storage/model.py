@@ -19,7 +19,7 @@ from ocl_jax.models.pretrained.weights import Weights
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """What a model says of one file.
+    """A model's prediction for one image file.
 
     Attributes:
         path: The file.

@@ -15,7 +15,7 @@ _NAMED = 8
 
 @dataclasses.dataclass(frozen=True)
 class ClassReport:
-    """One class after an update.
+    """One class's size and accuracy after an update.
 
     Attributes:
         name: Its name.

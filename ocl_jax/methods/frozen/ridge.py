@@ -36,8 +36,11 @@ class Ridge(ClosedFormMethod):
     """Ridge regression from the features to one-hot labels.
 
     Attributes:
-        random_features: If above 0, the features first pass through a random layer this wide.
-        penalty: On the head's squared weights. With 0 it is chosen after each task.
+        random_features: Above 0, the features first pass through a fixed random layer of this
+            width. The state holds a square matrix of that side.
+        penalty: The penalty on the head's squared weights. 0 chooses a power of ten on each task's
+            images. It is at least 2e-7 of the Gram matrix's trace, below which rounding would
+            decide the result.
     """
 
     random_features: int = option(0, low=0)

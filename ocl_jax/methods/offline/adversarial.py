@@ -16,7 +16,15 @@ from ocl_jax.methods.offline.base import OfflineMethod
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdversarialMethod(OfflineMethod):
-    """An offline method with PGD inside its step."""
+    """An offline method with adversarial training by PGD.
+
+    Attributes:
+        epsilon: The most by which the training attack may change a pixel in [0, 1]. The `attack`
+            fields set the attack on test images.
+        attack_steps: The number of steps of the training attack.
+        attack_step_size: The size of those steps. 0 means ε/4, or 2.5 ε/steps with fewer than 10
+            steps.
+    """
 
     epsilon: float = option(8 / 255, low=0, high=1)
     attack_steps: int = option(10, low=1)

@@ -34,7 +34,19 @@ def _papers_sgd(learning_rate: Any) -> optax.GradientTransformation:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OfflineMethod(Method):
-    """Cross-entropy over the classes seen so far; `docs/configs.md` describes each field."""
+    """A Class-IL method that trains for many epochs on each task.
+
+    This base class minimises the cross-entropy over the classes seen so far.
+
+    Attributes:
+        drops: The shares of a task's epochs after which the learning rate drops. `'()'` means no
+            drops.
+        drop_factor: Each drop multiplies the learning rate by this.
+        crop_padding: The most pixels by which a training view is shifted.
+        flip: Mirror half of the augmented views.
+        pick_model: Keep each task's best epoch on the held-out images, if there are any.
+        pick_last_task: Keep the best epoch in the last task too.
+    """
 
     settings: ClassVar[tuple[str, ...]] = ("class_il",)
     refuses_add_ons: ClassVar[str] = "add-ons belong to the online protocol"
@@ -62,26 +74,26 @@ class OfflineMethod(Method):
             )
 
     def disclosures(self) -> list[str]:
-        """Task boundaries and lengths are part of this protocol."""
+        """Leaves out task boundaries and lengths, which are part of the offline protocol."""
         return [used for used in super().disclosures() if used != ANNEALING_DISCLOSURE]
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds a place for the best epoch's network."""
+        """Makes the untrained state, with a place for the best epoch's network."""
         state = super().init(key, image_shape)
         return state.keeping(best=network(state), best_accuracy=jnp.float32(-1))
 
     def view(self, key: jax.Array, batch: Batch) -> jax.Array:
-        """A random training view of each image."""
+        """Returns a randomly cropped and flipped view of each image."""
         return augment.crop_and_flip(key, batch.pixels, padding=self.crop_padding, flip=self.flip)
 
     def attack(
         self, key: jax.Array, objective: Callable[[jax.Array], jax.Array], pixels: jax.Array
     ) -> jax.Array:
-        """The images to train on in place of these. Without adversarial training, themselves."""
+        """Returns the images to train on: these, unless a subclass attacks them."""
         return pixels
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """Cross-entropy on a view of the labeled batch."""
+        """Returns the cross-entropy on a view of the labeled batch."""
         view_key, attack_key = jax.random.split(key)
         batch = batches["labeled"]
 
@@ -102,7 +114,7 @@ class OfflineMethod(Method):
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """One update, which leaves the outputs of future classes as they are."""
+        """Makes one update, which leaves the outputs of future classes as they are."""
         after, scalars = super().update(key, state, batches, task, learning_rate, axis_name)
         future = ~(task.seen | self.trains_future_outputs)
 
@@ -127,7 +139,7 @@ class OfflineMethod(Method):
         return self.restart(state), {}
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
-        """Epochs of `plan`, each followed by a look at the validation images."""
+        """Lists one phase: epochs of `plan`, each followed by scoring the validation images."""
         phase = Phase(
             step=self.step,
             plan=self.plan(state, data),
@@ -138,7 +150,7 @@ class OfflineMethod(Method):
         return [phase]
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Goes back to the best epoch."""
+        """Restores the network of the best epoch."""
         return self.picked(state)
 
     # What subclasses build their tasks from.
@@ -154,7 +166,7 @@ class OfflineMethod(Method):
         return lambda rng: {"labeled": plans.shuffled(rng, images, self.batch_size, steps)}
 
     def rates(self, progress: np.ndarray) -> np.ndarray:
-        """The learning rates at these shares of a task."""
+        """Returns the learning rates at these shares of a task's epochs."""
         # The nudge keeps the first step after a drop from being rounded to before it.
         dropped = (progress[:, None] + 1e-12 >= np.array(self.drops)).sum(1)
         return self.learning_rate * self.drop_factor**dropped * (1 - self.annealing * progress)

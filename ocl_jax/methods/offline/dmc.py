@@ -26,7 +26,14 @@ from ocl_jax.methods.state import Batches, Figures, Loss, Network, State, networ
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DMC(OfflineMethod):
-    """Deep model consolidation."""
+    """Deep model consolidation.
+
+    Attributes:
+        unlabeled_per_class: The number of random unlabeled images for each class so far, up to the
+            whole pool. The configs set it to the number that CIL-QUD queries.
+        consolidation_epochs: The number of epochs for which the student network trains.
+        consolidation_rate: The student's learning rate.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
     refuses_recurring_classes: ClassVar[str] = "its two teachers must know different classes"

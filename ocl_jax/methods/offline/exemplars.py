@@ -23,7 +23,14 @@ from ocl_jax.methods.state import State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExemplarMethod(OfflineMethod):
-    """Trains on a task's images shuffled with the stored ones, and stores some after the task."""
+    """An offline method that stores exemplars of each class, and shuffles them into later tasks.
+
+    Attributes:
+        memory_per_class: The number of stored images of each class. A class with fewer images
+            stores all of them, with a warning; as anchors, they are repeated to fill its places.
+        fixed_total: The classes seen so far share the whole memory, and give places up as new
+            classes arrive.
+    """
 
     refuses_recurring_classes: ClassVar[str] = "it stores a class's images once, in its own task"
 
@@ -32,7 +39,7 @@ class ExemplarMethod(OfflineMethod):
 
     @property
     def stored_per_class(self) -> int:
-        """The memory's slots for each class, once all classes have been seen."""
+        """The number of stored images of each class, once all classes have been seen."""
         return self.memory_per_class
 
     def _share(self, classes: jax.Array) -> int:
@@ -42,7 +49,7 @@ class ExemplarMethod(OfflineMethod):
         return self.num_classes * self.stored_per_class // max(int(np.sum(classes)), 1)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds an empty memory."""
+        """Makes the untrained state, with an empty memory."""
         item = {"images": blank_image(image_shape), "labels": jnp.int32(0)}
         capacity = self.num_classes * self.stored_per_class
         empty = memory.create(item, capacity, rings=1 if self.fixed_total else self.num_classes)
@@ -79,7 +86,7 @@ class ExemplarMethod(OfflineMethod):
         return self._dealt(state, np.asarray(classes) * counts)
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
-        """A score for each of the task's images. Each class stores its highest; here at random."""
+        """Scores the task's images, at random by default. Each class stores its highest."""
         return generator(key).random(len(data.labeled))
 
     def store(self, key: jax.Array, state: State, data: TaskData) -> State:

@@ -31,7 +31,13 @@ def _icarls_sgd(learning_rate: Any) -> optax.GradientTransformation:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LwFMC(OfflineMethod):
-    """Learning without forgetting, with no stored image."""
+    """Learning without forgetting, with no stored image.
+
+    Attributes:
+        future_outputs: Train the outputs of future classes towards 0, as iCaRL's code does. The
+            `fast` preset switches this off, since Adam lowers them so far that late classes cannot
+            be learned.
+    """
 
     trains_future_outputs: ClassVar[bool] = True
     refuses_recurring_classes: ClassVar[str] = "an old class's target comes from its teacher alone"

@@ -21,6 +21,8 @@ from ocl_jax.methods.replay import ReplayMethod
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _OfflineReplay(OfflineMethod, ReplayMethod):
+    """Replay from a reservoir, in the offline protocol."""
+
     trains_future_outputs: ClassVar[bool] = True
 
     learning_rate: float = option(0.03, low=0)

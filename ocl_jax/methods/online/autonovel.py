@@ -26,7 +26,16 @@ from ocl_jax.models.layers import kernel_init
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AutoNovel(PretrainedMethod):
-    """AutoNovel. It predicts with its first head."""
+    """AutoNovel, with replay. It predicts with its first head.
+
+    Attributes:
+        novel_classes: The number of spare outputs for novel classes. The data set's word sets it to
+            the number of unknown classes.
+        top_features: Two images count as similar if they have the same set of this many largest
+            features.
+        consistency_weight: The full weight of the consistency between two views.
+        ramp: The share of the tasks after which that weight is reached.
+    """
 
     novel_classes: int = option(20, low=1)
     top_features: int = option(5, low=1)

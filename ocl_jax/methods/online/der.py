@@ -24,7 +24,12 @@ from ocl_jax.methods.state import Batches, Loss, Scalars, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DER(ReplayMethod):
-    """DER, and with a `label_weight` above 0, DER++."""
+    """Dark experience replay: DER, or DER++ if `label_weight` is above 0.
+
+    Attributes:
+        logit_weight: The weight of the squared error on the stored logits (alpha in the paper).
+        label_weight: The weight of the cross-entropy on the stored labels (beta in the paper).
+    """
 
     logit_weight: float = option(0.3, low=0)
     label_weight: float = option(0.0, low=0)

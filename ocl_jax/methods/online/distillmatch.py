@@ -34,7 +34,15 @@ _TEMPERATURE, _LARGEST_WEIGHT = 2.0, 10.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistillMatch(Method):
-    """DistillMatch. Its unlabeled images carry an `Origin` in place of a label."""
+    """DistillMatch: distillation and FixMatch on unlabeled images, with no memory.
+
+    Its unlabeled images carry an `Origin` in place of a label.
+
+    Attributes:
+        consistency_weight: The weight of the FixMatch loss.
+        threshold: The probability from which a pseudo-label is accepted.
+        flip: Mirror half of the augmented views.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
     uses_oracle: ClassVar[bool] = True

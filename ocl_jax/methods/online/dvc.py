@@ -38,7 +38,16 @@ class _Q(nn.Module):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DVC(ReplayMethod):
-    """DVC."""
+    """Replay with dual view consistency.
+
+    Attributes:
+        distance_weight: The weight of the L1 distance in the agreement between two views (λ in the
+            paper).
+        unlabeled_weight: The weight of the loss on the unlabeled batch.
+        candidates: The number of stored images from which those to replay are chosen.
+        crop_area: The smallest share of an image that a view keeps.
+        flip: Mirror half of the augmented views.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
 

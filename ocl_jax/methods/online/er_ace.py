@@ -23,7 +23,11 @@ _SCALE = 10.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ERACE(ReplayMethod):
-    """ER-ACE. Without `cosine_head` it has the other baselines' linear one."""
+    """Experience replay with an asymmetric cross-entropy.
+
+    Attributes:
+        cosine_head: Classify by cosine, in place of a linear head.
+    """
 
     cosine_head: bool = True
 

@@ -32,7 +32,14 @@ _SCALE = 16.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FACT(PretrainedMethod):
-    """FACT."""
+    """Forward compatible training, with replay.
+
+    Attributes:
+        novel_classes: The number of spare outputs for novel classes. The data set's word sets it to
+            the number of unknown classes.
+        virtual_weight: The weight of the losses on virtual classes (gamma in the paper).
+        mixup_alpha: The parameter of the Beta distribution from which mixtures are drawn.
+    """
 
     novel_classes: int = option(20, low=1)
     virtual_weight: float = option(0.001, low=0)

@@ -27,7 +27,15 @@ _SWEEPS_A_TURN = 10  # A GPU's host waits each time that the solver asks whether
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GEM(ReplayMethod):
-    """GEM. It reads its whole memory, so `replay_size` and `replay_current_task` have no effect."""
+    """Gradient episodic memory.
+
+    It reads its whole memory in each step, so `replay_size` and `replay_current_task` have no
+    effect.
+
+    Attributes:
+        margin: The lower bound on the projection's dual variables.
+        ridge: Added to the diagonal of the projection's matrix.
+    """
 
     beyond_protocol: ClassVar[tuple[str, ...]] = ("task boundaries", "its whole memory in a step")
 

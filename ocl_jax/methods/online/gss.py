@@ -29,7 +29,15 @@ _FIRST_SCORE = 0.1
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GSS(ReplayMethod):
-    """GSS-Greedy. `extras["replaced"]` counts the slots that were taken over."""
+    """Gradient-based sample selection, in its greedy form.
+
+    `extras["replaced"]` counts the places in the memory that were taken over.
+
+    Attributes:
+        reference_batches: The number of stored batches with whose gradients a new image's gradient
+            is compared.
+        reference_size: The number of images in each of those batches.
+    """
 
     settings: ClassVar[tuple[str, ...]] = ("class_il",)
 

@@ -31,7 +31,13 @@ from ocl_jax.methods.state import Batches, Loss, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnlineICaRL(ReplayMethod):
-    """Online iCaRL. `replay_size` and `replay_current_task` have no effect."""
+    """iCaRL in one pass over each task.
+
+    `replay_size` and `replay_current_task` have no effect.
+
+    Attributes:
+        distillation_weight: The weight of the distillation on the exemplars.
+    """
 
     refuses_recurring_classes: ClassVar[str] = "it picks a class's exemplars once"
     beyond_protocol: ClassVar[tuple[str, ...]] = (

@@ -21,7 +21,14 @@ from ocl_jax.methods.state import Batches, Figures, Scalars, State, network
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Independent(Method):
-    """The state's own weights are the network in training; `extras["networks"]` stacks them all."""
+    """A separate network for each task.
+
+    The weights of the state are those of the network in training, and `extras["networks"]` stacks
+    all of them.
+
+    Attributes:
+        warm_start: Start each task's network from the weights of the one before.
+    """
 
     settings: ClassVar[tuple[str, ...]] = ("task_il",)
     refuses_recurring_classes: ClassVar[str] = "it gives each class to one network"

@@ -28,7 +28,16 @@ _SCALE = 10.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ORCA(ReplayMethod):
-    """ORCA."""
+    """ORCA, an open-world semi-supervised method, with replay.
+
+    Attributes:
+        novel_classes: The number of spare outputs for novel classes. The data set's word sets it to
+            the number of unknown classes.
+        largest_margin: The cap on the uncertainty margin, which eases the labeled loss.
+        pair_weight: The weight of the agreement between each image and its nearest neighbour in the
+            batch.
+        flip: Mirror half of the augmented views.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
 

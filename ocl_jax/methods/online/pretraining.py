@@ -21,7 +21,16 @@ from ocl_jax.methods.state import Batches, Loss, Scalars, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainedMethod(ReplayMethod):
-    """A replay method whose backbone is first trained by SimCLR, at a rate that falls to 0."""
+    """A replay method whose backbone is first trained by SimCLR on the whole unlabeled pool.
+
+    Attributes:
+        pretraining_epochs: The number of epochs of SimCLR. 0 leaves the pre-training out.
+        pretraining_batch_size: The batch size of SimCLR.
+        pretraining_rate: SimCLR's first learning rate, which falls to 0.
+        pretraining_temperature: The temperature of SimCLR's loss.
+        pretraining_crop_area: The smallest share of an image that SimCLR's crops keep.
+        flip: Mirror half of the augmented views.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
 

@@ -29,7 +29,12 @@ _FISHER_WEIGHT, _FISHER_DECAY = 1e-3, 1e-5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Refresh(ER):
-    """ER with an unlearning step."""
+    """Refresh learning: experience replay after a step of unlearning.
+
+    Attributes:
+        unlearning_rate: The length of the unlearning step, as a share of each tensor's norm.
+        noise: The scale of the noise in that step.
+    """
 
     beyond_protocol: ClassVar[tuple[str, ...]] = ("task boundaries",)
 

@@ -46,10 +46,10 @@ class SCR(ReplayMethod):
     """Supervised contrastive replay.
 
     Attributes:
-        temperature: Divides the cosines in the loss.
+        temperature: The temperature of the contrastive loss.
         crop_area: The smallest share of an image that its view keeps.
-        flip: Mirror half of the views.
-        review: End each task with a pass over the memory.
+        flip: Mirror half of the augmented views.
+        review: End each task with a pass over the memory, at a tenth of the learning rate.
     """
 
     refuses_add_ons: ClassVar[str] = "it trains no classifier"

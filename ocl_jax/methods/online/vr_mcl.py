@@ -28,7 +28,15 @@ from ocl_jax.methods.state import Batches, Figures, Scalars, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VRMCL(ReplayMethod):
-    """VR-MCL."""
+    """Variance-reduced meta-continual learning.
+
+    Attributes:
+        momentum: The momentum of the variance reduction (r in the paper).
+        inner_steps: The number of inner steps on each batch.
+        inner_rate: The first learning rate of the inner steps.
+        inner_rate_step: The rate at which the inner learning rates are themselves learned.
+        replay_weight: The weight of the replayed images in the meta loss.
+    """
 
     beyond_protocol: ClassVar[tuple[str, ...]] = ("task boundaries",)
     refuses_add_ons: ClassVar[str] = "its step follows a meta-gradient, not the gradient of a loss"

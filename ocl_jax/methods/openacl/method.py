@@ -32,7 +32,34 @@ _proxy_logits = jax.jit(losses.proxy_logits, static_argnames="scale")  # One pro
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OpenACL(ReplayMethod):
-    """OpenACL. Its head is the proxy pool; `docs/configs.md` describes each field."""
+    """OpenACL, whose head is a pool of proxies for the seen classes and for novel ones.
+
+    Attributes:
+        num_proxies: The number of proxies. There must be one for each learned class, unless the
+            pool grows.
+        proxy_growth: Add this many proxies whenever 80% of them are assigned to classes.
+        proxy_init: How the initial proxies are drawn. `uniform` and `normal` ones have length 1;
+            `xavier` and `kaiming` ones are uniform, at their usual scales.
+        scale: Multiplies the cosines to the proxies (s in Eqs. 2 and 3).
+        temperature: The temperature of the contrastive losses (κ in Eqs. 4 and 5).
+        contrast_weight: The weight of the contrastive losses (λ).
+        sum_labeled_contrast: Sum Eq. 5 over the views, in place of averaging it.
+        clean_labeled_view: Do not augment the first view of a labeled image, which Eq. 2
+            classifies.
+        separate_replay: Replay in a second update, and not together with the incoming batch.
+        proxy_length: Scales the initial proxies and the k-means centroids. Only their directions
+            are used, so shorter proxies just turn faster.
+        crop_area: The smallest share of an image that a view keeps.
+        flip: Mirror half of the augmented views.
+        color_jitter: A view scales brightness, contrast and saturation by factors within this of 1.
+        grayscale: The share of views that lose their colour.
+        allocate: Before a task, give each new class the proxy that its images vote for.
+        random_collisions: Give a proxy that several classes want to a random one of them, and not
+            to the one with most votes.
+        kmeans: Renew the free proxies by k-means before each task but the first.
+        kmeans_images: The most unlabeled images that k-means clusters.
+        kmeans_rounds: The number of rounds of k-means.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
     beyond_protocol: ClassVar[tuple[str, ...]] = (

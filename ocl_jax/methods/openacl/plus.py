@@ -1,4 +1,4 @@
-"""OpenACL+, a method of our own under OpenACL's protocol. `docs/openacl_plus.md` has the search.
+"""OpenACL+, a method of our own under OpenACL's protocol. See `docs/openacl_plus.md`.
 
 Update: one step on three terms. Incoming and replayed images are classified by their cosine to the
 proxies, within their task and among all seen classes. Small views of them are classified too. Small
@@ -41,7 +41,25 @@ class _DiscriminantOrProxies(Discriminant):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OpenACLPlus(ReplayMethod):
-    """OpenACL+. `docs/configs.md` describes each field."""
+    """OpenACL+: proxies, many small views, Muon, a moving average and a linear discriminant.
+
+    Attributes:
+        discriminant: Predict with a linear discriminant that is fitted to the stored images after
+            each task, and not with the proxies.
+        scale: Multiplies the cosines to the proxies.
+        seen_weight: The weight of the cross-entropy among all classes seen so far.
+        crop_area: The smallest share of a labeled image that its full-size view keeps.
+        flip: Mirror half of the augmented views.
+        labeled_views: The number of small views of each labeled image.
+        unlabeled_views: The number of small views of each unlabeled image.
+        view_shrink: Divides the sides of the small views. Use 1 for tiny images, or for a backbone
+            that takes only one size.
+        view_crop_area: The smallest share of an image that a small view keeps.
+        view_label_weight: The weight of the cross-entropy on the labeled images' small views.
+        contrast_weight: The weight of the contrastive loss on the unlabeled images' small views.
+        labeled_contrast_weight: The weight of the same loss on the labeled images' small views.
+        temperature: The temperature of the contrastive loss.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
     beyond_protocol: ClassVar[tuple[str, ...]] = ("a projection head, in training only",)

@@ -46,7 +46,14 @@ READOUTS = (Readout(), AuxiliaryHead(), CEM(), _RectifiedPrimary(), _RectifiedAu
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CILQUD(TwoHeads, QueryMethod):
-    """CIL-QUD; `docs/configs.md` describes each field."""
+    """CIL-QUD: class-incremental learning that distils on queried unlabeled images.
+
+    Attributes:
+        frozen_views: Keep one view of each queried image for a whole task.
+        neighbors: The number of nearest neighbours that vote for a task in CEM, the paper's
+            classifier ensemble.
+        readout: The readout that `acc` and the other metrics describe.
+    """
 
     frozen_views: bool = False
     neighbors: int = option(50, low=1)

@@ -44,7 +44,21 @@ class AuxiliaryHead(Readout):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TwoHeads(ExemplarMethod):
-    """The training that CIL-QUD shares with its vanilla baselines. Here old images are stored."""
+    """A primary and an auxiliary head, as in CIL-QUD and its vanilla baselines.
+
+    Attributes:
+        batch_size: The size of each of the two labeled batches in a step: the class-balanced one
+            and the random one.
+        distilled_batch_size: The number of images in a step on which the previous network is
+            distilled: queried images, or stored ones in the vanilla baselines.
+        first_batch_size: Above 0, both heads learn the first task from one batch of this size.
+        regularizer: `kd` distils the logits and `ft` the features. `rkd` and `rft` are their robust
+            forms.
+        regularizer_weight: The regulariser's weight (λ, or gamma 1 in RCIL-QUD).
+        primary_weight: Scales all of the primary head's loss, from the second task on.
+        temperature: The temperature of the distillation of logits.
+        separate_passes: Use the balanced batch and the five forward passes of the authors' code.
+    """
 
     heads: ClassVar[tuple[str, ...]] = ("primary", "auxiliary")
 

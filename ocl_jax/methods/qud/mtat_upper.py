@@ -26,7 +26,13 @@ from ocl_jax.methods.state import Batches, Loss, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MTATUpper(QueryMethod, AdversarialMethod):
-    """Adversarial training on all labeled images, and TRADES on queried ones."""
+    """Adversarial training on all labeled images, and TRADES on queried ones.
+
+    Attributes:
+        distilled_batch_size: The number of queried images in a step.
+        consistency_weight: The weight of RTC, the consistency between clean and attacked images
+            (gamma 2). 0 leaves it out.
+    """
 
     merges_tasks: ClassVar[bool] = True
 

@@ -40,7 +40,20 @@ _DRIFT_IMAGES = 5000
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CILQUDPlus(QueryMethod):
-    """CIL-QUD+; `docs/configs.md` describes each field."""
+    """CIL-QUD+, which learns the unlabeled pool as a background class and distils on it.
+
+    Attributes:
+        query: As in CIL-QUD. `current` distils on the current task's images instead, and needs no
+            pool.
+        stored_batch_size: The number of stored images in a step.
+        distilled_batch_size: The number of unlabeled images in a step.
+        regularizer_weight: The weight of the distillation of logits.
+        feature_weight: The weight of the distillation of features.
+        background_weight: The weight of the cross-entropy on unlabeled images. 0 leaves it out, and
+            the background class with it.
+        queried_share: The share of a step's unlabeled images that were queried. The others are
+            drawn from the whole pool.
+    """
 
     beyond_protocol: ClassVar[tuple[str, ...]] = (
         "a mean feature for each class, and a covariance",

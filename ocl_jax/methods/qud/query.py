@@ -32,7 +32,18 @@ _SHEET_ROWS, _SHEET_COLUMNS = 20, 12
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QueryMethod(ExemplarMethod):
-    """A method whose stored images fetch unlabeled ones."""
+    """A method whose stored images, its anchors, query the pool for unlabeled images.
+
+    Attributes:
+        query: How unlabeled images are chosen: nearest to an anchor in feature space, by the
+            largest logit of a class, or at random.
+        queried_per_class: The number of unlabeled images that each class's anchors share.
+        anchors: How the anchors are chosen: at random, by the highest entropy, or by selection via
+            proxy (SVP).
+        svp_width: The width of SVP's network.
+        svp_blocks: The number of blocks in each of the three stages of SVP's network.
+        svp_epochs: The number of epochs for which SVP's network trains.
+    """
 
     uses_unlabeled: ClassVar[bool] = True
 

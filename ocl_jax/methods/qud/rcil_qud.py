@@ -25,7 +25,12 @@ from ocl_jax.methods.state import Batches, Scalars, State
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RobustHeads(TwoHeads, AdversarialMethod):
-    """The training that RCIL-QUD shares with its vanilla baseline."""
+    """The adversarial training that RCIL-QUD shares with its vanilla baseline.
+
+    Attributes:
+        consistency_weight: The weight of RTC, the consistency between clean and attacked images
+            (gamma 2). 0 leaves it out.
+    """
 
     epochs: int = option(80, low=1)
     drops: tuple[float, ...] = (0.5, 0.75)
@@ -80,7 +85,7 @@ class RobustHeads(TwoHeads, AdversarialMethod):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RCILQUD(RobustHeads, CILQUD):
-    """RCIL-QUD; `docs/configs.md` describes each field."""
+    """RCIL-QUD: CIL-QUD with adversarial training and robust regularisers."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,11 @@ _NOISE = 2.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RCILQUDPlus(CILQUDPlus):
-    """RCIL-QUD+; `docs/configs.md` describes each field."""
+    """RCIL-QUD+: CIL-QUD+ with single-step adversarial training.
+
+    Attributes:
+        epsilon: The step of the training attack, for pixels in [0, 1].
+    """
 
     epsilon: float = option(8 / 255, low=0, high=1)
 

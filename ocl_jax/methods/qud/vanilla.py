@@ -30,7 +30,12 @@ class VanillaAuxiliary(TwoHeads):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Vanilla(VanillaAuxiliary):
-    """The paper's "Vanilla Baseline": one head learns from both labeled batches."""
+    """The paper's "Vanilla Baseline": one head learns from both labeled batches.
+
+    Attributes:
+        sampling: How the two labeled batches are drawn: one of each kind, both class-balanced, or
+            both at random.
+    """
 
     heads: ClassVar[tuple[str, ...]] = ("primary",)
 

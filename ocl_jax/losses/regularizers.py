@@ -27,7 +27,7 @@ def distillation(
         class_mask: `[C]` or `[N, C]`: the classes in both softmaxes, which are the old ones. With
             none at all, as in a first task, the loss is 0.
 
-    Example:
+    Examples:
         >>> round(float(distillation(jnp.zeros((1, 2)), jnp.zeros((1, 2)))), 3)  # 4 log 2
         2.773
     """
@@ -44,14 +44,14 @@ def distillation(
 def feature_transfer(
     features: jax.Array, teacher_features: jax.Array, *, mask: jax.Array | None = None
 ) -> jax.Array:
-    """FT: the L1 distance to the teacher's features, as a mean over the features too.
+    """Feature transfer (FT): the mean absolute difference from the teacher's features.
 
     Args:
         features: `[N, d]`.
         teacher_features: `[N, d]`. No gradient reaches them.
         mask: `[N]`, false for rows to leave out.
 
-    Example:
+    Examples:
         >>> float(feature_transfer(jnp.array([[1.0, -3.0]]), jnp.zeros((1, 2))))
         2.0
     """
@@ -76,7 +76,7 @@ def consistency(
         mask: `[N]`, false for rows to leave out.
         class_mask: `[C]` or `[N, C]`: the classes in both softmaxes.
 
-    Example:
+    Examples:
         >>> round(float(consistency(jnp.zeros((1, 2)), jnp.log(jnp.array([[0.9, 0.1]])))), 3)
         0.368
     """

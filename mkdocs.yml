@@ -1,0 +1,73 @@
+site_name: ocl_jax
+site_description: Continual learning with unlabeled, open-world images, in JAX.
+strict: true
+use_directory_urls: false # So that the pages also open from a folder.
+exclude_docs: "*.py\n__pycache__/"
+hooks: [docs/site_hooks.py]
+extra_css: [site.css]
+
+theme:
+  name: material
+  font: false # Otherwise each page would fetch its fonts from Google.
+  features: [navigation.sections, navigation.footer, content.code.copy]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+not_in_nav: /source/
+
+markdown_extensions:
+  - md_in_html
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: public
+            members_order: source
+            separate_signature: true
+            show_source: false
+            show_symbol_type_heading: true
+
+nav:
+  - Home: index.md
+  - glossary.md
+  - results.md
+  - Classifying your own images:
+      - own_images.md
+      - model_folder.md
+  - Running experiments:
+      - configs.md
+      - runs.md
+      - sweeps.md
+      - data.md
+      - scenarios.md
+      - benchmarks.md
+      - robustness.md
+  - Methods:
+      - openacl.md
+      - openacl_plus.md
+      - baselines.md
+      - cil_qud.md
+      - cil_qud_plus.md
+  - Programming:
+      - extending.md
+      - library.md
+      - architecture.md
+      - Contributing: contributing.md
+  - Hardware:
+      - performance.md
+      - devices.md
+      - launch.md
+      - accelerators.md
+  - Reference:
+      - fields.md
+      - api.md
+      - appendix.md
