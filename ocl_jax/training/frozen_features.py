@@ -18,6 +18,8 @@ from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.embedding import MOST_AT_ONCE, PixelEmbedder
 from ocl_jax.models.pretrained.remembering import Remembering, Table, key_of_pixels
 
+_log = logging.getLogger(__name__)
+
 
 def with_features(method: Method, scenario: Scenario, progress: bool = False) -> Method:
     """The same method, whose frozen backbone now remembers the scenario's images.
@@ -37,14 +39,14 @@ def with_features(method: Method, scenario: Scenario, progress: bool = False) ->
             keyed = {key_of_pixels(image): image for image in np.asarray(batch.images)}
             known |= cache.get(list(keyed))
             if missing := [key for key in keyed if key not in known]:
+                if not fresh:  # A log file gets no progress bar, and this may take hours.
+                    _log.info("Embedding those of %s images that are new.", f"{len(images):,}")
                 rows = embedder.pixels([keyed[key] for key in missing])
                 cache.put(embedded := dict(zip(missing, rows, strict=True)))
                 known |= embedded
                 fresh += len(missing)
             bar.update(int(batch.mask.sum()))
-    logging.getLogger(__name__).info(
-        "The frozen backbone embedded %s; the cache had the others.", counted(fresh, "image")
-    )
+    _log.info("The frozen backbone embedded %s; the cache had the others.", counted(fresh, "image"))
     table = Table(known, embedder.width)
     remembering = Remembering(backbone.weights, True, backbone.image_size, table)
     return dataclasses.replace(method, backbone=remembering)
