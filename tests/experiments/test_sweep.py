@@ -113,7 +113,7 @@ def test_test_accuracy_never_chooses(started, monkeypatch, capsys):
     assert (
         cli.main(["report", "runs", "--config=mine.py", "--tune.method.learning_rate=0,0.05"]) == 0
     )
-    assert "mine (learning_rate=0.05)  1" in capsys.readouterr().out
+    assert "mine (learning_rate=0.05)      1" in capsys.readouterr().out
 
 
 def test_a_failed_trial_loses_and_is_reported(started, capsys):
