@@ -5,6 +5,7 @@ import platform
 
 # `mallopt` parameters, from glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
+_UNLIMITED = 2**31 - 1
 
 _end: int | None = None
 """Where the heap ended when `release_holes` last looked. None unless freed memory is kept."""
@@ -17,7 +18,7 @@ def keep_freed_memory() -> None:
         mallopt, _end = ctypes.CDLL(None).mallopt, 0
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_TRIM_THRESHOLD, _UNLIMITED)
         mallopt(_M_TOP_PAD, 64 * 2**20)
 
 
@@ -33,5 +34,6 @@ def release_holes() -> None:
     libc = ctypes.CDLL(None)
     libc.sbrk.restype = ctypes.c_size_t
     if libc.sbrk(ctypes.c_ssize_t(0)) > _end:
-        libc.malloc_trim(ctypes.c_size_t(0))
+        # The free end stays. Else the next step would grow the heap again, and so would each.
+        libc.malloc_trim(ctypes.c_size_t(_UNLIMITED))
     _end = libc.sbrk(ctypes.c_ssize_t(0))
