@@ -49,7 +49,9 @@ class _Runs:
     line: tables.Line
 
     def __getattr__(self, metric: str) -> str:
-        return spread(*tables.summary(list(self.line.values(metric).values())))
+        if not (values := self.line.values(metric)):
+            raise SystemExit(f"summaries.toml asks for {metric}, which those runs do not have")
+        return spread(*tables.summary(list(values.values())))
 
     @property
     def seeds(self) -> int:
