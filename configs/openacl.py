@@ -40,6 +40,8 @@ _PLUS: dict[str, dict[str, Any]] = {
     "openacl_plus": {},
     # Half of a digit's 8 pixels would leave too little.
     "digits": {"method.view_shrink": 1, "method.view_crop_area": 0.7},
+    # As in OpenACL's own Class-IL. SCR replays 100.
+    "openacl_plus,split_cifar100": {"method.replay_size": 30},
     **{word: _VARIANTS[word] for word in _TABLE_4},
     # Its ablations.
     "labeled_contrast": {"method.labeled_contrast_weight": 1.0},
