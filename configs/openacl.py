@@ -38,6 +38,18 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 _TABLE_4 = ("supervised", "unknown_only")
 _PLUS: dict[str, dict[str, Any]] = {
     "openacl_plus": {},
+    # For 5% labels or so. The shallow backbone leaves time for twice the views.
+    "few_labels": {
+        "model.name": "fast",
+        "method.batch_size": 2,
+        "method.learning_rate": 0.02,
+        "method.view_crop_area": 0.1,
+        "method.unlabeled_views": 16,
+        "method.contrast_weight": 4.0,
+        "method.all_layers": True,
+    },
+    # There the memory holds a fifth of the labels, and a task's stream shows its own classes.
+    "few_labels,semi_cifar100": {"method.moving_means": True, "method.soft_label_weight": 0.15},
     # Half of a digit's 8 pixels would leave too little.
     "digits": {"method.view_shrink": 1, "method.view_crop_area": 0.7},
     # As in OpenACL's own Class-IL. SCR replays 100.
@@ -45,6 +57,10 @@ _PLUS: dict[str, dict[str, Any]] = {
     **{word: _VARIANTS[word] for word in _TABLE_4},
     # Its ablations.
     "labeled_contrast": {"method.labeled_contrast_weight": 1.0},
+    "labeled_contrast,few_labels": {
+        "method.labeled_views": 16,
+        "method.labeled_contrast_weight": 4.0,
+    },
     "no_view_labels": {"method.view_label_weight": 0.0},
     "no_seen_classes": {"method.seen_weight": 0.0},
     "no_averaging": {"method.averaging": 0.0},

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("own_code")
     [
         ("online.py:scr,split_cifar100", 80),
         ("online.py:er,fixmatch,semi_cifar100", 60),
+        ("openacl.py:openacl_plus,few_labels,semi_cifar100", 80),
         ("offline.py:er,b0_inc10", 60),
         ("offline.py:der++,b50_inc10", 60),
         ("cil_qud.py:cil_qud_plus,b50_inc10", 60),
@@ -26,7 +27,8 @@ pytestmark = pytest.mark.usefixtures("own_code")
 )
 def test_each_protocol_and_baseline_learns_the_digits(spec, least):
     config = flags.load(f"configs/{spec},digits")
-    results = run(config if "frozen" in spec else quick(config), "run", progress=False)
+    keeps_backbone = "frozen" in spec or "few_labels" in spec
+    results = run(config if keeps_backbone else quick(config), "run", progress=False)
     assert len(results["class_names"]) == 10
     assert results["config"]["setting"] == "class_il"
     assert results["metrics"]["pooled_acc"] > least
@@ -47,6 +49,10 @@ def test_each_protocol_and_baseline_learns_the_digits(spec, least):
             "method.learning_rate=0.1 method.annealing=0.0 setting=class_il",
         ),
         ("online.py:scr,split_cifar100", "method.replay_size=100 method.updates_per_batch=1"),
+        (
+            "openacl.py:openacl_plus,split_cifar100",
+            "method.replay_size=30 method.updates_per_batch=1 method.memory_size=5000",
+        ),
         ("openacl.py:semi_cifar100", "data.unlabeled=current data.label_fraction=0.05"),
         (
             "offline.py:icarl,b0_inc10",

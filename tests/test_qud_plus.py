@@ -12,9 +12,8 @@ from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.configuration.config import complete
 from ocl_jax.errors import UserError
-from ocl_jax.methods import METHODS
+from ocl_jax.methods import METHODS, gaussians
 from ocl_jax.methods.inference import features_of
-from ocl_jax.methods.qud import gaussians
 from ocl_jax.models import fast
 from ocl_jax.training import results
 from tests.support import begun, first_batches, history, key, small, stages

@@ -5,6 +5,7 @@ from ocl_jax.methods.add_ons import AddOn
 from ocl_jax.methods.base import Method, Phase
 from ocl_jax.methods.frozen.ridge import RanPAC, Ridge
 from ocl_jax.methods.frozen.simplecil import SimpleCIL
+from ocl_jax.methods.gaussians import MovingMeans
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.bounds import MTATLower, MTLower, MTUpper
 from ocl_jax.methods.offline.dmc import DMC
@@ -34,7 +35,6 @@ from ocl_jax.methods.openacl.method import OpenACL
 from ocl_jax.methods.openacl.plus import OpenACLPlus
 from ocl_jax.methods.qud import cil_qud
 from ocl_jax.methods.qud.cil_qud import CILQUD
-from ocl_jax.methods.qud.gaussians import MovingMeans
 from ocl_jax.methods.qud.mtat_upper import MTATUpper
 from ocl_jax.methods.qud.plus import CILQUDPlus
 from ocl_jax.methods.qud.rcil_qud import RCILQUD, RobustVanilla

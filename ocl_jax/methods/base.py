@@ -159,11 +159,16 @@ class Method:
         if self.averaging:
             own = network(state)
             state = state.replace(average=Average(own, own, jnp.float32(self.averaging)))
+        width = self._embedded_width(state, image_shape, features.shape[-1])
         if self.class_means:
-            state = state.replace(class_means=jnp.zeros((self.num_classes, features.shape[-1])))
+            state = state.replace(class_means=jnp.zeros((self.num_classes, width)))
         for readout in self.added_readouts:
-            state = readout.init(self, state, features.shape[-1])
+            state = readout.init(self, state, width)
         return state
+
+    def _embedded_width(self, state: State, image_shape: Sequence[int], own: int) -> int:
+        """How many features the readouts get from `embed`, if the backbone has `own`."""
+        return own
 
     def init_head(self, key: jax.Array, features: int) -> Any:
         """Makes the head's parameters: a linear layer, initialised as in PyTorch."""

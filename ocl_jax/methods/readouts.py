@@ -120,12 +120,17 @@ def all_scores(method: Method, state: State, pixels: jax.Array, task: Task) -> d
     return method.readouts(state, pixels, task)
 
 
+def stored_images(state: State, data: TaskData) -> ImageSet:
+    """The stored images or, if the method stores none, the task's."""
+    if state.memory is None:
+        return data.labeled
+    stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
+    return ImageSet.of(*stored).select(np.asarray(state.memory.filled))
+
+
 def stored_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, np.ndarray]:
     """The features and labels of the stored images or, if the method stores none, of the task's."""
-    images = data.labeled
-    if state.memory is not None:
-        stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
-        images = ImageSet.of(*stored).select(np.asarray(state.memory.filled))
+    images = stored_images(state, data)
     return features_of(method, state, images), images.labels
 
 

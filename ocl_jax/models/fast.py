@@ -59,6 +59,7 @@ class FastNet(nn.Module):
                 x = layers.Conv(width, kernel_init=_identity, name=f"{name}_conv")(x)
                 x = x if number else _largest(_cells(x))
                 x = nn.relu(layers.BatchNorm(name=f"{name}_norm")(x, mask, train))
+                self.sow(layers.MAPS, "maps", x)
         return layers.widen(x).mean(layers.SPATIAL_AXES)
 
 

@@ -19,6 +19,8 @@ from ocl_jax.models import cpu_convolution, sharding
 kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 BATCH_AXIS, SPATIAL_AXES = 2, (0, 1)
+MAPS = "intermediates"
+"""The collection in which a backbone shows its feature maps. Flax fills it only on request."""
 
 
 class Conv(nn.Module):

@@ -118,4 +118,5 @@ class ResNet(nn.Module):
                 stride = 2 if stage > 0 and block == 0 else 1
                 name = f"stage{stage}_block{block}"
                 x = kind(self.width * 2**stage, stride, name=name)(x, mask, train)
+            self.sow(layers.MAPS, "maps", x)
         return layers.widen(x).mean(layers.SPATIAL_AXES)

@@ -3,7 +3,8 @@
 Update: one step on three terms. Incoming and replayed images are classified by their cosine to the
 proxies, within their task and among all seen classes. Small views of them are classified too. Small
 views of the unlabeled images must each find the other views of their image. After a task, a linear
-discriminant is fitted to the memory, and gives the answers.
+discriminant is fitted to the memory, and gives the answers. `all_layers.py` and `moving_means.py`
+hold what it can do in that place when labels are few.
 """
 
 import dataclasses
@@ -19,12 +20,14 @@ from ocl_jax._arrays import unit, zero_masked_rows
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
+from ocl_jax.methods import gaussians
 from ocl_jax.methods.base import Method
+from ocl_jax.methods.openacl import all_layers, moving_means
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.readouts import Discriminant
 from ocl_jax.methods.replay import ReplayMethod
-from ocl_jax.methods.state import Batches, Loss, State
+from ocl_jax.methods.state import Batches, Loss, State, network
 
 _HIDDEN, _PROJECTED = 256, 128
 
@@ -35,6 +38,15 @@ class _DiscriminantOrProxies(Discriminant):
     def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
         assert state.discriminant is not None
         is_fitted = (state.discriminant[:-1].any(0) & task.current).any()
+        scores = super().scores(method, state, features, task)
+        return jnp.where(is_fitted, scores, method.logits(state, features))
+
+
+class _MovingMeansOrProxies(gaussians.MovingMeans):
+    """The same for the moving means."""
+
+    def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
+        is_fitted = (state.extras["gaussians"]["means"].any(1) & task.current).any()
         scores = super().scores(method, state, features, task)
         return jnp.where(is_fitted, scores, method.logits(state, features))
 
@@ -59,6 +71,14 @@ class OpenACLPlus(ReplayMethod):
         contrast_weight: The weight of the contrastive loss on the unlabeled images' small views.
         labeled_contrast_weight: The weight of the same loss on the labeled images' small views.
         temperature: The temperature of the contrastive loss.
+        all_layers: Give the readouts the features of the backbone's earlier layers too. With
+            `flip` they are averaged over an image and its mirror image.
+        moving_means: Predict with class means that are measured on all of a task's labeled images
+            at its end, and that follow the features' drift in later tasks. Use it when the memory
+            holds only part of the labeled images.
+        soft_label_weight: How much an unlabeled image counts in the moving means of its task's
+            classes, where a labeled one counts 1. Keep it at 0 unless each task's unlabeled images
+            show that task's classes.
     """
 
     uses_unlabeled: ClassVar[bool] = True
@@ -84,11 +104,51 @@ class OpenACLPlus(ReplayMethod):
     labeled_contrast_weight: float = option(0.0, low=0)
     temperature: float = option(0.15, above=0)
 
+    all_layers: bool = False
+    moving_means: bool = False
+    soft_label_weight: float = option(0.0, low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.soft_label_weight and not self.moving_means:
+            raise UserError("soft_label_weight needs moving_means=true, whose means it refines")
+
+    def disclosures(self) -> list[str]:
+        """Adds what the readouts for few labels use."""
+        uses = {
+            "a mirrored view of each test image": self.all_layers and self.flip,
+            "a second look at each task's images, without training": self.moving_means,
+            "a mean feature for each class, and a covariance": self.moving_means,
+        }
+        return super().disclosures() + [what for what, is_used in uses.items() if is_used]
+
     def check(self, tasks: Sequence[TaskData]) -> None:
-        """Refuses views that would have no pixels."""
+        """Refuses views that would have no pixels, and moving means of classes that return."""
         super().check(tasks)
         if self.view_shrink > (side := min(tasks[0].labeled.image_shape[:2])):
             raise UserError(f"view_shrink must be at most {side}, the side of the images")
+        if self.moving_means and any(data.recurring is not None for data in tasks):
+            raise UserError("moving_means needs each class to belong to one task")
+
+    def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
+        """With `moving_means`, adds the Gaussians and a place for the previous network."""
+        state = super().init(key, image_shape)
+        if not self.moving_means:
+            return state
+        width = self._embedded_width(state, image_shape, len(state.params["head"]["proxies"]))
+        blank = gaussians.empty(self.num_classes, width)
+        return state.keeping(gaussians=blank, previous=network(state))
+
+    def _embedded_width(self, state: State, image_shape: Sequence[int], own: int) -> int:
+        if not self.all_layers:
+            return own
+        return jax.eval_shape(self.embed, state, jnp.zeros((1, *image_shape))).shape[1]
+
+    def embed(self, state: State, pixels: jax.Array) -> jax.Array:
+        """The backbone's features, and after them with `all_layers` those of its earlier layers."""
+        if self.all_layers:
+            return all_layers.features(self.backbone, network(state), pixels, self.flip)
+        return super().embed(state, pixels)
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
         """A proxy for each class, and the two layers of the projection."""
@@ -104,7 +164,8 @@ class OpenACLPlus(ReplayMethod):
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """Scaled cosines to the proxies."""
-        return losses.proxy_logits(features, state.params["head"]["proxies"].T, scale=self.scale)
+        proxies = state.params["head"]["proxies"]
+        return losses.proxy_logits(features[:, : len(proxies)], proxies.T, scale=self.scale)
 
     def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
         """Classes that are still to come take no part."""
@@ -144,14 +205,23 @@ class OpenACLPlus(ReplayMethod):
             loss += self.contrast_weight * scalars["contrast_loss"]
         return loss, (state, scalars)
 
+    def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
+        """Updates any moving means."""
+        if self.moving_means:
+            return moving_means.updated(self, state, data, self.soft_label_weight)
+        return state
+
     @property
     def main_readout(self) -> str:
-        """The discriminant, unless it is switched off."""
+        """The moving means, or else the discriminant, or else the proxies."""
+        if self.moving_means:
+            return gaussians.MovingMeans.name
         return "discriminant" if self.discriminant else "primary"
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The proxies, and the discriminant if it is switched on."""
-        return (Readout(), _DiscriminantOrProxies()) if self.discriminant else (Readout(),)
+        """The proxies, and those that are switched on."""
+        optional = _DiscriminantOrProxies(), _MovingMeansOrProxies()
+        return Readout(), *(readout for readout in optional if getattr(self, readout.name))
 
     def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
         """Their scores. `predict` follows this, also where it has one entry or is overridden."""

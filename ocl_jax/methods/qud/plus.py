@@ -4,7 +4,7 @@ Update: one pass over new, stored and unlabeled images. A cosine head classifies
 class's share of the batch discounted. It has a column for the pool, the background, which counts
 as the oldest class. An unlabeled image's label is the previous network's guess among the background
 and the old classes. On stored and unlabeled images, logits and features stay near that network's.
-`gaussians.py` gives the answers.
+`methods/gaussians.py` gives the answers.
 """
 
 import dataclasses
@@ -23,10 +23,10 @@ from ocl_jax._options import option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
+from ocl_jax.methods import gaussians
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
 from ocl_jax.methods.optimizers import muon
-from ocl_jax.methods.qud import gaussians
 from ocl_jax.methods.qud.query import QueryMethod
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network

@@ -39,9 +39,14 @@ class MovingMeans(Readout):
 
     def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
         """Each class's log-likelihood, up to a constant for each image."""
-        means, weights = (state.extras["gaussians"][name] for name in ("means", "weights"))
-        scores = exact_product(directions(features), weights) - (means.T * weights).sum(0) / 2
-        return jnp.where(means.any(1), scores, MASKED)
+        return log_likelihoods(state.extras["gaussians"], features)
+
+
+def log_likelihoods(fitted: Gaussians, features: Any) -> jax.Array:
+    """`[N, C]`, up to a constant for each image. A class without a mean never wins."""
+    means, weights = fitted["means"], fitted["weights"]
+    scores = exact_product(directions(features), weights) - (means.T * weights).sum(0) / 2
+    return jnp.where(means.any(1), scores, MASKED)
 
 
 def empty(num_classes: int, width: int) -> Gaussians:
@@ -61,12 +66,12 @@ def moved(old: Gaussians, samples: Sequence[tuple[float, np.ndarray, np.ndarray]
     linear, errors, means = affine[:-1], after - inputs @ affine, np.asarray(old["means"])
     unexplained = errors.T @ (shares * errors) / shares.sum()
     covariance = linear.T @ np.asarray(old["covariance"]) @ linear + unexplained
-    return _solved(
-        np.where(means.any(1, keepdims=True), means @ linear + affine[-1], 0), covariance
-    )
+    return solved(np.where(means.any(1, keepdims=True), means @ linear + affine[-1], 0), covariance)
 
 
-def with_classes(old: Gaussians, features: np.ndarray, labels: np.ndarray) -> Gaussians:
+def with_classes(
+    old: Gaussians, features: np.ndarray, labels: np.ndarray, shrinkage: float = _SHRINKAGE
+) -> Gaussians:
     """Adds the classes of these images. Each class has an equal share in the covariance."""
     points, means = _directions(features), np.array(old["means"], np.float64)
     total = means.any(1).sum() * np.asarray(old["covariance"], np.float64)
@@ -74,7 +79,7 @@ def with_classes(old: Gaussians, features: np.ndarray, labels: np.ndarray) -> Ga
         own = points[labels == label]
         means[label] = own.mean(0)
         total += (own - means[label]).T @ (own - means[label]) / len(own)
-    return _solved(means, total / max(means.any(1).sum(), 1))
+    return solved(means, total / max(means.any(1).sum(), 1), shrinkage)
 
 
 def _directions(features: np.ndarray) -> np.ndarray:
@@ -82,7 +87,8 @@ def _directions(features: np.ndarray) -> np.ndarray:
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
 
 
-def _solved(means: np.ndarray, covariance: np.ndarray) -> Gaussians:
-    weights = discriminant_weights(means, covariance, _SHRINKAGE, _LEAST_VARIANCE)
+def solved(means: np.ndarray, covariance: np.ndarray, shrinkage: float = _SHRINKAGE) -> Gaussians:
+    """The Gaussians of these means and this covariance, with their discriminant."""
+    weights = discriminant_weights(means, covariance, shrinkage, _LEAST_VARIANCE)
     arrays = {"means": means, "covariance": covariance, "weights": weights}
     return {name: jnp.asarray(x, jnp.float32) for name, x in arrays.items()}
