@@ -252,3 +252,12 @@ def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "dup2", lambda opened, _: os.close(opened))
         assert cli.main(["--version"]) == 141
+
+
+def test_training_imports_no_slow_library_that_a_run_may_not_need():
+    slow = "{'scipy.linalg', 'scipy.special', 'matplotlib', 'pyarrow'}"
+    program = f"import sys, ocl_jax.cli.train; print(*{slow} & sys.modules.keys())"
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == []

@@ -4,7 +4,6 @@ import dataclasses
 
 import jax
 import numpy as np
-import scipy.special
 
 from ocl_jax.data.tasks import ImageSet, Task
 from ocl_jax.methods.base import Method
@@ -61,6 +60,6 @@ def evaluate(
     accuracies = {name: 100 * float(np.mean(x == images.labels)) for name, x in predicted.items()}
     scores = readouts[main := main or method.main_readout]
     claims_seen = np.isin(scores.argmax(1), np.flatnonzero(latest_task.seen))
-    confidence = scipy.special.softmax(scores, axis=1).max(1) * claims_seen
+    confidence = claims_seen / np.exp(scores - scores.max(1, keepdims=True)).sum(1)
     undefined = tuple(name for name, x in readouts.items() if np.isnan(x[:, classes]).any())
     return Evaluation(accuracies[main], confidence, predicted[main], accuracies, undefined)

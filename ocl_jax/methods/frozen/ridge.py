@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+import scipy  # It loads a submodule only when that is used, which most runs never do.
 
 from ocl_jax._arrays import exact_product
 from ocl_jax._options import option

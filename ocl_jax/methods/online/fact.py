@@ -16,7 +16,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy
 
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED
@@ -113,7 +113,7 @@ def virtual_losses(
 
 def mixing_share(key: jax.Array, alpha: float) -> jax.Array:
     """A draw from Beta(alpha, alpha). `jax.random.beta` has loops that a GPU's host waits for."""
-    quantiles = special.betaincinv(alpha, alpha, (np.arange(1024) + 0.5) / 1024)
+    quantiles = scipy.special.betaincinv(alpha, alpha, (np.arange(1024) + 0.5) / 1024)
     return jax.random.choice(key, quantiles)
 
 

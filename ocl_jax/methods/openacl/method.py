@@ -199,8 +199,11 @@ class OpenACL(ReplayMethod):
 
         if self.allocate and new.any():
             free = active & ~known
-            features = features_of(self, state, data.labeled)
-            votes, similarity = proxies.count_votes(features, data.labeled.labels, pool, free)
+            # Rows of no class, so that tasks of similar length share a compilation.
+            padding = 0, -len(data.labeled) % 1024
+            features = np.pad(features_of(self, state, data.labeled), [padding, (0, 0)])
+            labels = np.pad(data.labeled.labels, padding, constant_values=-1)
+            votes, similarity = proxies.count_votes(features, labels, pool, free)
             winners = proxies.elect(vote_key, votes, similarity, new, free, self.random_collisions)
             pool, known = proxies.move_to_class_rows(pool, winners, free), seen
             votes, winners = np.asarray(votes)[new], np.asarray(winners)[new]

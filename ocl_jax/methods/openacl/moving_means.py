@@ -1,7 +1,7 @@
 """Keeps OpenACL+'s Gaussians up to date after each task, with the help of the unlabeled images."""
 
 import numpy as np
-import scipy.special
+import scipy
 
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.methods import gaussians

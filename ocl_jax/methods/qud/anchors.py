@@ -4,7 +4,7 @@ import functools
 
 import jax
 import numpy as np
-import scipy.special
+import scipy
 
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.methods.inference import logits_of
