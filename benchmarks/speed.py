@@ -11,6 +11,7 @@ import contextlib
 import multiprocessing
 import os
 import resource
+import sys
 import time
 from multiprocessing.connection import Connection
 
@@ -68,27 +69,40 @@ def matrix_rate(gpu: bool, bfloat16: bool) -> float:
     return 2 * size**3 / best
 
 
-def measure(
-    name: str, case: Case, context: multiprocessing.context.BaseContext, rate: float
-) -> None:
+def start(
+    case: Case, context: multiprocessing.context.BaseContext, stack: contextlib.ExitStack
+) -> dict[str, Connection]:
+    """Starts a process for each side, which lasts as long as `stack`."""
+    pipes = {}
+    for side in (_OURS, "eager", "compiled") if case.gpu else (_OURS, "eager"):
+        pipes[side], far_end = context.Pipe()
+        process = context.Process(target=serve, args=(case, side, far_end))
+        process.start()
+        stack.callback(process.terminate)
+        far_end.close()
+    return pipes
+
+
+def begin_at_once(pipes: list[Connection]) -> None:
+    """Waits until each side has done its first round, and leaves the answers in the pipes."""
+    for pipe in pipes:
+        pipe.send(True)
+    for pipe in pipes:
+        pipe.poll(None)
+
+
+def measure(name: str, case: Case, pipes: dict[str, Connection], rate: float) -> None:
     """Prints a row for each side."""
-    pipes, answers = {}, {}
-    with contextlib.ExitStack() as stack:
-        for side in (_OURS, "eager", "compiled") if case.gpu else (_OURS, "eager"):
-            pipes[side], far_end = context.Pipe()
-            process = context.Process(target=serve, args=(case, side, far_end))
-            process.start()
-            stack.callback(process.terminate)
-            far_end.close()
-        for number in range(1 + case.rounds):
-            for side, pipe in pipes.items():
-                # An eager run has nothing to compile, and is too long to do twice.
-                if not (number and side == "eager" and case.rounds == 1):
-                    pipe.send(True)
-                    answer = pipe.recv()
-                else:
-                    answer = answers[side][0]
-                answers.setdefault(side, []).append(answer)
+    answers = {side: [] for side in pipes}
+    for number in range(1 + case.rounds):
+        for side, pipe in pipes.items():
+            # An eager run has nothing to compile, and is too long to do twice.
+            if number and side == "eager" and case.rounds == 1:
+                answers[side].append(answers[side][0])
+                continue
+            if not pipe.poll():
+                pipe.send(True)
+            answers[side].append(pipe.recv())
     times = {side: np.array([answer[0] for answer in rows]) for side, rows in answers.items()}
     medians = {side: np.median(seconds[1:]) for side, seconds in times.items()}
     fastest_twin = min(median for side, median in medians.items() if side != _OURS)
@@ -115,7 +129,12 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--data", default="", help="your CIFAR-100, in place of a download")
     parser.add_argument("--bfloat16", action="store_true", help="on both sides")
+    parser.add_argument(
+        "--together", action="store_true", help="compile all sides at once, and time them in turns"
+    )
     arguments = parser.parse_args()
+    if arguments.together and "run" in arguments.cases:
+        parser.error("--together needs --cases without run, whose first round is timed")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["speed_cases"])
     gpu, started = torch.cuda.is_available(), time.perf_counter()
@@ -129,9 +148,23 @@ def main() -> None:
         "\n| Case | Side | Median ms | Spread | Ratio | Start-up s | Peak GB | Share of that rate |"
     )
     print("|---|---|---|---|---|---|---|---|")
-    for name in arguments.cases:
-        measure(name, CASES[name](gpu, arguments.bfloat16, arguments.data), context, rate)
+    cases = {name: CASES[name](gpu, arguments.bfloat16, arguments.data) for name in arguments.cases}
+    failed = []
+    for group in [cases] if arguments.together else [[name] for name in cases]:
+        with contextlib.ExitStack() as stack:
+            sides = {name: start(cases[name], context, stack) for name in group}
+            if arguments.together:
+                begin_at_once([pipe for pipes in sides.values() for pipe in pipes.values()])
+            for name, pipes in sides.items():
+                try:
+                    measure(name, cases[name], pipes, rate)
+                except (EOFError, ConnectionError):
+                    failed.append(name)
     print(f"\nThe pass took {(time.perf_counter() - started) / 60:.1f} minutes.")
+    if arguments.together:
+        print("All sides started at once, so their start-up times include sharing the machine.")
+    if failed:
+        sys.exit(f"error: a side of {', '.join(failed)} failed")
 
 
 if __name__ == "__main__":

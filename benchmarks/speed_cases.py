@@ -101,7 +101,7 @@ class _ERStep(Case):
     """10 incoming and 10 replayed images."""
 
     cls, twin_cls, rows, cpu_steps = methods.ER, twin.online.ER, 20, 16
-    units = property(lambda self: 512 if self.gpu else self.cpu_steps)
+    units = property(lambda self: 128 if self.gpu else self.cpu_steps)
     flops = property(lambda self: 3 * self.rows * forward_flops(20))
 
     def _data(self) -> TaskData:
@@ -138,7 +138,7 @@ class _OpenACLPlusStep(_ERStep):
 class _FastStep(Case):
     """125 images through the fast backbone, with Muon."""
 
-    units = property(lambda self: 512 if self.gpu else 16)
+    units = property(lambda self: 128 if self.gpu else 16)
     flops = 3 * 125 * 18 * 64 * (256 * 24 + 64 * 64 + 64 * 128 + 16 * 256)
 
     def _parts(self) -> tuple[OfflineMethod, TaskData]:
@@ -167,8 +167,9 @@ class _FastStep(Case):
 class _CILQUDStep(Case):
     """At width 64, with batches of 64, 64 and 128; an eighth of those on the CPU."""
 
-    cls, twin_cls, passes, cpu_steps = methods.CILQUD, twin.offline.CILQUD, 3 * 4 + 2, 2
-    units = property(lambda self: 32 * self.cpu_steps if self.gpu else self.cpu_steps)
+    cls, twin_cls, passes = methods.CILQUD, twin.offline.CILQUD, 3 * 4 + 2
+    cpu_steps, gpu_steps = 2, 32
+    units = property(lambda self: self.gpu_steps if self.gpu else self.cpu_steps)
     size = property(lambda self: 64 if self.gpu else 8)
     flops = property(lambda self: self.passes * self.size * forward_flops(64))
 
@@ -208,7 +209,8 @@ class _CILQUDStep(Case):
 class _RCILQUDStep(_CILQUDStep):
     """The same batches, with PGD-10, RKD and RTC."""
 
-    cls, twin_cls, cpu_steps, rounds = methods.RCILQUD, twin.offline.RCILQUD, 1, 3
+    cls, twin_cls, rounds = methods.RCILQUD, twin.offline.RCILQUD, 3
+    cpu_steps, gpu_steps = 1, 8
     passes = 3 * 8 + 2 * 2 + 10 * 2 * 6
 
 

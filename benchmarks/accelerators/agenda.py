@@ -12,10 +12,14 @@ STAGES = ("first_steps", "speed", "openacl", "cil_qud", "rcil_qud", "tables")
 
 _SCRIPTS = Path(__file__).absolute().parent.parent
 _COMMAND = (sys.executable, "-c", "import sys, ocl_jax.cli; sys.exit(ocl_jax.cli.main())")
-_SPEED_CASES = (
-    *("openacl_step", "er_step", "cil_qud_step", "rcil_qud_step"),
-    *("evaluation", "pgd", "query", "kmeans", "run"),
-)
+# Compiling takes minutes and timing seconds, so a group's cases compile together.
+_SPEED_CASES = {
+    "steps": [
+        f"{x}_step" for x in ("openacl", "openacl_plus", "er", "fast", "cil_qud", "rcil_qud")
+    ],
+    "inference": ["evaluation", "pgd", "query", "kmeans"],
+    "run": ["run"],
+}
 # Each recipe's rows that need no other data than CIFAR.
 _RECIPES = {
     "openacl-table1": "CIFAR-10|CIFAR-100",
@@ -73,11 +77,11 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
         yield Job("first_steps", case, command, ".json")
 
     no_torch = "" if importlib.util.find_spec("torch") else "PyTorch is not installed"
-    for case in ["kmeans"] if miniature else _SPEED_CASES:
-        command = _script("speed.py", "--cases", case, f"--data={data / 'cifar100'}")
-        yield Job(
-            "speed", case, command, ".md", no_torch or lacking(*["cifar100"] * (case == "run"))
-        )
+    for name, group in ({"kmeans": ["kmeans"]} if miniature else _SPEED_CASES).items():
+        option = f"--data={data / 'cifar100'}" if name == "run" else "--together"
+        command = _script("speed.py", "--cases", *group, option)
+        lacks = no_torch or lacking(*["cifar100"] * (name == "run"))
+        yield Job("speed", name, command, ".md", lacks)
 
     yield train("openacl", "openacl", "openacl.py:", "cifar100")
     yield train("openacl", "openacl_plus", "openacl.py:openacl_plus,", "cifar100")
