@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -33,6 +33,12 @@ def map_images(function: Callable[[jax.Array], Any], images: ImageSet, backbone:
 def features_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
     """The features of a whole set, un-augmented and in inference mode."""
     return map_images(lambda x: method.embed(state, x), images, method.backbone)
+
+
+def feature_width(method: Method, state: State, image_shape: Sequence[int]) -> int:
+    """How many features `embed` gives an image. Nothing is computed."""
+    pixels = jax.ShapeDtypeStruct((1, *image_shape), np.float32)
+    return jax.eval_shape(method.embed, state, pixels).shape[1]
 
 
 def logits_of(method: Method, state: State, images: ImageSet) -> np.ndarray:

@@ -14,7 +14,7 @@ from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.diagnostics import require_same_layout
-from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.inference import feature_width, features_of
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import State
@@ -102,7 +102,7 @@ def check_added(method: Method, image_shape: Sequence[int], task: Task) -> None:
     own, state = (
         jax.eval_shape(lambda m=m: m.init(jax.random.key(0), image_shape)) for m in (plain, method)
     )
-    width = jax.eval_shape(method.embed, state, pixels).shape[1]
+    width = feature_width(method, state, image_shape)
     for readout in method.added_readouts:
         init = functools.partial(readout.init, method, width=width)
         if taken := own.extras.keys() & jax.eval_shape(init, own.replace(extras={})).extras:

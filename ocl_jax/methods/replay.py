@@ -14,6 +14,7 @@ from ocl_jax.data.tasks import Batch, Task, blank_image
 from ocl_jax.errors import UserError
 from ocl_jax.methods import views
 from ocl_jax.methods.base import Method
+from ocl_jax.methods.inference import feature_width
 from ocl_jax.methods.state import Batches, Scalars, State
 
 _NORM_BATCHES, _NORM_BATCH_SIZE = 30, 32
@@ -78,7 +79,7 @@ class ReplayMethod(Method):
         empty = memory.create(item, self.memory_size, rings=rings)
         state = super().init(key, image_shape).replace(memory=empty)
         if self.discriminant:
-            width = jax.eval_shape(self.embed, state, jnp.zeros((1, *image_shape))).shape[1]
+            width = feature_width(self, state, image_shape)
             state = state.replace(discriminant=jnp.zeros((width + 1, self.num_classes)))
         return state
 

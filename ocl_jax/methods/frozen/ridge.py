@@ -21,7 +21,7 @@ from ocl_jax._arrays import exact_product
 from ocl_jax._options import option
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
-from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.inference import feature_width, features_of
 from ocl_jax.methods.offline.exemplars import generator
 from ocl_jax.methods.state import State
 
@@ -53,7 +53,7 @@ class Ridge(ClosedFormMethod):
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds G and Q, the penalty in use, and any random layer."""
         state = super().init(key, image_shape)
-        width = jax.eval_shape(self.embed, state, jnp.zeros((1, *image_shape))).shape[1]
+        width = feature_width(self, state, image_shape)
         kernel = state.params["head"]["kernel"]
         return state.keeping(
             gram=jnp.zeros((len(kernel), len(kernel))),

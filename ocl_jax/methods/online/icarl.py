@@ -25,6 +25,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods.base import task_sizes
 from ocl_jax.methods.herding import herding
 from ocl_jax.methods.inference import logits_of
+from ocl_jax.methods.readouts import stored_images
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import Batches, Loss, State
 
@@ -97,7 +98,7 @@ class OnlineICaRL(ReplayMethod):
         """Picks and cuts the exemplars, which lie class by class in the order of their picking."""
         assert state.memory is not None
         memory, seen = jax.device_get(state.memory), np.flatnonzero(data.task.seen)
-        stored = ImageSet.of(memory.items["images"], memory.items["labels"]).select(memory.filled)
+        stored = stored_images(state, data)
         quota, parts = self.memory_size // len(seen), []
 
         columns = np.asarray(data.task.current) | self.class_il

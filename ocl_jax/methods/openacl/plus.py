@@ -22,6 +22,7 @@ from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import gaussians
 from ocl_jax.methods.base import Method
+from ocl_jax.methods.inference import feature_width
 from ocl_jax.methods.openacl import all_layers, moving_means
 from ocl_jax.methods.optimizers import muon
 from ocl_jax.methods.readout import Readout
@@ -140,9 +141,7 @@ class OpenACLPlus(ReplayMethod):
         return state.keeping(gaussians=blank, previous=network(state))
 
     def _embedded_width(self, state: State, image_shape: Sequence[int], own: int) -> int:
-        if not self.all_layers:
-            return own
-        return jax.eval_shape(self.embed, state, jnp.zeros((1, *image_shape))).shape[1]
+        return feature_width(self, state, image_shape) if self.all_layers else own
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
         """The backbone's features, and after them with `all_layers` those of its earlier layers."""
