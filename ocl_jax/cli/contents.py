@@ -11,6 +11,7 @@ from ocl_jax.reporting.tables import aligned
 
 _UNDO = " `ocl-jax update MODEL --rollback` undoes it."
 _IMAGE = "its id, source or path as `ocl-jax images` lists them, or its original file"
+_NO_SUSPECT = "No label stands out. A mistake that the model would make itself is not found."
 
 
 def classes(arguments: Sequence[str]) -> None:
@@ -35,6 +36,8 @@ def images(arguments: Sequence[str]) -> None:
     )
     if given.suspect:
         listed = sorted(suggestions.keys() & listed, key=list(suggestions).index)
+        if not listed:
+            print(_NO_SUSPECT, file=sys.stderr)
     header = "id", "label", "held_out", "update", "source", "path", "suggestion"
     write = csv_files.writer(sys.stdout, header)
     for one in listed:

@@ -50,7 +50,7 @@ def main(arguments: Sequence[str]) -> None:
             print(f"{name}: {len(images):,}.")
     if rows or any(others.values()):
         page, table = (printable(str(Path(given.out, name))) for name in (PAGE_FILE, SAVED_FILE))
-        print(f"Open {page} in a browser, save its table as {table}, and run:")
+        print(f"Open {page} in a browser, save its table, move that download to {table}, and run:")
         print(
             printable("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", given.out]))
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import sklearn.metrics
 
-from ocl_jax._text import counted
+from ocl_jax._text import counted, shortened
 from ocl_jax.errors import UserError
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
@@ -76,7 +76,10 @@ class Evaluation:
             lines.append("The model flags no image as unknown.")
         else:
             rates = f"{self.false_alarm_rate:.1%}, where {self.stated_rate:.1%}"
-            lines.append(f"False alarms: {rates} were expected; `update --calibrate` sets them.")
+            advice = "; `update --calibrate` lowers them" * (
+                self.false_alarm_rate > self.stated_rate
+            )
+            lines.append(f"False alarms: {rates} were expected{advice}.")
         if self.unknown_images:
             others = counted(self.unknown_images, "image")
             figures = f"{self.detection_rate:.1%} flagged, with an AUROC of {self.auroc:.3f}"
@@ -104,7 +107,9 @@ def evaluate(
     flagged, right = model.is_unknown(answers), (answers.labels == truth[:, None])[is_known]
     confusion = np.zeros((len(model.classes),) * 2, int)
     np.add.at(confusion, (truth[is_known], answers.labels[is_known, 0]), 1)
-    others = int(np.sum(~is_known))
+    if others := int(np.sum(~is_known)):
+        names = ", ".join(sorted({name for _, name in tests} - numbers.keys()))
+        _log.warning("These classes count as unknown: %s.", shortened(names, 200))
     return Evaluation(
         classes=list(numbers),
         confusion=confusion[used][:, used].tolist(),

@@ -85,6 +85,23 @@ def test_the_mouse_moves_images_and_corrects_a_stored_label(page, learner):
     assert saved(page, learner) == {"cat": 10, "dog": 11, "owl": 10, "ant": 11}
 
 
+def test_the_page_warns_of_a_near_name_undoes_a_split_at_once_and_confirms_saving(page, learner):
+    opened(page, learner)
+    before = groups(page)
+    press(page, "Space s Control+z")
+    assert groups(page) == before
+    press(page, "Space d")
+    page.click("#groups >> text=Dropped")
+    press(page, "Space n C a t Enter")
+    assert "Group 3: Cat (1)" in groups(page)
+    assert page.inner_text("#near") == "Spelled differently from the known class: cat"
+    assert "Saved" not in page.inner_text("#status")
+    saved(page, learner)
+    assert "Saved as labels.csv" in page.inner_text("#status")
+    press(page, "n c a t Enter")
+    assert "Saved" not in page.inner_text("#status")
+
+
 def test_names_stay_text(page, learner):
     learner.rename("cat", NASTY)
     save(picture(5, 98), 'pile/猫<b>",=.png')

@@ -96,7 +96,7 @@ def test_an_export_leaves_out_a_class_without_images(learner):
     ]
 
 
-def test_evaluation_scores_the_test_part_and_leaves_out_what_was_learned(learner, capsys):
+def test_evaluation_scores_the_test_part_and_leaves_out_what_was_learned(learner, capsys, caplog):
     write_classes("data/train", {"cat": 2})
     write_classes("data/test", {"cat": 0, "dog": 1, "fox": 5}, count=4, seed=8)
     save(picture(0, 0, 9), "data/test/dog/misfiled.png")
@@ -108,6 +108,7 @@ def test_evaluation_scores_the_test_part_and_leaves_out_what_was_learned(learner
     assert (scored.unknown_images, scored.detection_rate, scored.auroc) == (4, 1, 1)
     assert cli.main(["evaluate", "model", "data"]) == 0
     assert "False alarms: " in capsys.readouterr().out
+    assert "count as unknown: fox." in caplog.text
     assert Image.open("evaluation/confusion.png").width > 500
     assert '"dog",5,80.0,"cat"' in Path("evaluation/classes.csv").read_text()
 

@@ -71,6 +71,8 @@ def test_flagging_stays_off_until_the_images_can_support_the_rate():
 
 
 def test_a_misfiled_image_is_named_and_leaves_the_flagging_on(learner, capsys):
+    assert cli.main(["images", "model", "--suspect"]) == 0
+    assert "No label stands out" in capsys.readouterr().err
     learner.update(write_classes("wrong", {"cat": 1}, count=1, seed=7))
     assert all(p.unknown for p in learner.predict(write_pile("pile", [5])))
     assert [(s.image.source, s.suggestion) for s in learner.suspects()] == [("cat/0.png", "dog")]

@@ -78,7 +78,8 @@ def _from_folder(folder: Path, model: Path, known: Sequence[str]) -> Labeling:
         raise UserError(
             f"{folder} needs a folder for each class or a table with the columns path and label, "
             f"but has images outside any: {len(loose)}, "
-            f"such as {printable(_path(loose[0], folder))}"
+            f"such as {printable(_path(loose[0], folder))}. If they are one class, put its folder "
+            "into another, and give that; `update` takes images without labels as --unlabeled"
         )
     used = {file.name.partition("/")[0] for file in files if is_image_name(file.name)}
     empty = [

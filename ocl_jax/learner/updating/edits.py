@@ -139,8 +139,8 @@ def _keys_of(folder: Folder, images: Sequence[str], remembered: Examples) -> set
         if len(matches) != 1:
             problem = f"{len(matches)} images" if matches else "no image"
             raise UserError(
-                f"the model has {problem} {image!r}; give at least 8 letters of an id that "
-                "`ocl-jax images` lists, or a file"
+                f"the model has {problem} {image!r}; give a file's path, or a source or at least "
+                "8 letters of an id as `ocl-jax images` lists them"
             )
         found |= matches
     return found

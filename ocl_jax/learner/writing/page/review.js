@@ -16,6 +16,7 @@ const work = JSON.parse(attempt(() => localStorage.getItem(storageKey)) ?? "null
 const selected = new Set();
 let cursor = 0;
 let isKept = true;
+let savedTable = null;
 
 const group = () => work.groups[work.current];
 const labelOf = (one) => (one.name ? `${one.title}: ${one.name}` : one.title);
@@ -61,6 +62,7 @@ const actions = {
       return fresh;
     });
     byId("name").focus();
+    byId("hint").textContent = "Type the new group's name. Esc leaves it without one, and Ctrl+Z undoes the split.";
   },
   merge: () =>
     change(() => {
@@ -76,9 +78,11 @@ const actions = {
   },
   save() {
     const link = document.createElement("a");
-    link.href = URL.createObjectURL(new Blob([table()], { type: "text/csv" }));
+    savedTable = table();
+    link.href = URL.createObjectURL(new Blob([savedTable], { type: "text/csv" }));
     link.download = data.table;
     link.click();
+    showState();
   },
 };
 
@@ -138,7 +142,7 @@ function show(place, cursorAt = 0) {
   byId("naming").hidden = Boolean(tray);
   byId("name").value = name ?? "";
   byId("hint").textContent = tray
-    ? "These are not learned from. To label some, select them and split them off."
+    ? "These are not learned from. To label some, select them and press N, or split them off."
     : "The most typical come first. A name goes to all of them, so drop those that do not belong.";
   byId("groups").replaceChildren(
     ...work.groups.map((one, i) => {
@@ -180,8 +184,10 @@ function showNames() {
   const names = new Set([...known.keys(), ...namedGroups().map((one) => one.name)]);
   byId("names").replaceChildren(...[...names].map((name) => new Option(name)));
   const { name, near } = group();
-  const shown = known.has(name) ? name : near;
-  byId("near").textContent = shown ? `${shown === name ? "Known" : "Nearest known"} class: ${shown}` : "";
+  const alike = [...known.keys()].find((one) => one.toLowerCase() === name?.toLowerCase());
+  const shown = known.has(name) ? name : (alike ?? near);
+  const relation = shown === name ? "Known" : alike ? "Spelled differently from the known" : "Nearest known";
+  byId("near").textContent = shown ? `${relation} class: ${shown}` : "";
   byId("known").replaceChildren(...(known.get(shown) ?? []).filter(Boolean).map(picture));
 }
 
@@ -194,7 +200,8 @@ function showState() {
   byId("members").setAttribute("aria-activedescendant", `image-${group().members[cursor]}`);
   const named = namedGroups().reduce((sum, one) => sum + one.members.length, 0);
   const warning = isKept ? "" : " This browser cannot keep your work, so save it before you leave.";
-  byId("status").textContent = `Images with a name: ${named}. Selected: ${selected.size}.${warning}`;
+  const saved = savedTable && savedTable === table() ? ` Saved as ${data.table} among your downloads.` : "";
+  byId("status").textContent = `Images with a name: ${named}. Selected: ${selected.size}.${saved || warning}`;
   const possible = {
     drop: selected.size && group() !== work.groups.at(-1),
     split: selected.size,
@@ -244,7 +251,7 @@ const keys = {
   escape: () => selectAll([]),
   j: () => show(Math.min(work.current + 1, work.groups.length - 1)),
   k: () => show(Math.max(work.current - 1, 0)),
-  n: () => byId("name").select(),
+  n: () => (group().tray ? press("split") : byId("name").select()),
   g: () => byId("target").focus(),
   d: () => press("drop"),
   delete: () => press("drop"),
@@ -257,7 +264,7 @@ document.addEventListener("keydown", (event) => {
   const [key, place] = [event.key?.toLowerCase(), event.target];
   let action = Object.hasOwn(keys, key) && !(key === " " && place.matches("button")) && keys[key];
   if (event.ctrlKey || event.metaKey || event.altKey) {
-    const isUndo = key === "z" && place !== byId("name");
+    const isUndo = key === "z" && !(place === byId("name") && place.value);
     action = key === "s" ? () => (rename(), press("save")) : isUndo && (() => press("undo"));
   } else if (place.matches("input, select")) {
     const isDone = (key === "enter" || key === "escape") && !event.isComposing;
