@@ -50,6 +50,7 @@ _PLUS: dict[str, dict[str, Any]] = {
     },
     # There the memory holds a fifth of the labels, and a task's stream shows its own classes.
     "few_labels,semi_cifar100": {"method.moving_means": True, "method.soft_label_weight": 0.15},
+    "few_labels,digits": {"model.width": 16, "method.unlabeled_views": 4},
     # Half of a digit's 8 pixels would leave too little.
     "digits": {"method.view_shrink": 1, "method.view_crop_area": 0.7},
     # As in OpenACL's own Class-IL. SCR replays 100.

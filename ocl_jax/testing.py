@@ -83,8 +83,7 @@ class Trial:
     def begun(self, index: int = -1) -> tuple[State, TaskData]:
         """A copy of the state as a task's training starts, and that task."""
         data, state = self.tasks[index], jax.tree.map(jnp.copy, self.states[:-1][index])
-        key = key_for(0, Purpose.BEGIN_TASK, data.task.index)
-        return self.method.begin_task(key, state, data)[0], data
+        return loop.begin_task(self.method, state, data, 0)[0], data
 
 
 def compiles_once_for_each_set_of_batches(trial: Trial) -> None:

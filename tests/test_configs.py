@@ -104,7 +104,13 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         ("--config=configs/opnacl.py", "no config file configs/opnacl.py"),
         (f"{OPENACL}:cifar1000", "did you mean cifar100?"),
         (f"{OPENACL}:cifar10,cifar100", "exclude each other"),
-        (f"{OPENACL}:er", "no word 'er'"),
+        (
+            f"{OPENACL}:er",
+            "no word 'er'; it goes with configs/offline.py:er or configs/online.py:er",
+        ),
+        (f"{OPENACL}:few_labels", "it goes with configs/openacl.py:openacl_plus,few_labels"),
+        (f"{OPENACL}:b0_inc10", "it goes with configs/cil_qud.py:b0_inc10 or configs/offline"),
+        (f"{OPENACL}:rkd", "it goes with configs/rcil_qud.py:rkd"),
         (f"{OPENACL} --config.sed=1", "did you mean --config.seed?"),
         (f"{OPENACL} --config.learning_rate=1", "did you mean --config.method.learning_rate?"),
         (f"{OPENACL} --workdri=a", "did you mean --workdir?"),
@@ -114,7 +120,7 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         (f"{OPENACL} --config.method.flip false", "unexpected argument 'false'"),
         (f"{OPENACL} --config.method.name=er", "config word"),
         (f"{OPENACL} --config.setting=class_il", "config word"),
-        (f"{OPENACL} --config.method.lr=1", "add --help"),
+        (f"{OPENACL} --config.method.xyz=1", "add --help"),
         (f"{OPENACL}:custom --config.data.path=.", "inside the data"),
         (
             f"{OPENACL} --config.data.unlabeled=mixed --config.data.external_name=custom",

@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -21,10 +22,14 @@ def test_the_library_examples_run():
 
 def test_the_examples_of_own_parts_run(monkeypatch):
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
-    page = (ROOT / "docs/extending.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 3
-    exec("\n".join(blocks), {"__name__": __name__})
+    text = (ROOT / "docs/extending.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert len(blocks) == 4
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    exec("\n".join(blocks), page := {"__name__": __name__})
+    both = page["get_config"]("anchored_er")
+    assert (both.method.name, both.scenario.name) == ("anchored_er", "rotations")
+    del sys.modules["my_method"], sys.modules["my_scenario"]
     config = {"method": {"name": "self_training"}, "model": {"name": "mlp"}}
     check_contract(config | {"data": {"first_tasks": 2}})
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from ocl_jax import cli, testing
 from ocl_jax.configuration import flags, registry
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Single
+from ocl_jax.presets import online_config
 from ocl_jax.training import register
 from ocl_jax.training.checkpoints import _read
 from tests.support import ROOT, checkpoints_in, small, stages
@@ -112,12 +114,52 @@ def test_all_three_parts_train_and_the_run_opens_only_with_their_file(tmp_path, 
         ("model.width=0", "model.width must be at least 1"),
         ("optimizer.b1=2", "optimizer.b1 must be at most 1"),
         ("method.fail=true", "did you mean --config.method.fails"),
+        ("method.lr=1", "did you mean --config.method.learning_rate"),
         ("method.fails=true", "mine.py, line 30: ValueError"),
     ],
 )
 def test_mistakes_get_one_line(flag, message, capsys):
     assert train(f"--config.{flag}") == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("hook", "message"),
+    [
+        ("begin_task(self, key, state, data): return state", "must return `state, figures`"),
+        ("begin_task(self, key, state, data): self.fails = True", "with `state.keeping`"),
+        ("end_task(self, key, state, data): return state, {}", "must return the state, and"),
+        ("logits(self, state, x): return x if x.sum() else -x", "use `jnp.where`"),
+    ],
+)
+def test_a_mistake_in_a_hook_gets_its_remedy(hook, message, tmp_path, capsys):
+    source = PARTS.replace("    def loss", f"    def {hook}\n\n    def loss")
+    (tmp_path / "mine.py").write_text(source)
+    assert train() == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_variants_without_their_word_are_refused():
+    with pytest.raises(UserError, match=r"write \{'': \{'model.name': 'thin'\}\}"):
+        online_config("er", "", {"model.name": "thin"})
+
+
+def test_a_sweep_takes_a_part_from_a_neighbouring_file_only_if_that_is_imported(tmp_path, capsys):
+    config = (
+        "from ocl_jax.presets import online_config\n"
+        "def get_config(): return online_config('er', '', {'': {'model.name': 'thin'}})"
+    )
+    (tmp_path / "other.py").write_text(config)
+    sweep = ["sweep", "--config=mine.py", "--config=other.py", "--seeds=0", "--dry_run"]
+    assert cli.main(sweep) == 1
+    assert "Thin is registered by mine.py, which this run does not load" in capsys.readouterr().out
+    (tmp_path / "other.py").write_text(f"import mine\n{config}")
+    before = list(sys.path)
+    try:
+        assert cli.main(sweep) == 0
+    finally:
+        sys.modules.pop("mine", None)
+    assert "Runs: 2 new." in capsys.readouterr().out and sys.path == before
 
 
 def test_debugging_shows_the_error_with_real_values():

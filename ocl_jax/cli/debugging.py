@@ -1,6 +1,7 @@
 """What happens when the user's own code fails, with `--debug` and without."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,11 @@ import jax
 
 from ocl_jax.configuration import registry
 from ocl_jax.errors import UserError, describe, last_place
+
+_REMEDIES = {
+    dataclasses.FrozenInstanceError: "; keep what changes in the state, with `state.keeping`",
+    jax.errors.TracerBoolConversionError: "; a step is compiled, so use `jnp.where` for `if`",
+}
 
 
 @contextlib.contextmanager
@@ -26,5 +32,5 @@ def guarded(config: dict[str, Any], debug: bool) -> Iterator[None]:
         if not files:
             raise
         place = last_place(error, files) or min(files)
-        cause = f"{type(error).__name__}: {describe(error)}"
+        cause = f"{type(error).__name__}: {describe(error)}{_REMEDIES.get(type(error), '')}"
         raise UserError(f"{place}: {cause} (--debug shows the traceback)") from error

@@ -4,7 +4,8 @@ import contextlib
 import difflib
 import re
 import runpy
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,12 @@ from ml_collections import ConfigDict, config_flags
 
 import ocl_jax
 from ocl_jax.configuration.config import complete, flatten
+from ocl_jax.configuration.words import UnknownWord
 from ocl_jax.errors import UserError, last_place
 
+_HOMES = (Path(ocl_jax.__file__).parent, Path(ocl_jax.__file__).parent.parent)
+# What other verbs and other libraries call an option.
+_OTHER_NAMES = {"data": "config.data.path", "lr": "config.method.learning_rate"}
 # A word sets these together with other fields, which an override would leave behind.
 _SET_BY_WORDS = {
     "method.name": "configs/online.py:er",
@@ -75,6 +80,7 @@ def _check_name(name: str, known: list[str]) -> None:
     if name not in known:
         # Whole names all look alike, so compare their last parts.
         by_end = {flag.split(".")[-1]: flag for flag in reversed(known)}
+        by_end |= {other: flag for other, flag in _OTHER_NAMES.items() if flag in known}
         close = difflib.get_close_matches(name.split(".")[-1], by_end, n=1, cutoff=0.7)
         hint = f"did you mean --{by_end[close[0]]}?" if close else "add --help to list them"
         raise UserError(f"there is no option --{name}; {hint}")
@@ -96,13 +102,15 @@ def take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
 
 def _find(file: str) -> Path:
     """Looks as typed, then in the installed package, then in the checkout that holds it."""
-    package = Path(ocl_jax.__file__).parent
-    for folder in (Path(), package, package.parent):
+    for folder in (Path(), *_HOMES):
         if (folder / file).is_file():
             return folder / file
-    shipped = [path for folder in (package, package.parent) for path in folder.glob("configs/*.py")]
-    names = ", ".join(sorted(f"configs/{path.name}" for path in shipped))
-    raise UserError(f"there is no config file {file}; the package has {names}")
+    raise UserError(f"there is no config file {file}; the package has {', '.join(_shipped())}")
+
+
+def _shipped() -> dict[str, Path]:
+    home = next((home for home in _HOMES if (home / "configs").is_dir()), _HOMES[0])
+    return {f"configs/{path.name}": path for path in sorted(home.glob("configs/*.py"))}
 
 
 def load(spec: str) -> ConfigDict:
@@ -110,8 +118,11 @@ def load(spec: str) -> ConfigDict:
     file, *words = spec.split(":", 1)
     path = _find(file)
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        config = get_config(*words) if get_config else None
+        config = _run(path, *words)
+    except UnknownWord as error:
+        if not (specs := " or ".join(_specs_with(error.word))):
+            raise
+        raise UserError(f"this config has no word {error.word!r}; it goes with {specs}") from error
     except UserError:
         raise
     except Exception as error:  # The file is the user's own code.
@@ -120,3 +131,23 @@ def load(spec: str) -> ConfigDict:
     if not isinstance(config, ConfigDict):
         raise UserError(f"{file} must have a get_config that returns an ml_collections.ConfigDict")
     return config
+
+
+def _run(path: Path, *words: str) -> object:
+    """The file may import its neighbours. They come last, so none hides an installed module."""
+    sys.path.append(folder := str(path.absolute().parent))
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        return get_config(*words) if get_config else None
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(folder)]
+
+
+def _specs_with(word: str) -> Iterator[str]:
+    """Our config files that take a word, alone or after that of the file's successor method."""
+    for file, path in _shipped().items():
+        for words in (word, f"{path.stem}_plus,{word}"):
+            with contextlib.suppress(UserError):
+                _run(path, words)
+                yield f"{file}:{words}"
+                break

@@ -7,7 +7,9 @@ must have been loaded first, as a config file or by an import.
 import dataclasses
 import hashlib
 import inspect
+import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -98,10 +100,8 @@ def find(group: str, name: object) -> Entry | None:
     """What is registered for a group of a config under this name; None for one of our own."""
     known = [*_BUILT_IN[group], *(known for kind, known in _entries if kind == group)]
     if not isinstance(name, str) or name not in known:
-        hint = (
-            suggestion(str(name), known)
-            or "; --config=FILE loads one of your own, as does importing its file"
-        )
+        hint = suggestion(str(name), known) or ";"
+        hint += " --config=FILE loads one of your own, if FILE has or imports its @register"
         if group == "readout" and name in READOUTS:
             hint = "; the method's own options switch ours on, and main_readout chooses among them"
         raise UserError(f"{group}.name must be one of {', '.join(known)}, not {name!r}{hint}")
@@ -111,6 +111,12 @@ def find(group: str, name: object) -> Entry | None:
 def used_by(config: dict) -> list[Entry]:
     """The user's classes that a complete config names."""
     return list(filter(None, (find(group, config[group]["name"]) for group in ("method", *PARTS))))
+
+
+def is_imported(entry: Entry) -> bool:
+    """Whether its file is a module of this process, and was not only run as a config."""
+    files = (inspect.getattr_static(module, "__file__", "") for module in [*sys.modules.values()])
+    return os.path.abspath(entry.file) in files  # noqa: PTH100
 
 
 def code_digest(config: dict) -> str:

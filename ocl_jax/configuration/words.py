@@ -10,9 +10,16 @@ from ocl_jax.configuration import registry
 from ocl_jax.configuration.config import LIST_FIELDS, complete, flatten
 from ocl_jax.data.catalog import CATALOG
 from ocl_jax.errors import UserError
-from ocl_jax.methods import METHODS
 
 Fields = Mapping[str, Any]
+
+
+class UnknownWord(UserError):
+    """A config does not take a word. Whoever loaded it may know of one that does."""
+
+    def __init__(self, word: str, hint: str) -> None:
+        super().__init__(f"this config has no word {word!r}{hint}")
+        self.word = word
 
 
 def choose(words: str, options: Sequence[str]) -> str:
@@ -40,21 +47,20 @@ def choose_data(words: str, data_sets: Iterable[str], others: Iterable[str]) -> 
     for word in split(words):
         if word not in known:
             hint = suggestion(word, known) or f"; it knows {', '.join(known)}"
-            if word in ("rkd", "rft", "rtc"):
-                hint = "; the robust regularisers are words of configs/rcil_qud.py"
             if word in CATALOG:
                 hint = f"; use the word custom with --config.data.name={word}"
-            if word in (*METHODS, "der++"):
-                hint = (
-                    "; the files in configs/ are openacl.py with its baselines in online.py, and "
-                    "cil_qud.py and rcil_qud.py with theirs in offline.py, and frozen.py"
-                )
-            raise UserError(f"this config has no word {word!r}{hint}")
+            raise UnknownWord(word, hint)
     return choose(words, data_sets)
 
 
 def applying(variants: Mapping[str, Fields], words: set[str]) -> dict[str, Any]:
     """The fields of the variants whose words are all among `words`. Later variants win."""
+    for key, fields in variants.items():
+        if not isinstance(fields, Mapping):
+            raise UserError(
+                f"variants maps each word to its fields; for a field that always applies, write "
+                f"{ {'': {key: fields}} }"
+            )
     fitting = (fields for key, fields in variants.items() if words.issuperset(split(key)))
     return {name: value for fields in fitting for name, value in fields.items()}
 

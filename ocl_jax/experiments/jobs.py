@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax import _formats
+from ocl_jax.configuration import registry
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data import catalog, download
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import MissingDataError, UserError
 from ocl_jax.experiments.study import MOST_RUNS, Setup, Study
+from ocl_jax.models.pretrained import files as backbone_files
 from ocl_jax.training import results
 from ocl_jax.training.workdir import check_place
 
@@ -98,10 +100,12 @@ class Planner:
             if data[key] in self._paths and not data[field]
         )
         # Loaded anew, since another cell's file may have registered the same names.
-        setup = dataclasses.replace(setup)
+        earlier, setup = registry.used_by(setup.config), dataclasses.replace(setup)
         check_place(self._workdir, setup.config)
         built, obstacle, absent = None, "", False
         try:
+            _require_own_parts(setup, earlier)
+            self._require_backbone(setup.config["model"].get("pretrained", ""))
             built = build_blueprint(setup.config, load=self._load)
         except UserError as error:
             obstacle, absent = str(error), isinstance(error.__cause__ or error, _Absent)
@@ -110,6 +114,11 @@ class Planner:
             arguments = (*setup.arguments, f"--config.seed={seed}")
             folder = self._workdir / run.name if run else None
             yield Job(f"{name}, seed {seed}", arguments, folder, obstacle, absent)
+
+    def _require_backbone(self, name: str) -> None:
+        if name and not self._may_download and backbone_files.needs_download(name):
+            self.missing[name] = "it will be downloaded, or give its folder as model.pretrained"
+            raise _Absent(f"{name} is not on this machine; {self.missing[name]}")
 
     def _load(self, name: str, path: str, **options: Any) -> Dataset:
         outcome = self._attempt(name, path, **options)
@@ -131,3 +140,13 @@ class Planner:
             return UserError(str(MissingDataError(*error.parts, f"--data={name}=PATH")))
         except UserError as error:
             return error
+
+
+def _require_own_parts(setup: Setup, earlier: Sequence[registry.Entry]) -> None:
+    """A run loads its own config file only. Loading that again renews what it registers."""
+    for entry in registry.used_by(setup.config):
+        if any(entry is old for old in earlier) and not registry.is_imported(entry):
+            raise UserError(
+                f"{entry.cls.__name__} is registered by {entry.file}, which this run does not "
+                "load; import that file in a config file of your own"
+            )

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,6 +28,20 @@ def require_loss_form(output: Any) -> Any:
         case (_, (_, dict())):
             return output
     raise UserError("a method's loss must return `loss, (state, scalars)`, with scalars a dict")
+
+
+def require_beginning_form(output: Any) -> Any:
+    """Returns what a method's `begin_task` returned, if that has the right form."""
+    if not isinstance(output, Sequence) or len(output) != 2:
+        raise UserError("a method's begin_task must return `state, figures`, such as `state, {}`")
+    return output
+
+
+def require_ending_form(output: Any) -> Any:
+    """The same for `end_task`."""
+    if output is None or isinstance(output, tuple):
+        raise UserError("a method's end_task must return the state, and nothing else")
+    return output
 
 
 def require_unannotated_traits(cls: type, base: type) -> None:

@@ -24,7 +24,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import diagnostics, readouts
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.replay import ReplayMethod, stored_statistics
-from ocl_jax.methods.state import Batches, State
+from ocl_jax.methods.state import Batches, Figures, State
 from ocl_jax.training import chunks, devices
 
 # A chunk is long enough to hide the host's work, and short enough to answer a signal soon.
@@ -60,10 +60,16 @@ def learn_task(method: Method, state: State, data: TaskData, *, seed: int = 0) -
         diagnostics.require_recurring_classes_allowed(method)
     method.check([data])
     state = jax.tree.map(jnp.copy, state)
-    state, _ = method.begin_task(key_for(seed, Purpose.BEGIN_TASK, data.task.index), state, data)
+    state, _ = begin_task(method, state, data, seed)
     for chunk in train(method, state, data, seed):
         state = chunk.state
     return end_task(method, state, data, seed)
+
+
+def begin_task(method: Method, state: State, data: TaskData, seed: int) -> tuple[State, Figures]:
+    """The method's `begin_task`, with this seed's key."""
+    key = key_for(seed, Purpose.BEGIN_TASK, data.task.index)
+    return diagnostics.require_beginning_form(method.begin_task(key, state, data))
 
 
 def end_task(method: Method, state: State, data: TaskData, seed: int) -> State:
@@ -72,7 +78,8 @@ def end_task(method: Method, state: State, data: TaskData, seed: int) -> State:
     if method.averaging and isinstance(method, ReplayMethod):
         stats = stored_statistics(method, jax.random.fold_in(key, 1), state)
         state = state.replace(batch_stats=stats)
-    return readouts.fitted(method, method.end_task(key, state, data), data)
+    state = diagnostics.require_ending_form(method.end_task(key, state, data))
+    return readouts.fitted(method, state, data)
 
 
 def count_steps(method: Method, state: State, data: TaskData) -> int:

@@ -184,8 +184,7 @@ class _Run:
         is_untrained = index == 0 and not self._method.merges_tasks
         accuracy = record.untrained[0] if is_untrained else self._new_task_accuracy(index)
         record.before_adaptation.append(accuracy)
-        key = key_for(self._seed, Purpose.BEGIN_TASK, index)
-        self._state, figures = self._method.begin_task(key, before, data)
+        self._state, figures = loop.begin_task(self._method, before, data, self._seed)
         self._stopwatch.charge("task_boundaries")
         if self._state is not before:
             accuracy = self._new_task_accuracy(index)

@@ -80,6 +80,13 @@ def test_a_dry_run_lists_runs_and_missing_data_and_writes_nothing(capsys, monkey
     assert not list(Path().iterdir())
 
 
+def test_a_dry_run_does_not_ask_for_a_backbone(capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("asked"))
+    backbone = "--config.model.pretrained=nobody/nothing"
+    assert cli.main(["sweep", "--config=configs/online.py", backbone, "--dry_run"]) == 0
+    assert "Missing data: nobody/nothing; it will be downloaded" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

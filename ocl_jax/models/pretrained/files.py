@@ -88,8 +88,17 @@ class HubFiles:
         except Exception as error:  # Its HTTP library, and so its errors, vary with its version.
             raise UserError(
                 f"the backbone {self._name} is not a folder, and Hugging Face did not give its "
-                f"{what}: {describe(error)}"
+                f"{what}: {describe(error)}. Without a network, give a folder with its files"
             ) from error
+
+
+def needs_download(name: str) -> bool:
+    """Whether `name` is a Hub model whose weights are not in the cache. It asks no server."""
+    if Path(name).expanduser().is_dir() or not _HUB_NAME.fullmatch(name):
+        return False
+    import huggingface_hub
+
+    return not isinstance(huggingface_hub.try_to_load_from_cache(name, TENSORS), str)
 
 
 def locate(name: str) -> LocalFiles | HubFiles:
