@@ -7,21 +7,23 @@ puts a few units on the other side of a ReLU, which changes their gradient outri
 """
 
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
 import torch
 import twin.offline
 import twin.online
+import twin.plus
 from speed_cases import images
 from twin.network import Backend, from_flax
 
 from ocl_jax import methods
 from ocl_jax.data import Batch, Task
-from ocl_jax.models import ResNet
+from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.models import ResNet, fast
 
 _SIZES = {"num_classes": 10, "num_tasks": 5, "backbone": ResNet(4)}
-_TASK = 1, np.arange(10) // 2
 _TOLERANCE = 1e-4
 
 
@@ -64,6 +66,57 @@ def openacl() -> tuple[object, torch.Tensor, dict, float]:
     return model, model.loss(tensor(after.extras["x"]), labels, 10), grads, loss
 
 
+def openacl_plus() -> tuple[object, torch.Tensor, dict, float]:
+    """The same in the first task. On both sides a view is its image, dimmed by its row's place."""
+    labeled, replayed, unlabeled = images(30, range(2)).batches(10)
+
+    class Replaying(methods.OpenACLPlus):
+        """Replays a given batch."""
+
+        def replay(self, key: jax.Array, state: methods.State, task: Task) -> Batch:
+            return replayed
+
+    def dimming(count: int) -> np.ndarray:
+        return np.linspace(0.5, 1, count)[:, None, None, None]
+
+    method, batches = Replaying(**_SIZES), {"labeled": labeled, "unlabeled": unlabeled}
+    state, model = untrained(method), twin.plus.OpenACLPlus(method, Backend())
+    with mock.patch("ocl_jax.augment.random_view", lambda key, x, **_: x * dimming(len(x))):
+        grads, _, loss = gradient(method, state, batches, task=0)
+    head = {name: tensor(x).T for name, x in state.params["head"].items()}
+    model.network.double().load_state_dict(from_flax(state.params["backbone"]), strict=False)
+    model.head.double().load_state_dict({"weight": head["proxies"]})
+    layers = {"0.weight": head["hidden"], "3.weight": head["projection"]}
+    model.projection.double().load_state_dict(layers)
+    labels = torch.tensor(np.concatenate([labeled.labels, replayed.labels])).long()
+    first, second, third = (tensor(batch.pixels) for batch in (labeled, replayed, unlabeled))
+    with mock.patch("twin.plus.views", lambda x, *_: x * torch.tensor(dimming(len(x)))):
+        return model, model.step_loss(first, second, labels, third), grads, loss
+
+
+def fast_backbone() -> tuple[object, torch.Tensor, dict, float]:
+    """The same for a linear head on the fast backbone, without views."""
+    (batch,), backbone = images(10, range(10)).batches(10), fast.FastNet(8)
+
+    class InFloat64(OfflineMethod):
+        """This backbone keeps the type of its pixels."""
+
+        def forward(self, state: methods.State, pixels: jax.Array, mask: jax.Array) -> tuple:
+            return super().forward(state, pixels.astype(np.float64), mask)
+
+    method = InFloat64(**_SIZES | {"backbone": backbone}, crop_padding=0, flip=False)
+    state, model = untrained(method), twin.plus.Fast(method, Backend())
+    grads, _, loss = gradient(method, state, {"labeled": batch}, task=4)
+    filters = fast._BASIS / np.sqrt(fast._VARIANCES + backbone.noise)
+    whitening = torch.tensor(np.hstack([filters, -filters]).reshape(2, 2, 3, -1))
+    weights = from_flax(state.params["backbone"]) | {"whitening": whitening.permute(3, 2, 0, 1)}
+    model.network.double().load_state_dict(weights, strict=False)
+    kernel, bias = (tensor(state.params["head"][name]) for name in ("kernel", "bias"))
+    logits = model.network(tensor(batch.pixels)) @ kernel + bias
+    labels = torch.tensor(batch.labels).long()
+    return model, torch.nn.functional.cross_entropy(logits, labels), grads, loss
+
+
 def rcil_qud() -> tuple[object, torch.Tensor, dict, float]:
     """The same without views or perturbations, which the two would draw differently."""
     batches = list(images(12, range(4)).batches(4))
@@ -81,11 +134,11 @@ def rcil_qud() -> tuple[object, torch.Tensor, dict, float]:
     return model, model.loss(pixels, labels), grads, loss
 
 
-def gradient(method: methods.Method, state: methods.State, batches: dict) -> tuple:
+def gradient(method: methods.Method, state: methods.State, batches: dict, task: int = 1) -> tuple:
     """Our backbone's gradients, the state after the pass, and the loss."""
     with jax.enable_x64(True):
         grads, after, scalars = jax.jit(method.gradient, static_argnums=0)(
-            method.loss, jax.random.key(0), state, batches, Task.at(*_TASK)
+            method.loss, jax.random.key(0), state, batches, Task.at(task, np.arange(10) // 2)
         )
         return from_flax(grads["backbone"]), after, float(scalars["loss"])
 
@@ -94,7 +147,7 @@ def main() -> int:
     """Prints the relative differences in the loss, and in the worst tensor's gradient."""
     jax.config.update("jax_platforms", "cpu")
     worst = 0.0
-    for case in (openacl, rcil_qud):
+    for case in (fast_backbone, openacl_plus, openacl, rcil_qud):
         model, their_loss, grads, loss = case()
         their_loss.backward()
         errors = [

@@ -92,22 +92,22 @@ class FastNet(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.register_buffer("whitening", torch.randn(24, 3, 2, 2))
-        self.layers = nn.Sequential()
-        for inputs, outputs in ((24, width), (width, 2 * width)):
-            self.layers.extend(
-                [
-                    *(nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False), nn.MaxPool2d(2)),
-                    *(nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)),
-                    nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
-                    *(nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)),
-                ]
-            )
+        for name, inputs, outputs in (
+            *(("stage0_0", 24, width), ("stage0_1", width, width)),
+            *(("stage1_0", width, 2 * width), ("stage1_1", 2 * width, 2 * width)),
+        ):
+            self.add_module(f"{name}_conv", nn.Conv2d(inputs, outputs, 3, 1, 1, bias=False))
+            self.add_module(f"{name}_pool", nn.MaxPool2d(2) if name[-1] == "0" else nn.Identity())
+            self.add_module(f"{name}_norm", nn.BatchNorm2d(outputs))
+            self.add_module(f"{name}_relu", nn.ReLU(inplace=True))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         """The features."""
         x = (x - 0.47).contiguous(memory_format=torch.channels_last)
-        x = self.layers(functional.conv2d(x, self.whitening, stride=2).relu_())
+        x = functional.conv2d(x, self.whitening, stride=2).relu_()
+        for layer in self.children():
+            x = layer(x)
         return x.mean((2, 3)).to(self.whitening.dtype)
 
 

@@ -95,10 +95,11 @@ class Fast:
     """A linear head on the fast backbone, trained on shifted and flipped images."""
 
     def __init__(self, method: methods.Method, backend: Backend) -> None:
-        self.padding, network = method.crop_padding, FastNet(method.backbone.width)
+        self.padding, self.network = method.crop_padding, FastNet(method.backbone.width)
         self.head = nn.Linear(2 * method.backbone.width, method.num_classes)
-        trained = [*network.parameters(), *self.head.parameters()]
-        self.features, self.optimizer = backend.fast(network), Muon(trained, method.learning_rate)
+        trained = [*self.network.parameters(), *self.head.parameters()]
+        self.features = backend.fast(self.network)
+        self.optimizer = Muon(trained, method.learning_rate)
 
     def step(self, images: Tensor, labels: Tensor) -> None:
         """One update."""
