@@ -48,6 +48,8 @@ _PLUS: dict[str, dict[str, Any]] = {
         "method.contrast_weight": 4.0,
         "method.all_layers": True,
     },
+    # More replay only memorises the few labeled images.
+    "few_labels,class_il": {"method.updates_per_batch": 1, "method.replay_size": 10},
     # There the memory holds a fifth of the labels, and a task's stream shows its own classes.
     "few_labels,semi_cifar100": {"method.moving_means": True, "method.soft_label_weight": 0.15},
     "few_labels,digits": {"model.width": 16, "method.unlabeled_views": 4},
