@@ -125,7 +125,7 @@ def test_a_run_learns_from_a_file_of_features_and_predicts_from_features(spec):
         ("online.py:features,vit_b16", {}, "vit_b16 takes images"),
         ("online.py:custom --config.data.name=features", {}, "this backbone takes images"),
         ("online.py:custom", {}, "under the config word features"),
-        ("frozen.py:features --config.data.image_size=8", {}, "Features have no size"),
+        ("frozen.py:features --config.data.image_size=8", {}, "Features cannot be resized"),
         ("frozen.py:features", {"test_features": np.zeros((355, 3))}, "differ in length"),
         ("frozen.py:features", {"test_features": np.full((355, 40), 1e300)}, "infinite"),
         ("frozen.py:features", {"test_features": np.zeros((355, 8, 5))}, "of shape (N, d)"),

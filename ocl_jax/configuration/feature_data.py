@@ -16,7 +16,9 @@ def require_no_pixels(config: Config, method: Method, tasks: Sequence[TaskData])
     if config["attack"]["attacks"] != "none":
         raise UserError(NO_ATTACK)
     if config["model"]["name"] in ("resnet", "fast"):
-        raise UserError("this backbone takes images; the config word features chooses none")
+        raise UserError(
+            "this backbone takes images; the config word features needs model.name=identity"
+        )
     try:
         training_need(method, Workload(tasks, tasks[0].labeled.image_shape, 1))
     except (ValueError, TypeError, IndexError) as error:

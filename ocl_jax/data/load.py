@@ -63,7 +63,7 @@ def load_dataset(
         dataset, origin = _load_digits(size)
     elif name == features.NAME:
         if size:
-            raise UserError("Features have no size; leave --config.data.image_size out.")
+            raise UserError("Features cannot be resized; leave --config.data.image_size out.")
         dataset, origin = features.read(list_files(_locate(name, path), cache.cache_dir())[0])
     else:
         dataset, origin = _load_files(name, _locate(name, path), size, need_labels)

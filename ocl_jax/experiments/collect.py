@@ -141,7 +141,7 @@ def _read(path: Path) -> Group:
     except KeyError as error:
         raise UserError(f"{path} is damaged: it lacks {error}") from error
     except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
-        raise UserError(f"{path} is damaged: a value is not of its kind") from error
+        raise UserError(f"{path} is damaged: a value has the wrong type") from error
 
 
 def _run(path: Path, results: Results) -> Run:

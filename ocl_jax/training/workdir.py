@@ -99,7 +99,9 @@ def read_results(folder: Path) -> summary.Results:
         summary.closing_table(content)  # A file without a checksum may have lost any key.
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         remedy = _formats.REMEDIES[path.name]
-        raise DamagedError(f"{path} is damaged: a key or a value is amiss; {remedy}") from error
+        raise DamagedError(
+            f"{path} is damaged: a field is missing or of the wrong type; {remedy}"
+        ) from error
     return content
 
 

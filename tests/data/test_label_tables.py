@@ -130,7 +130,7 @@ def test_a_competition(data, caplog):
         f"{data}: labels from train.csv, with the column has_cactus; 2 classes (0, 1); 2 training "
         "images from train; not used: 2 held-out images without labels."
     )
-    assert "made-up labels" in common_refusal(data / "sample_submission.csv")
+    assert "placeholder labels" in common_refusal(data / "sample_submission.csv")
     (data / "train_images/0.jpg").unlink()  # The test image with its id must not stand in.
     assert "0 (no such file)" in refusal(data)
 

@@ -57,7 +57,7 @@ def read_alone(path: Path, exclude: Path, grids: Sequence[Grid] = ()) -> Labelin
         grids: The file's readings, if the caller has them already.
     """
     if is_submission(path.name):
-        raise TableError(f"{path} holds made-up labels; give the training table instead")
+        raise TableError(f"{path} holds placeholder labels; give the training table instead")
 
     finder = DiskImageFinder(path, exclude)
     beside = (File(one.name, str(one)) for one in path.parent.glob("[Ss]ample*") if one.is_file())

@@ -54,7 +54,9 @@ class DMC(OfflineMethod):
         if not all(len(data.pool) for data in tasks):
             raise UserError("DMC consolidates on unlabeled images, but the pool is empty")
         if min(data.task.current.sum() for data in tasks) < 2:
-            raise UserError("DMC's expert learns a task's classes alone, so each task needs two")
+            raise UserError(
+                "DMC's expert learns a task's classes alone, so each task needs two classes"
+            )
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """The expert's loss on a labeled batch, or the student's on an unlabeled one."""
