@@ -1,6 +1,10 @@
+import sys
+
 import numpy as np
 import pytest
 
+from ocl_jax.data import load_dataset
+from ocl_jax.errors import UserError
 from tests.data import miniatures as mini
 from tests.data.miniatures import load, put, refusal
 
@@ -44,3 +48,9 @@ def test_bad_arguments(name, path, options, cause):
 def test_a_path_without_data(data):
     assert "holds no data set" in refusal(data)
     assert "holds no data set" in refusal(put(data / "notes.txt", "hello"), "cifar10")
+
+
+def test_a_tfds_set_without_its_library_names_the_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
+    with pytest.raises(UserError, match="need the package tensorflow-datasets"):
+        load_dataset("tfds:mnist")

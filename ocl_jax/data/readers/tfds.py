@@ -1,6 +1,7 @@
 """Folders that TensorFlow Datasets has prepared, read without TensorFlow."""
 
 import contextlib
+import importlib.util
 import itertools
 import re
 import struct
@@ -21,6 +22,11 @@ _SHARD = re.compile(r"\.(tfrecord|array_record|riegeli|parquet)-\d+-of-\d+$")
 @contextlib.contextmanager
 def library() -> Iterator[Any]:
     """Yields `tensorflow_datasets`, kept from Google's buckets and from retrying for minutes."""
+    if not importlib.util.find_spec("tensorflow_datasets"):
+        raise UserError(
+            "TFDS sets need the package tensorflow-datasets, which is installed with ocl-jax on "
+            "Python 3.11 to 3.14."
+        )
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core import visibility
     from tensorflow_datasets.core.download import downloader
