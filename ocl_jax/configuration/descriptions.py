@@ -16,7 +16,7 @@ _OF_ANY_NAME = "The name of this part. The config file and its words choose it."
 
 def own_descriptions(cls: type) -> dict[str, str]:
     """The fields that a class's own docstring describes, each in one line."""
-    parsed = docstring_parser.parse(vars(cls).get("__doc__") or "")
+    parsed = docstring_parser.parse(cls.__doc__ or "")
     return {p.arg_name: " ".join((p.description or "").split()) for p in parsed.params}
 
 
