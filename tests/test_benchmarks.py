@@ -17,7 +17,9 @@ pytestmark = pytest.mark.usefixtures("own_code")
     [
         ("online.py:scr,split_cifar100", 80),
         ("online.py:er,fixmatch,semi_cifar100", 60),
-        ("openacl.py:openacl_plus,few_labels,semi_cifar100", 80),
+        pytest.param(
+            "openacl.py:openacl_plus,few_labels,semi_cifar100", 80, marks=pytest.mark.slow
+        ),
         ("offline.py:er,b0_inc10", 60),
         ("offline.py:der++,b50_inc10", 60),
         ("cil_qud.py:cil_qud_plus,b50_inc10", 60),

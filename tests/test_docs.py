@@ -20,6 +20,7 @@ def test_the_library_examples_run():
     exec("\n".join(blocks), {})
 
 
+@pytest.mark.slow
 def test_the_examples_of_own_parts_run(monkeypatch):
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     text = (ROOT / "docs/extending.md").read_text()

@@ -59,6 +59,7 @@ def test_the_contract_holds_with_both(clause):
 
 
 @pytest.mark.parametrize("name", ["der", "vr_mcl", "online_icarl", "cil_qud", "dmc"])
+@pytest.mark.slow
 def test_methods_with_steps_and_boundaries_of_their_own_learn_with_both(name):
     method = small(METHODS[name], averaging=0.3, class_means=True)
     state = initial(method)

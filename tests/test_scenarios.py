@@ -39,6 +39,7 @@ def final_accuracies(method, state, scenario):
 
 
 @pytest.mark.parametrize("cls", [OpenACL, ER, CILQUD])
+@pytest.mark.slow
 def test_tasks_of_5_1_and_3_classes_keep_the_contract_and_compile_no_more_than_equal_ones(cls):
     method = small(cls, class_il=True, **UNEQUAL)
     scenario = split_digits(task_sizes=SIZES, validation_fraction=0.2)
@@ -241,6 +242,7 @@ def test_sets_that_do_not_fit_together_are_refused(fields, message):
         Scenario(**{"class_names": "ab", "labeled": sets, "test": sets} | fields)
 
 
+@pytest.mark.slow
 def test_the_example_is_stopped_continued_swept_tuned_and_reported(monkeypatch, capsys):
     text = (ROOT / "examples/my_scenario.py").read_text()
     Path("mine.py").write_text(text.replace('{"scenario.', '{"model.name": "quick", "scenario.'))

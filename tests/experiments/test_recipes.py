@@ -20,6 +20,7 @@ def test_every_table_and_figure_of_results_has_a_recipe():
         assert f"CIL-QUD, {name}" in sources
 
 
+@pytest.mark.slow
 def test_every_recipe_suits_the_digits():
     cells = {c.setup: c for s in recipes.recipes().values() for c in recipes.on_digits(s).cells}
     planner = Planner(Path("runs"), {}, may_download=False)
