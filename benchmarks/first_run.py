@@ -37,7 +37,7 @@ def timed(checkout: Path) -> float:
 def main() -> None:
     """Prints both medians, and their ratio."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("other", type=Path)
+    parser.add_argument("other", type=Path, help="the checkout to compare with")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     checkouts = Path(__file__).parent.parent, given.other

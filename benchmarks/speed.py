@@ -134,7 +134,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     if arguments.together and "run" in arguments.cases:
-        parser.error("--together needs --cases without run, whose first round is timed")
+        parser.error("--together cannot time the case 'run'; name the others with --cases")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["speed_cases"])
     gpu, started = torch.cuda.is_available(), time.perf_counter()
