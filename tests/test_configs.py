@@ -135,6 +135,7 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         (f"{OPENACL}:cifar100 --config.data.path=nowhere", "nowhere"),
         ("--config=configs/cil_qud.py:small,cifar100", "small preset is for cifar10"),
         ("--config=configs/cil_qud.py:icarl", "offline.py"),
+        ("--config=configs/cil_qud.py:stanford_cars", "use the word custom"),
         ("--config=configs/cil_qud.py:rkd", "rcil_qud.py"),
         ("--config=configs/cil_qud.py --config.method.queried_per_class=999", "the pool has"),
         (f"{OPENACL} --config.method.memory_size=1000000000", "method.memory_size=1000000000 is"),

@@ -46,10 +46,12 @@ def choose_data(words: str, data_sets: Iterable[str], others: Iterable[str]) -> 
     known = known_words(data_sets, others)
     for word in split(words):
         if word not in known:
-            hint = suggestion(word, known) or f"; it knows {', '.join(known)}"
             if word in CATALOG:
-                hint = f"; use the word custom with --config.data.name={word}"
-            raise UnknownWord(word, hint)
+                raise UserError(
+                    f"this config has no word {word!r}; use the word custom with "
+                    f"--config.data.name={word}"
+                )
+            raise UnknownWord(word, suggestion(word, known) or f"; it knows {', '.join(known)}")
     return choose(words, data_sets)
 
 
