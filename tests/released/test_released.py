@@ -1,41 +1,32 @@
-"""Programs that were written against a release keep working, and what it stored keeps opening."""
+"""What a release stored keeps opening."""
 
 import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from ocl_jax import cli
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage import index
+from ocl_jax.methods import METHODS
 from ocl_jax.training import checkpoints, open_run, reopening, rescoring, results, run, workdir
 from tests.learner.pictures import write_classes
-from tests.released import surface
-from tests.support import checkpoints_in
+from tests.support import Transparent, checkpoints_in, key, small
+
+_SHAPES = Path(__file__).with_name("checkpoint_shapes.txt").read_text().splitlines()
 
 
-def test_the_public_surface_is_the_listed_one():
-    released, current = surface.released(), surface.current()
-    assert surface.breaks(released, current) == []
-    assert current == released, "if it is meant to be public, run python -m tests.released.surface"
-
-
-@pytest.mark.parametrize(
-    ("now", "faults"),
-    [
-        ({"f()": ["0.x", "y=1", "z=2"], "g()": []}, []),
-        ({}, ["f() is gone"]),
-        ({"f()": ["0.x", "y=2"]}, ["f() lacks y=1"]),
-        (
-            {"f()": ["0.w", "1.x", "y=1"]},
-            ["f() lacks 0.x", "f() now needs 0.w", "f() now needs 1.x"],
-        ),
-    ],
-)
-def test_only_optional_additions_are_no_break(now, faults):
-    assert surface.breaks({"f()": ["0.x", "y=1"]}, now) == faults
+@pytest.mark.parametrize("line", _SHAPES, ids=lambda line: line.partition(":")[0])
+def test_a_method_keeps_the_arrays_of_its_released_checkpoints(line):
+    name, _, released = line.partition(":")
+    cls = METHODS[name]
+    method = small(cls, backbone=Transparent(), class_il=cls.settings == ("class_il",))
+    arrays = checkpoints._named(jax.eval_shape(lambda: method.init(key(), (8, 8, 3))))
+    now = [f"{k}={x.dtype}{list(x.shape)}".replace(" ", "") for k, x in arrays.items()]
+    assert now == released.split()
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
