@@ -70,4 +70,5 @@ nav:
   - Reference:
       - fields.md
       - api.md
+      - compile_check.md
       - appendix.md

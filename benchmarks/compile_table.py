@@ -1,4 +1,4 @@
-"""Prints the table of `docs/appendix.md` from the rows that `compile_check.py --out` wrote."""
+"""Prints the table of `docs/compile_check.md` from the rows that `compile_check.py --out` wrote."""
 
 from pathlib import Path
 

@@ -8,7 +8,6 @@ so a command makes exactly the runs that are shown. One after `<!-- summary NAME
 """
 
 import dataclasses
-import json
 import re
 import shlex
 import statistics
@@ -39,7 +38,6 @@ _TABLE = re.compile(
 )
 _COVERAGE = re.compile(r"(<!-- coverage -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _SUMMARY = re.compile(r"(<!-- summary (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
-_GROCERIES = FOLDER.parent / "benchmarks/measured/groceries.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,10 +88,8 @@ def draw_plot() -> None:
 def _summaries(groups: Sequence[Group]) -> dict[str, str]:
     layout = tomllib.loads((FOLDER / "summaries.toml").read_text(encoding="utf-8"))
     runs = {name: _Runs(_line(config, groups)) for name, config in layout["runs"].items()}
-    measured = json.loads(_GROCERIES.read_text(encoding="utf-8"))
-    groceries = {name: statistics.fmean(values) for name, values in measured.items()}
     return {
-        name: table.format(**runs, gain=_gains(table, runs), groceries=groceries)
+        name: table.format(**runs, gain=_gains(table, runs))
         for name, table in layout["tables"].items()
     }
 

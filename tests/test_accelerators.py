@@ -114,7 +114,7 @@ def test_the_check_counts_what_is_launched_and_finds_a_risky_fusion():
 
 def test_the_documented_table_is_the_stored_checks_and_has_every_method():
     rows = compile_check.read(compile_table.MEASURED)
-    assert compile_table.table(rows) in (ROOT / "docs/appendix.md").read_text()
+    assert compile_table.table(rows) in (ROOT / "docs/compile_check.md").read_text()
     assert {row["case"] for row in rows} == set(programs.CASES) >= STEPPING.keys()
 
 
