@@ -51,7 +51,7 @@ def fenced(arrays: T) -> T:
     XLA's GPU compiler can fuse a concatenation with a reduction over rows, such as a softmax, into
     one Triton kernel. In JAX 0.10 and 0.11 some such kernels fail to compile (jax-ml/jax#39157),
     and others give wrong values (jax-ml/jax#40588). So does a matrix product fail that is fused
-    with a transposition and a reshape. `benchmarks/compile_check.py` looks for both.
+    with a transposition and a reshape. `benchmarks/accelerators/compile_check.py` looks for both.
     """
     return jax.lax.optimization_barrier(arrays)
 

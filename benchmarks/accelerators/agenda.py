@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from accelerators import cases
+from benchmarks.accelerators import cases
 
 STAGES = ("first_steps", "speed", "openacl", "cil_qud", "rcil_qud", "tables")
 
-_SCRIPTS = Path(__file__).absolute().parent.parent
+ROOT = Path(__file__).absolute().parents[2]
 _COMMAND = (sys.executable, "-c", "import sys, ocl_jax.cli; sys.exit(ocl_jax.cli.main())")
 # Compiling takes minutes and timing seconds, so a group's cases compile together.
 _SPEED_CASES = {
@@ -73,13 +73,13 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
         return Job(stage, name, (*_COMMAND, "train", config, *flags), lacks=lacking(*needs))
 
     for case in ["openacl"] if miniature else cases.METHOD_CASES:
-        command = _script("first_steps.py", case, *["--miniature"] * miniature)
+        command = _script("accelerators.first_steps", case, *["--miniature"] * miniature)
         yield Job("first_steps", case, command, ".json")
 
     no_torch = "" if importlib.util.find_spec("torch") else "PyTorch is not installed"
     for name, group in ({"kmeans": ["kmeans"]} if miniature else _SPEED_CASES).items():
         option = f"--data={data / 'cifar100'}" if name == "run" else "--together"
-        command = _script("speed.py", "--cases", *group, option)
+        command = _script("training.speed", "--cases", *group, option)
         lacks = no_torch or lacking(*["cifar100"] * (name == "run"))
         yield Job("speed", name, command, ".md", lacks)
 
@@ -97,4 +97,4 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
 
 
 def _script(name: str, *arguments: str) -> tuple[str, ...]:
-    return sys.executable, str(_SCRIPTS / name), *arguments
+    return sys.executable, "-m", f"benchmarks.{name}", *arguments

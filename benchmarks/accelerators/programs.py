@@ -9,7 +9,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from accelerators import cases
+from benchmarks.accelerators import cases
 from ocl_jax import attacks, neighbors
 from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint

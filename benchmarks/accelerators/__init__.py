@@ -1,1 +1,0 @@
-"""The parts of `compile_check.py` and `first_half_hour.py`."""
