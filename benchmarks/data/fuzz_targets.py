@@ -12,8 +12,8 @@ from pathlib import Path
 from PIL import Image
 
 from ocl_jax.data import load_dataset
+from ocl_jax.data.files import File
 from ocl_jax.data.readers import pickles, tfds
-from ocl_jax.data.sources.files import File
 from ocl_jax.learner import Learner
 from ocl_jax.learner.inputs import labels
 from tests.data import miniatures

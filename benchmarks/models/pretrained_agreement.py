@@ -16,7 +16,7 @@ import timm
 import torch
 import transformers
 
-from ocl_jax.data.sources.images import resize
+from ocl_jax.data.images import resize
 from ocl_jax.models.pretrained import load_pretrained
 from ocl_jax.presets.benchmarks import BACKBONES
 

@@ -24,8 +24,8 @@ import platformdirs
 from ocl_jax._files import written_whole
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.decode import Block
-from ocl_jax.data.sources.origin import Origin
-from ocl_jax.data.sources.source import DISK_FULL
+from ocl_jax.data.origin import Origin
+from ocl_jax.data.source import DISK_FULL
 from ocl_jax.errors import UserError, describe
 
 # Raise this whenever the same files would decode to other pixels or labels.

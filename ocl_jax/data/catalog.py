@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ocl_jax.data.labels.naming import numerals, sort_names
+from ocl_jax.data.naming import numerals, sort_names
 from ocl_jax.data.readers import stanford_cars
-from ocl_jax.data.sources.source import NO_LABEL, Encoded, Record, Source
+from ocl_jax.data.source import NO_LABEL, Encoded, Record, Source
 from ocl_jax.errors import UserError
 
 TFDS_PREFIX = "tfds:"

@@ -12,8 +12,8 @@ import numpy as np
 import tqdm
 
 from ocl_jax._text import counted, printable
-from ocl_jax.data.sources.images import decode_image, resize
-from ocl_jax.data.sources.source import Encoded, Pixels, Record, Source
+from ocl_jax.data.images import decode_image, resize
+from ocl_jax.data.source import Encoded, Pixels, Record, Source
 from ocl_jax.errors import UserError, describe
 
 MAX_SIDE = 1024

@@ -11,7 +11,7 @@ from typing import Any
 from ocl_jax.data import cache
 from ocl_jax.data.catalog import TFDS_PREFIX, Download
 from ocl_jax.data.readers import tfds as tfds_reader
-from ocl_jax.data.sources.source import DISK_FULL, reading
+from ocl_jax.data.source import DISK_FULL, reading
 from ocl_jax.errors import MissingDataError, UserError, describe
 
 CONNECT_SECONDS = 8.0

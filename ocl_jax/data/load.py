@@ -12,13 +12,13 @@ import numpy as np
 from ocl_jax.data import cache, catalog, download
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.decode import MAX_SIDE, TEST, TRAIN, decode
+from ocl_jax.data.files import File, is_archive_name, list_files, stamp_of
 from ocl_jax.data.labels import label_tables
-from ocl_jax.data.labels.naming import lookalike_warnings
 from ocl_jax.data.labels.table_files import is_table_name
+from ocl_jax.data.naming import lookalike_warnings
+from ocl_jax.data.origin import Origin
 from ocl_jax.data.readers import digits, features, folders, layouts
-from ocl_jax.data.sources.files import File, is_archive_name, list_files, stamp_of
-from ocl_jax.data.sources.origin import Origin
-from ocl_jax.data.sources.source import NO_LABEL, reading
+from ocl_jax.data.source import NO_LABEL, reading
 from ocl_jax.errors import MissingDataError, UserError
 
 __all__ = ["load_dataset"]

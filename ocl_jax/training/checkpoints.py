@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 from ocl_jax import _formats
-from ocl_jax.data.sources.source import DISK_FULL
+from ocl_jax.data.source import DISK_FULL
 from ocl_jax.errors import DamagedError, UserError, describe
 from ocl_jax.methods import State
 from ocl_jax.training import orbax_trees

@@ -13,7 +13,7 @@ from PIL import Image
 from ocl_jax.configuration import blueprint as blueprints
 from ocl_jax.configuration.config import complete
 from ocl_jax.data import ImageSet, Task
-from ocl_jax.data.sources.images import as_shown, decode_image
+from ocl_jax.data.images import as_shown, decode_image
 from ocl_jax.data.tasks import blank_image
 from ocl_jax.errors import UserError, describe, reporting_os_errors
 from ocl_jax.evaluation.clean import candidates

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
-from ocl_jax.data.sources.images import decode_image
+from ocl_jax.data.images import decode_image
 from tests.data.miniatures import encode, noise
 
 WHITE = (255, 255, 255)

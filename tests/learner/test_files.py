@@ -86,7 +86,7 @@ def test_mixed_files_are_classified_and_bad_ones_named(learner, caplog, monkeypa
     save(dog.resize((200, 200)), "in/huge.png")
     Path("in/cut.png").write_bytes(Path("in/wide.png").read_bytes()[:60])
     Path("in/notes.txt").write_text("")
-    monkeypatch.setattr("ocl_jax.data.sources.images.MAX_PIXELS", 30_000)
+    monkeypatch.setattr("ocl_jax.data.images.MAX_PIXELS", 30_000)
     assert cli.main(["predict", "model", "in", "gone.png"]) == 1
     assert cli.main(["predict", "model", "in", "--out", "out/p.csv"]) == 0
     rows = {Path(row["path"]).stem: row for row in table("out/p.csv")}

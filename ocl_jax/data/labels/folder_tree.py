@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from ocl_jax.data.sources.parts import (
+from ocl_jax.data.parts import (
     HELD_OUT,
     ROLE_OF_WORD,
     TRAIN,

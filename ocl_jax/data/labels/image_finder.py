@@ -10,10 +10,10 @@ import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from ocl_jax.data.files import File, walk
+from ocl_jax.data.images import is_image_name
 from ocl_jax.data.labels.table_files import TableError
-from ocl_jax.data.sources.files import File, walk
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.parts import HELD_OUT, TRAIN, role_of, shared_folder
+from ocl_jax.data.parts import HELD_OUT, TRAIN, role_of, shared_folder
 
 # Label Studio puts eight random digits before an uploaded file's name.
 _UPLOAD = re.compile(r"(?:^|/)upload/\d+/[0-9a-f]{8}-([^/]+)$")

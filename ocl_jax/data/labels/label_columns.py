@@ -5,9 +5,9 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
+from ocl_jax.data.images import is_image_name
 from ocl_jax.data.labels.table_files import Grid, Row, TableError, header_with, keys_of, place_of
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.parts import is_divided, role_of
+from ocl_jax.data.parts import is_divided, role_of
 
 PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename")
 LABEL = (

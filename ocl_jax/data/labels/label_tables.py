@@ -7,13 +7,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ocl_jax.data.labels import folder_tree, naming, table_files
+from ocl_jax.data import naming, parts, text
+from ocl_jax.data.files import File
+from ocl_jax.data.labels import folder_tree, table_files
 from ocl_jax.data.labels.image_finder import DiskImageFinder, ImageFinder
 from ocl_jax.data.labels.label_columns import Columns, find_columns
 from ocl_jax.data.labels.labeling import Labeling
 from ocl_jax.data.labels.table_files import Grid, TableError
-from ocl_jax.data.sources import parts, text
-from ocl_jax.data.sources.files import File
 
 # A spreadsheet saves a truth value in its own language.
 _TRUE = "TRUE 1 YES VRAI WAHR VERDADERO VERDADEIRO VERO WAAR SANT SAND SANN TOSI PRAWDA ИСТИНА"

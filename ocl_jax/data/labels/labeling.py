@@ -4,12 +4,11 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
-from ocl_jax.data.labels import naming
+from ocl_jax.data import naming, parts
+from ocl_jax.data.files import File
 from ocl_jax.data.labels.table_files import TableError
-from ocl_jax.data.sources import parts
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.origin import Origin
-from ocl_jax.data.sources.source import NO_LABEL, Encoded, Source
+from ocl_jax.data.origin import Origin
+from ocl_jax.data.source import NO_LABEL, Encoded, Source
 from ocl_jax.errors import UserError
 
 # An image and the name of its class, which is "" if it has none.

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from ocl_jax._text import is_formula
-from ocl_jax.data.sources import text
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.source import reading
+from ocl_jax.data import text
+from ocl_jax.data.files import File
+from ocl_jax.data.source import reading
 from ocl_jax.errors import UserError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

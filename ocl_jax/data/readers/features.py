@@ -8,9 +8,9 @@ import numpy as np
 
 from ocl_jax.data import cache
 from ocl_jax.data.dataset import Dataset, Split
+from ocl_jax.data.files import File
+from ocl_jax.data.origin import Origin
 from ocl_jax.data.readers import npz
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.origin import Origin
 from ocl_jax.errors import UserError
 
 NAME = "features"

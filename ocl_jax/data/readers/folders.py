@@ -7,16 +7,16 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ocl_jax._text import counted
-from ocl_jax.data.labels import folder_tree, label_tables, naming, table_files
+from ocl_jax.data import naming, parts
+from ocl_jax.data.files import File
+from ocl_jax.data.images import is_image_name
+from ocl_jax.data.labels import folder_tree, label_tables, table_files
 from ocl_jax.data.labels.image_finder import ImageFinder
 from ocl_jax.data.labels.label_columns import ROBOFLOW
 from ocl_jax.data.labels.label_tables import Table
 from ocl_jax.data.labels.labeling import Labeling
 from ocl_jax.data.labels.table_files import TableError
-from ocl_jax.data.sources import parts
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.source import Source
+from ocl_jax.data.source import Source
 from ocl_jax.errors import UserError
 
 # Hugging Face's and Roboflow's tables, which are the labels whatever the folders are called.

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ocl_jax.data.labels.naming import numerals
+from ocl_jax.data.files import File, find_one
+from ocl_jax.data.naming import numerals
 from ocl_jax.data.readers.pickles import read_pickle
 from ocl_jax.data.readers.planar import from_planes
-from ocl_jax.data.sources.files import File, find_one
-from ocl_jax.data.sources.source import OFFICIAL_FILES, Pixels, Source, reading
+from ocl_jax.data.source import OFFICIAL_FILES, Pixels, Source, reading
 from ocl_jax.errors import UserError
 
 _BATCH = re.compile(r"train_data_batch_(\d+)(\.npz)?")

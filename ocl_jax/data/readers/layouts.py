@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from ocl_jax.data import parts, text
+from ocl_jax.data.files import File, is_archive_name, open_archives
+from ocl_jax.data.images import is_image_name
 from ocl_jax.data.readers import (
     cifar,
     folders,
@@ -18,10 +21,7 @@ from ocl_jax.data.readers import (
     tfds,
     tiny_imagenet,
 )
-from ocl_jax.data.sources import parts, text
-from ocl_jax.data.sources.files import File, is_archive_name, open_archives
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.source import Source
+from ocl_jax.data.source import Source
 from ocl_jax.errors import UserError
 
 

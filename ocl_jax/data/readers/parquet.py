@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax.data.labels import naming
-from ocl_jax.data.sources import parts
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.source import NO_LABEL, Encoded, Source, reading
+from ocl_jax.data import naming, parts
+from ocl_jax.data.files import File
+from ocl_jax.data.source import NO_LABEL, Encoded, Source, reading
 from ocl_jax.errors import UserError
 
 _IMAGE_COLUMNS = ("image", "img")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.source import reading
+from ocl_jax.data.files import File
+from ocl_jax.data.source import reading
 from ocl_jax.errors import UserError
 
 

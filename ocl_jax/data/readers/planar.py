@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax.data.sources.source import Pixels
+from ocl_jax.data.source import Pixels
 from ocl_jax.errors import UserError
 
 

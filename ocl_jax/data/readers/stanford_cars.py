@@ -8,8 +8,8 @@ import importlib.resources
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ocl_jax.data.sources.files import File, find_one
-from ocl_jax.data.sources.source import Encoded, Source, reading
+from ocl_jax.data.files import File, find_one
+from ocl_jax.data.source import Encoded, Source, reading
 from ocl_jax.errors import UserError
 
 _TRAIN, _TEST, _JOINT = "cars_train_annos.mat", "cars_test_annos_withlabels.mat", "cars_annos.mat"

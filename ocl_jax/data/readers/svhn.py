@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ocl_jax.data.labels.naming import numerals
-from ocl_jax.data.sources.files import File, find_one
-from ocl_jax.data.sources.source import Pixels, Source, reading
+from ocl_jax.data.files import File, find_one
+from ocl_jax.data.naming import numerals
+from ocl_jax.data.source import Pixels, Source, reading
 from ocl_jax.errors import UserError
 
 _TRAIN, _TEST, _EXTRA = (f"{part}_32x32.mat" for part in ("train", "test", "extra"))

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ocl_jax.data.sources import parts
-from ocl_jax.data.sources.files import File
-from ocl_jax.data.sources.source import NO_LABEL, Encoded, Source, reading
+from ocl_jax.data import parts
+from ocl_jax.data.files import File
+from ocl_jax.data.source import NO_LABEL, Encoded, Source, reading
 from ocl_jax.errors import UserError
 
 _INFO = "dataset_info.json"

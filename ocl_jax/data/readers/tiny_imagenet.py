@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ocl_jax.data.sources.files import File, find_one
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.source import Source
+from ocl_jax.data.files import File, find_one
+from ocl_jax.data.images import is_image_name
+from ocl_jax.data.source import Source
 from ocl_jax.errors import UserError
 
 _WNIDS, _ANNOTATIONS = "wnids.txt", "val_annotations.txt"

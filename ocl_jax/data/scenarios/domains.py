@@ -7,10 +7,10 @@ from pathlib import Path
 from ocl_jax._files import path_of
 from ocl_jax._options import suggestion
 from ocl_jax._text import printable
+from ocl_jax.data.files import is_archive_name
+from ocl_jax.data.parts import is_divided
 from ocl_jax.data.scenarios.class_orders import entries
 from ocl_jax.data.scenarios.options import DataOptions
-from ocl_jax.data.sources.files import is_archive_name
-from ocl_jax.data.sources.parts import is_divided
 from ocl_jax.errors import MissingDataError, UserError, reporting_os_errors
 
 

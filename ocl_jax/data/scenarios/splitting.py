@@ -11,7 +11,7 @@ import numpy as np
 
 from ocl_jax._text import printable
 from ocl_jax.data.dataset import Dataset
-from ocl_jax.data.labels.naming import lookalike_warnings, sort_names, unify_spellings
+from ocl_jax.data.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.data.scenarios.class_orders import class_order
 from ocl_jax.data.scenarios.class_splits import task_sizes_for
 from ocl_jax.data.scenarios.options import DataOptions

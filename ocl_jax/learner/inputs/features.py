@@ -13,7 +13,7 @@ import tqdm
 
 from ocl_jax.data.decode import decode_each
 from ocl_jax.data.feature_cache import FeatureCache
-from ocl_jax.data.sources.images import decode_image
+from ocl_jax.data.images import decode_image
 from ocl_jax.models.pretrained.embedding import MOST_AT_ONCE, PixelEmbedder
 from ocl_jax.models.pretrained.remembering import KEY_BYTES
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ocl_jax._text import counted, printable
+from ocl_jax.data.files import File, is_archive_name, list_files
+from ocl_jax.data.images import is_image_name
 from ocl_jax.data.labels import label_tables, table_files
 from ocl_jax.data.labels.image_finder import DiskImageFinder
 from ocl_jax.data.labels.label_columns import ID, LABEL, PATH
 from ocl_jax.data.labels.labeling import Labeling
-from ocl_jax.data.labels.naming import sort_names, unify_spellings
 from ocl_jax.data.labels.table_files import Grid
+from ocl_jax.data.naming import sort_names, unify_spellings
+from ocl_jax.data.origin import Origin
 from ocl_jax.data.readers import folders
-from ocl_jax.data.sources.files import File, is_archive_name, list_files
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.origin import Origin
-from ocl_jax.data.sources.text import is_undecodable
+from ocl_jax.data.text import is_undecodable
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import listing
 

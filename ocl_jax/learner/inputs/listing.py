@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ocl_jax._files import path_of
 from ocl_jax._text import counted, printable
+from ocl_jax.data.files import File, walk
+from ocl_jax.data.images import is_image_name
 from ocl_jax.data.labels import folder_tree
-from ocl_jax.data.sources.files import File, walk
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.origin import Origin
-from ocl_jax.data.sources.parts import HELD_OUT, role_of
+from ocl_jax.data.origin import Origin
+from ocl_jax.data.parts import HELD_OUT, role_of
 from ocl_jax.errors import UserError
 
 Place = str | os.PathLike[str]

@@ -11,7 +11,7 @@ import numpy as np
 from ocl_jax._options import suggestion
 from ocl_jax._text import counted, printable
 from ocl_jax.data.feature_cache import FeatureCache
-from ocl_jax.data.labels.naming import class_name, unify_spellings
+from ocl_jax.data.naming import class_name, unify_spellings
 from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.learner.inputs import labels
 from ocl_jax.learner.inputs.features import key_of

@@ -10,7 +10,7 @@ from pathlib import Path
 import tqdm
 
 from ocl_jax._text import counted, printable
-from ocl_jax.data.labels.naming import lookalike_warnings, sort_names, unify_spellings
+from ocl_jax.data.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import labels, listing
 from ocl_jax.learner.inputs.features import Embedded, Embedder, key_of

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 _PLATFORMS = ("cpu", "cuda", "tpu")
 # Neither imports anything of ours.
-_SOURCES = {"serve.py": "learner/writing/serve.py.txt", "preprocess.py": "data/sources/images.py"}
+_SOURCES = {"serve.py": "learner/writing/serve.py.txt", "preprocess.py": "data/images.py"}
 _FILES = r"model\.jax|model\.onnx|serve\.py|preprocess\.py"
 
 

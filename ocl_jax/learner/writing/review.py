@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ocl_jax._text import printable
+from ocl_jax.data.files import File
 from ocl_jax.data.labels import table_files
-from ocl_jax.data.sources.files import File
 from ocl_jax.errors import UserError
 from ocl_jax.learner.discover import Discovery, Group
 from ocl_jax.learner.inputs import features

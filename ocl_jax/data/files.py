@@ -18,10 +18,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ocl_jax.data.sources import text
-from ocl_jax.data.sources.images import is_image_name
-from ocl_jax.data.sources.parts import is_divided, role_of
-from ocl_jax.data.sources.source import Encoded, reading
+from ocl_jax.data import text
+from ocl_jax.data.images import is_image_name
+from ocl_jax.data.parts import is_divided, role_of
+from ocl_jax.data.source import Encoded, reading
 from ocl_jax.errors import UserError
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$", re.IGNORECASE)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ocl_jax.data.sources.source import NO_LABEL
+from ocl_jax.data.source import NO_LABEL
 from ocl_jax.errors import UserError
 
 IGNORE = "ignore"

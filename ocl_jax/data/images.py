@@ -83,10 +83,10 @@ def over_white(rgba: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _register_heic() -> None:
-    if importlib.util.find_spec("pillow_heif"):  # An export may be served without it.
-        import pillow_heif
-
-        pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    # Python 3.15 has only the second build, and an export may be served without either.
+    if name := next(filter(importlib.util.find_spec, ("pi_heif", "pillow_heif")), None):
+        plugin = importlib.import_module(name)
+        plugin.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def _formats() -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ocl_jax.data.sources.origin import Origin
+from ocl_jax.data.origin import Origin
 from ocl_jax.errors import UserError, describe
 
 NO_LABEL = -1

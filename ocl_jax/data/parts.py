@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ocl_jax.data.sources.origin import Origin
+from ocl_jax.data.origin import Origin
 from ocl_jax.errors import UserError
 
 TRAIN, EXTRA = "train", "extra"

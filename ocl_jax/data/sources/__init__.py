@@ -1,1 +1,0 @@
-"""Files, archives, text and images, as every reader sees them."""
