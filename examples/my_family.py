@@ -15,6 +15,9 @@ class ViT(Family):
     def recognises(self, config):
         return config.get("model_type") == "vit"
 
+    def unsupported(self, config):
+        return [] if config.get("hidden_act", "gelu") == "gelu" else ["another hidden_act"]
+
     def read(self, config, tensors):
         architecture = {
             "pixel_mean": [0.5] * 3,  # A preprocessor_config.json overrides these two.
@@ -25,9 +28,10 @@ class ViT(Family):
             "heads": config["num_attention_heads"],
             "epsilon": config["layer_norm_eps"],
         }
-        own = {name.removeprefix("vit."): x for name, x in tensors.items()}
+        # The classifier and the pooler may stay unread. Any other tensor that does is refused.
+        own = {name.removeprefix("vit."): name for name in tensors}
         kept = ("embeddings.", "encoder.", "layernorm.")
-        return architecture, {"params": {k: x for k, x in own.items() if k.startswith(kept)}}
+        return architecture, {"params": {k: tensors[own[k]] for k in own if k.startswith(kept)}}
 
     def embed(self, architecture, variables, images, mask, train):
         params, count, side = variables["params"], len(images), architecture["smallest_size"]

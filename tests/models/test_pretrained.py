@@ -16,7 +16,6 @@ import scipy.special
 from ocl_jax.errors import UserError
 from ocl_jax.models import load_pretrained
 from ocl_jax.models.pretrained import files, transformer, weights
-from ocl_jax.models.pretrained.backbone import checked_backbone
 from tests.tiny_backbones import (
     MEAN,
     STD,
@@ -188,6 +187,77 @@ def test_a_bad_folder_is_refused_with_its_cause(tmp_path, damage, message):
         load_pretrained(str(tmp_path))
 
 
+def edit_tensors(folder, added=(), prefix=""):
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    tensors = {prefix + name: x for name, x in tensors.items()}
+    extra = {name: np.ones(2, np.float32) for name in added}
+    safetensors.numpy.save_file(tensors | extra, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("write", "change", "named"),
+    [
+        (write_resnet, {"model_args": {"act_layer": "silu"}}, 'model_args.act_layer="silu"'),
+        (write_resnet, {"model_args": {"output_stride": 8}}, "output_stride=8"),
+        (write_resnet, {"model_args": {"layers": [1, 1, 1, 1]}}, "layers="),
+        (write_resnet, {"global_pool": "max"}, 'global_pool="max"'),
+        (write_resnet, {"pretrained_cfg": {"input_size": [3, 8, 4]}}, "input_size="),
+        (write_vit, {"global_pool": "avg"}, 'global_pool="avg"'),
+        (write_vit, {"model_args": {"act_layer": "quick_gelu"}}, "act_layer="),
+        (write_vit, {"model_args": {"img_size": [4, 16]}}, "img_size="),
+        (write_vit, {"model_args": {"depth": 1}}, "blocks.1.attn"),
+        (write_dinov2, {"a_later_invention": 0}, "a_later_invention=0"),
+        (write_dinov2, {"num_hidden_layers": 1}, "encoder.layer.1.attention"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_named(tmp_path, write, change, named):
+    edit_config(**change)(write(tmp_path))
+    with pytest.raises(UserError, match=named):
+        weights.read(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (write_resnet, "layer1.0.se.fc1.weight"),
+        (write_vit, "blocks.0.ls1.gamma"),
+        (write_vit, "norm_pre.weight"),
+        (write_dinov2, "embeddings.register_tokens"),
+    ],
+)
+def test_a_tensor_that_no_layer_reads_is_named(tmp_path, write, name):
+    edit_tensors(write(tmp_path), [name])
+    with pytest.raises(UserError, match=name):
+        weights.read(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("write", "change", "added", "prefix"),
+    [
+        (write_resnet, {"model_args": {"act_layer": "relu", "drop_rate": 0.1}}, ["fc.bias"], ""),
+        (write_vit, {"model_args": {"img_size": [8, 8], "num_classes": 2}}, ["head.bias"], ""),
+        (write_dinov2, {"id2label": {"0": "a"}}, ["classifier.weight"], "dinov2."),
+    ],
+)
+def test_harmless_settings_and_a_classifier_change_nothing(tmp_path, write, change, added, prefix):
+    plain = weights.read(str(write(tmp_path)))
+    edit_config(**change)(tmp_path)
+    edit_tensors(tmp_path, added, prefix)
+    assert weights.read(str(tmp_path)) == plain
+
+
+def test_a_vits_own_heads_and_size_are_followed(tmp_path):
+    edit_config(model_args={"num_heads": 2, "img_size": 12})(write_vit(tmp_path))
+    backbone = load_pretrained(str(tmp_path))
+    assert (backbone.weights.architecture["heads"], backbone.image_size) == (2, 12)
+
+
+def test_a_step_of_preprocessing_that_is_not_followed_is_named(tmp_path):
+    own_backbone(write_dinov2(tmp_path), {"do_flip_channel_order": False})
+    with pytest.raises(UserError, match="do_flip_channel_order=true"):
+        own_backbone(tmp_path, {"do_flip_channel_order": True})
+
+
 def test_a_missing_folder_is_not_taken_for_a_hub_name(tmp_path):
     with pytest.raises(UserError, match="neither a folder nor"):
         load_pretrained(str(tmp_path / "absent"))
@@ -214,7 +284,7 @@ def test_a_backbones_own_preprocessing_is_applied(tmp_path, processor, prepare):
 
 def own_backbone(folder, processor):
     write_preprocessor(folder, **processor)
-    return checked_backbone("", weights.read(str(folder)), frozen=True, image_size=0)
+    return load_pretrained(str(folder))
 
 
 @pytest.mark.parametrize(
@@ -235,7 +305,7 @@ def test_the_usual_preprocessing_spelled_out_keeps_the_digest(tmp_path):
     usual = {"image_mean": MEAN, "image_std": STD, "rescale_factor": 0.00392156862, "crop_size": 8}
     assert own_backbone(tmp_path, usual).digest == digest
     other = own_backbone(tmp_path, usual | {"image_std": 0.5})
-    assert other.digest != digest == other.weights.with_usual_preprocessing().digest
+    assert other.digest != digest
 
 
 @pytest.mark.parametrize(
@@ -246,22 +316,31 @@ def test_an_unusable_preprocessor_is_refused(tmp_path, processor):
         own_backbone(write_dinov2(tmp_path), processor)
 
 
+REFUSALS = {"gated": (403, "GatedRepo"), "barred": (403, ""), "v9": (404, "RevisionNotFound")}
+
+
 class Hub(http.server.BaseHTTPRequestHandler):
     """Answers with the headers that huggingface_hub's `file_download.py` reads."""
 
     def do_HEAD(self):
-        _, _, model, _, _, name = self.path.split("/")
+        _, _, model, _, revision, name = self.path.split("/")
         self.server.requests.append((self.command, name))
         if self.server.silent:
             self.server.finished.wait(60)
             return
-        file = self.server.folder / model / name
+        if refusal := REFUSALS.get(model) or REFUSALS.get(revision):
+            self.send_response(refusal[0])
+            self.send_header("X-Error-Code", refusal[1])
+            self.end_headers()
+            return
+        commit = "1" * 40 if revision in ("old", "1" * 40) else "0" * 40
+        file = self.server.folder / (model + "@old" * (commit[0] == "1")) / name
         content = file.read_bytes() if file.is_file() else b""
         self.send_response(200 if file.is_file() else 404)
         if not file.is_file():
             lacking = "Entry" if file.parent.is_dir() else "Repo"
             self.send_header("X-Error-Code", f"{lacking}NotFound")
-        self.send_header("X-Repo-Commit", "0" * 40)
+        self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -314,20 +393,45 @@ def test_a_hub_name_is_downloaded_once_and_then_needs_no_hub(hub, tmp_path, own)
     hub.requests.clear()
     assert weights.read("tiny/dino") == weights.read(str(folder))
     assert hub.requests == []
-    with pytest.raises(UserError, match="tiny/absent is not a folder, and Hugging Face did not"):
-        weights.read("tiny/absent")
 
 
-def test_a_cache_without_the_preprocessor_asks_briefly(hub, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("absent", "no such model"),
+        ("gated", "is gated"),
+        ("barred", "403"),
+        ("dino@v9", "no revision v9"),
+        ("dino", "model.safetensors: the model has no such file"),
+    ],
+)
+def test_the_hubs_refusal_is_passed_on(hub, tmp_path, name, cause):
+    (write_dinov2(tmp_path / "dino") / "model.safetensors").unlink()
+    with pytest.raises(UserError, match=cause):
+        load_pretrained(f"tiny/{name}")
+
+
+def test_a_revision_can_be_named(hub, tmp_path):
+    for name, depth in (("dino", 2), ("dino@old", 1)):
+        expected = weights.read(str(write_dinov2(tmp_path / name, depth=depth)))
+        assert files.needs_download(f"tiny/{name}")
+        assert weights.read(f"tiny/{name}") == expected
+        assert not files.needs_download(f"tiny/{name}")
+    assert weights.read(f"tiny/dino@{'1' * 40}") == expected != weights.read("tiny/dino")
+
+
+def test_a_cache_without_the_preprocessor_asks_briefly_and_guesses_nothing(
+    hub, tmp_path, monkeypatch
+):
     write_preprocessor(write_dinov2(tmp_path / "dino"), image_std=0.5)
     for name in ("config.json", "model.safetensors"):
         huggingface_hub.hf_hub_download("tiny/dino", name)
     hub.silent, hub.requests = True, []
     with monkeypatch.context() as patch:
         patch.setattr(files, "PATIENCE_SECONDS", 0.3)
-        assert weights.read("tiny/dino").architecture["pixel_std"] == STD
+        with pytest.raises(UserError, match=r"did not give its preprocessor_config\.json"):
+            weights.read("tiny/dino")
     assert len(hub.requests) <= 1
-    assert "Hugging Face does not answer, so the usual values are taken" in caplog.text
     hub.silent = False
     assert weights.read("tiny/dino").architecture["pixel_std"] == [0.5] * 3
     assert downloaded(hub) == ["preprocessor_config.json"]
@@ -338,6 +442,6 @@ def test_a_cache_without_the_preprocessor_asks_briefly(hub, tmp_path, monkeypatc
 )
 def test_an_unsupported_model_is_refused_before_its_weights_come(hub, tmp_path, change):
     edit_config(**change)(write_dinov2(tmp_path / "other"))
-    with pytest.raises(UserError, match="the kinds that can be read are"):
+    with pytest.raises(UserError, match=f"{next(iter(change))}=|'bert'"):
         load_pretrained("tiny/other")
     assert {name for _, name in hub.requests} == {"config.json"}

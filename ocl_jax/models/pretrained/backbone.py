@@ -117,14 +117,14 @@ def load_pretrained(name: str, *, frozen: bool = True, image_size: int = 0) -> P
     Args:
         name: A folder with `config.json` and `model.safetensors`, or a Hugging Face name such as
             `timm/resnet18.a1_in1k` or `facebook/dinov2-small`, which is downloaded once.
+            `NAME@REVISION` chooses a branch, a tag or a commit.
         frozen: Whether training leaves it as it is.
         image_size: The side that it resizes images to; 0 for the one it was trained at.
 
     Raises:
-        UserError: It cannot be found or read, or the size does not suit it.
+        UserError: It cannot be found or read whole, or the size does not suit it.
     """
-    weights = read(name).with_usual_preprocessing()
-    return checked_backbone(name, weights, frozen=frozen, image_size=image_size)
+    return checked_backbone(name, read(name), frozen=frozen, image_size=image_size)
 
 
 def checked_backbone(name: str, weights: Weights, *, frozen: bool, image_size: int) -> Pretrained:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ocl_jax.models.pretrained.family import Tree
+from ocl_jax.models.pretrained.settings import OF_TRANSFORMERS, unknown_settings
 from ocl_jax.models.pretrained.transformer import Transformer, linear_layer, norm_layer, stacked
 
 _LINEAR = {
@@ -15,27 +16,43 @@ _LINEAR = {
     "widen": "mlp.fc1",
     "narrow": "mlp.fc2",
 }
-_PLAIN = {"hidden_act": "gelu", "use_swiglu_ffn": False, "num_channels": 3, "qkv_bias": True}
+_PLAIN = {
+    "hidden_act": "gelu",
+    "use_swiglu_ffn": False,
+    "num_channels": 3,
+    "qkv_bias": True,
+    "apply_layernorm": True,
+}
+_ACCEPTED = (
+    {"image_size", "patch_size", "num_attention_heads", "num_hidden_layers", "layer_norm_eps"}
+    | {"hidden_size", "mlp_ratio", "layerscale_value", "use_mask_token"}
+    | {"attention_probs_dropout_prob", "hidden_dropout_prob", "drop_path_rate"}
+    | {"out_features", "out_indices", "stage_names", "reshape_hidden_states"}
+)
 _PIXELS = {"pixel_mean": [0.485, 0.456, 0.406], "pixel_std": [0.229, 0.224, 0.225]}  # ImageNet's.
 
 
 class DinoV2(Transformer):
-    """Hugging Face's `Dinov2Model`."""
+    """Hugging Face's `Dinov2Model`, alone or below a classifier."""
 
-    description = "dinov2 with a GELU MLP, three channels and biased attention"
+    description = "dinov2"
+    spare_tensors = r"classifier\.(weight|bias)|(dinov2\.)?embeddings\.mask_token"
 
     def recognises(self, config: Tree) -> bool:
-        is_plain = all(config.get(key) in (value, None) for key, value in _PLAIN.items())
-        return config.get("model_type") == "dinov2" and is_plain
+        return config.get("model_type") == "dinov2"
+
+    def unsupported(self, config: Tree) -> list[str]:
+        return unknown_settings(config, _ACCEPTED | OF_TRANSFORMERS, _PLAIN)
 
     def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
         side, patch = min(224, config["image_size"]), config["patch_size"]
         shape = {"heads": config["num_attention_heads"], "epsilon": config["layer_norm_eps"]}
-        params = _convert(tensors, config["num_hidden_layers"])
+        root = "dinov2." if any(name.startswith("dinov2.") for name in tensors) else ""
+        params = _convert(tensors, root, config["num_hidden_layers"])
         return {"image_size": side, "smallest_size": patch, **_PIXELS, **shape}, {"params": params}
 
 
-def _convert(tensors: Mapping[str, np.ndarray], depth: int) -> Tree:
+def _convert(tensors: Mapping[str, np.ndarray], root: str, depth: int) -> Tree:
     def block(prefix: str) -> Tree:
         parts: Tree = {k: linear_layer(tensors, prefix + theirs) for k, theirs in _LINEAR.items()}
         for i in (1, 2):
@@ -44,9 +61,9 @@ def _convert(tensors: Mapping[str, np.ndarray], depth: int) -> Tree:
         return parts
 
     return {
-        "patches": linear_layer(tensors, "embeddings.patch_embeddings.projection"),
-        "class_token": tensors["embeddings.cls_token"][0, 0],
-        "positions": tensors["embeddings.position_embeddings"][0],
-        "blocks": stacked(block(f"encoder.layer.{i}.") for i in range(depth)),
-        "norm": norm_layer(tensors, "layernorm"),
+        "patches": linear_layer(tensors, f"{root}embeddings.patch_embeddings.projection"),
+        "class_token": tensors[f"{root}embeddings.cls_token"][0, 0],
+        "positions": tensors[f"{root}embeddings.position_embeddings"][0],
+        "blocks": stacked(block(f"{root}encoder.layer.{i}.") for i in range(depth)),
+        "norm": norm_layer(tensors, f"{root}layernorm"),
     }

@@ -18,10 +18,16 @@ class Family:
     """Which networks it reads, for the message about one that no family knows."""
     finetuning_rate: ClassVar[float] = 1e-5
     """Adam's, when a model folder fine-tunes the network."""
+    spare_tensors: ClassVar[str] = r"(.*\.)?(classifier|head|fc|pooler)\..*"
+    """A regular expression for the tensors that `read` may leave out. Any other is refused."""
 
     def recognises(self, config: Tree) -> bool:
         """Whether the content of a `config.json` describes a network of this family."""
         raise NotImplementedError
+
+    def unsupported(self, config: Tree) -> list[str]:
+        """The settings of a recognised config that this family would not follow, for a refusal."""
+        return []
 
     def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
         """Returns the architecture, and the variables: `params` and any `batch_stats`.

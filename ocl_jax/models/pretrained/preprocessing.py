@@ -5,7 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from ocl_jax.models.pretrained.settings import unknown_settings
+
 LARGEST_SIZE = 1024
+
+# Images are RGB, and stretched to a square whatever crop and filter the processor has.
+_ACCEPTED = (
+    {"do_normalize", "image_mean", "image_std", "do_rescale", "rescale_factor"}
+    | {"do_resize", "size", "do_center_crop", "crop_size", "crop_pct", "resample"}
+    | {"do_convert_rgb", "default_to_square", "use_square_size", "data_format", "return_tensors"}
+    | {"image_processor_type", "feature_extractor_type", "processor_class", "disable_grouping"}
+)
+
+
+def unsupported(config: Mapping[str, Any]) -> list[str]:
+    """The processor's settings that `own_values` would not follow. Other steps may be off."""
+    return unknown_settings(config, _ACCEPTED, dict.fromkeys(config, False))
 
 
 def own_values(config: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:

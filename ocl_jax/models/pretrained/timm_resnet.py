@@ -6,11 +6,29 @@ from typing import Any
 import jax
 import numpy as np
 
+from ocl_jax.models.pretrained import timm_config
 from ocl_jax.models.pretrained.family import Family, Tree
 from ocl_jax.models.resnet import ResNet
 
 _BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4, 6, 3)}
 _WITH_BOTTLENECKS = "resnet50"
+_TRAINING_ARGUMENTS = ("drop_block_rate", "zero_init_last")
+_PLAIN = {
+    "act_layer": "relu",
+    "norm_layer": "batchnorm2d",
+    "global_pool": "avg",
+    "output_stride": 32,
+    "channels": [64, 128, 256, 512],
+    "cardinality": 1,
+    "base_width": 64,
+    "stem_width": 64,
+    "stem_type": "",
+    "replace_stem_pool": False,
+    "block_reduce_first": 1,
+    "down_kernel_size": 1,
+    "avg_down": False,
+    "block_args": {},
+}
 
 _CONVOLUTIONS = {"conv1": "conv1", "conv2": "conv2", "conv3": "conv3", "shortcut": "downsample.0"}
 _NORMS = {"norm1": "bn1", "norm2": "bn2", "norm3": "bn3", "shortcut_norm": "downsample.1"}
@@ -21,18 +39,22 @@ class TimmResNet(Family):
 
     description = "timm's resnet18, resnet34 and resnet50"
     finetuning_rate = 1e-4
+    spare_tensors = r"fc\.(weight|bias)|.*\.num_batches_tracked"
 
     def recognises(self, config: Tree) -> bool:
         return config.get("architecture") in _BLOCKS
 
+    def unsupported(self, config: Tree) -> list[str]:
+        layers = {"layers": list(_BLOCKS[config["architecture"]])}
+        return timm_config.unsupported(config, _TRAINING_ARGUMENTS, _PLAIN | layers)
+
     def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
-        trained, blocks = config["pretrained_cfg"], _BLOCKS[config["architecture"]]
-        pixels = {"pixel_mean": trained["mean"], "pixel_std": trained["std"]}
-        sizes = {"image_size": trained["input_size"][-1], "smallest_size": 1}
+        blocks = _BLOCKS[config["architecture"]]
+        inputs = timm_config.preprocessing(config) | {"smallest_size": 1}
         shape = {"blocks": list(blocks), "width": len(tensors["conv1.weight"])}
         # Only where it is true, since the digests of stored runs cover the architecture.
         shape |= {"bottleneck": True} if config["architecture"] == _WITH_BOTTLENECKS else {}
-        return pixels | sizes | shape, _convert(tensors, blocks, "bottleneck" in shape)
+        return inputs | shape, _convert(tensors, blocks, "bottleneck" in shape)
 
     def embed(
         self, architecture: Tree, variables: Tree, images: jax.Array, mask: jax.Array, train: bool

@@ -1,11 +1,12 @@
 """A pretrained network's weights, from the Hugging Face Hub or from a folder."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
-from pathlib import Path
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ FAMILIES: dict[str, Family] = {
     "timm_vit": timm_vit.TimmViT(),
 }
 
-_MALFORMED = (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError)
+_MALFORMED = (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError, IndexError)
+_MOST_NAMED = 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -32,25 +34,16 @@ class Weights:
     Attributes:
         architecture: What `Family.read` gave, and the family's name as `kind`.
         arrays: float32, by paths such as `params/stem/kernel`.
-        usual: The architecture as it is without the backbone's `preprocessor_config.json`, if it
-            was just read from such files.
     """
 
     architecture: Tree
     arrays: Mapping[str, np.ndarray]
-    usual: Tree | None = None
 
     @classmethod
     def of(cls, architecture: Tree, variables: Tree) -> "Weights":
         """Flattens a tree of `params` and `batch_stats`."""
         flat = traverse_util.flatten_dict(variables, sep="/")
         return cls(architecture, {k: np.ascontiguousarray(x, np.float32) for k, x in flat.items()})
-
-    def with_usual_preprocessing(self) -> "Weights":
-        """These weights as release 0.1.0 read them, which ignored `preprocessor_config.json`."""
-        if self.usual is None or self.usual == self.architecture:
-            return self
-        return Weights(self.usual, self.arrays)
 
     @property
     def family(self) -> Family:
@@ -86,10 +79,27 @@ class Weights:
 
 
 def read(name: str) -> Weights:
-    """Reads a backbone from a folder or, failing that, the Hub. The weights are fetched last."""
-    source = files.locate(name)
-    try:
-        config = json.loads(source.required(files.CONFIG).read_bytes())
+    """Reads a backbone whole, from a folder or else the Hub. The tensors are fetched last.
+
+    Raises:
+        UserError: It is missing or damaged, or has a setting or a tensor that would be ignored.
+    """
+    with reporting_damage(name):
+        published = Published(name)
+        _refuse(name, f"its {files.CONFIG} has", published.family.unsupported(published.config))
+        if processor := published.processor():
+            _refuse(name, f"its {files.PREPROCESSOR} has", preprocessing.unsupported(processor))
+        weights, unread = published.weights(processor)
+        _refuse(name, "no layer reads its tensors", unread)
+    return weights
+
+
+class Published:
+    """A backbone's files, its `config`, and the `family` that recognises that config."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._files = name, files.locate(name)
+        self.config = config = json.loads(self._files.required(files.CONFIG).read_bytes())
         # A user's own family is registered last, and so goes before ours.
         kind = next((k for k in reversed(FAMILIES) if FAMILIES[k].recognises(config)), None)
         if kind is None:
@@ -99,25 +109,71 @@ def read(name: str) -> Weights:
                 f"{config.get('model_type') or config.get('architecture')!r}; "
                 f"the kinds that can be read are {known}"
             )
-        # Timm keeps the preprocessing in `config.json`, and transformers in a file of its own.
-        preprocessor = source.optional(files.PREPROCESSOR) if "model_type" in config else None
-        tensors = safetensors.numpy.load_file(source.required(files.TENSORS))
-        architecture, variables = FAMILIES[kind].read(config, tensors)
-        weights = Weights.of({"kind": kind, **architecture}, variables)
-        weights = _with_own_preprocessing(weights, preprocessor) if preprocessor else weights
+        self.kind, self.family = kind, FAMILIES[kind]
+
+    def processor(self) -> Tree:
+        """The content of any `preprocessor_config.json`. Timm has no such file."""
+        path = self._files.optional(files.PREPROCESSOR) if "model_type" in self.config else None
+        with _naming_the_processor():
+            return dict(json.loads(path.read_bytes())) if path else {}
+
+    def weights(self, processor: Tree) -> tuple[Weights, list[str]]:
+        """The weights with this image processor, and the tensors that are wrongly left unread."""
+        tensors = _Watched(safetensors.numpy.load_file(self._files.required(files.TENSORS)))
+        architecture, variables = self.family.read(self.config, tensors)
+        with _naming_the_processor():
+            own = preprocessing.own_values(processor, architecture) if processor else {}
+        weights = Weights.of({"kind": self.kind, **architecture, **own}, variables)
+        if not all(np.isfinite(array).all() for array in weights.arrays.values()):
+            raise ValueError("its weights are not finite")
+        spare = re.compile(self.family.spare_tensors)
+        return weights, sorted(name for name in tensors.unread if not spare.fullmatch(name))
+
+
+@contextlib.contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    """Turns the errors of reading a backbone's files into a `UserError`."""
+    try:
+        yield
     except KeyError as error:
         raise UserError(f"the backbone {name} is incomplete: it lacks {error}") from error
     except (OSError, *_MALFORMED, safetensors.SafetensorError) as error:
         raise UserError(f"the backbone {name} is damaged: {describe(error)}") from error
-    if not all(np.isfinite(array).all() for array in weights.arrays.values()):
-        raise UserError(f"the backbone {name} is damaged: its weights are not finite")
-    return weights
 
 
-def _with_own_preprocessing(weights: Weights, path: Path) -> Weights:
-    usual = weights.architecture
+class _Watched(Mapping[str, np.ndarray]):
+    """Tensors by name, and the names of those that nobody has asked for."""
+
+    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
+        self._tensors, self.unread = tensors, set(tensors)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.unread.discard(name)
+        return self._tensors[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
+def _refuse(name: str, cause: str, items: Sequence[str]) -> None:
+    if items:
+        more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
+        raise UserError(
+            f"the backbone {name} is not supported: {cause} {', '.join(items[:_MOST_NAMED])}"
+            f"{more}. Choose another, or give a copy without them if they do not affect its "
+            "features, or register a Family that reads them"
+        )
+
+
+@contextlib.contextmanager
+def _naming_the_processor() -> Iterator[None]:
     try:
-        own = preprocessing.own_values(json.loads(path.read_bytes()), usual)
+        yield
     except _MALFORMED as error:
         raise ValueError(f"{files.PREPROCESSOR}: {describe(error)}") from error
-    return Weights(usual | own, weights.arrays, usual if usual["kind"] == "dinov2" else None)
