@@ -17,6 +17,16 @@ def shortened(text: str, width: int = 50) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def slug(text: str) -> str:
+    """Returns a text's letters and digits, joined by hyphens and cut short, for a file's name.
+
+    >>> slug("OpenACL+, 20% labels")
+    'openacl-plus-20-labels'
+    """
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[\w+])\+", " plus", text).lower())
+    return "-".join(words)[:40].rstrip("-")
+
+
 def is_formula(text: str) -> bool:
     """Whether a spreadsheet would compute a cell with this text."""
     return bool(_FORMULA.match(text))

@@ -24,6 +24,10 @@ class DamagedError(UserError):
     """A stored file was read in full, and is not what was written."""
 
 
+class DivergedError(UserError):
+    """Training made the loss or the weights infinite or NaN."""
+
+
 class MissingDataError(UserError):
     """A data set cannot be had without its path. Each command has its own `option` for that."""
 

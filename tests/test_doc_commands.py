@@ -34,7 +34,7 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
     for verb, *words in commands:
         more = {"train": SHORT, "sweep": ["--dry_run"]}.get(verb, [])
         if verb == "report":  # No run of the recipe was made, so it is shown the others.
-            assert cli.main([verb, *words]) == 0
+            assert cli.main([verb, *words]) == 1
             words = [word for word in words if not word.startswith(("--recipe", "--only"))]
         if verb == "train" and re.search("my_(offline|readout|scenario)|er,class_il", words[0]):
             more = ["--dry_run"]  # Tests of their own train these.

@@ -67,5 +67,9 @@ def test_the_sweep_examples_are_accepted(monkeypatch, tmp_path):
     lines = subprocess.check_output(["bash", "-c", echoed], text=True).splitlines()
     assert len(lines) == 6
     for verb, *words in map(str.split, lines):
-        assert cli.main([verb, *words, *["--dry_run"] * (verb == "sweep")]) == 0
-    assert (tmp_path / "table4.tex").exists()
+        if verb == "sweep":
+            assert cli.main([verb, *words, "--dry_run"]) == 0
+        else:  # The stored results are those of the real data.
+            words = [word for word in words[1:] if not word.startswith(("--digits", "--plots"))]
+            assert cli.main([verb, str(ROOT / "results"), *words]) == 0
+    assert "label{tab:openacl-table4" in (tmp_path / "table4.tex").read_text()

@@ -1,15 +1,17 @@
 """The `report` verb."""
 
 import argparse
+import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from ocl_jax._text import slug
 from ocl_jax.cli import studies
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
-from ocl_jax.experiments import tables
-from ocl_jax.experiments.collect import Group, collect, with_seeds
+from ocl_jax.experiments import names, tables
+from ocl_jax.experiments.collect import Group, collect, matching, with_seeds
 from ocl_jax.experiments.layout import lay_out
 from ocl_jax.experiments.spreadsheet import as_csv
 from ocl_jax.reporting.tables import LAYOUTS, Grid
@@ -31,12 +33,21 @@ def main(arguments: Sequence[str]) -> None:
     for out in outs:
         if out.suffix.lower() not in _SUFFIXES:
             raise UserError(f"--out must end in one of {', '.join(_SUFFIXES)}, not {out.name}")
-    if given.feature_maps and not given.plots:
-        raise UserError("--feature_maps needs --plots=DIR")
+    if (given.feature_maps or given.plot_against) and not given.plots:
+        raise UserError("--feature_maps and --plot_against need --plots=DIR")
     groups, unread = collect(Path(place).expanduser() for place in given.places)
     if not groups and not request:
         raise UserError(f"there is no readable results.json in {', '.join(given.places)}")
     grids, sections = arrange(given, request, groups)
+    lines = [line for section in sections for line in section.lines]
+    missing = sum(not (line.runs or line.diverged) for line in lines)
+    # A tuning's trials are results too. An empty table must not replace a file of earlier results.
+    trials = request.tuning.as_study().cells if request and request.tuning else ()
+    if missing == len(lines) and not any(matching(groups, cell.setup) for cell in trials):
+        raise UserError(
+            f"no row has a result in {', '.join(given.places)}; "
+            "give the sweep's own options, such as --digits and --seeds"
+        )
     for out in outs:
         text = _text(given.format or _SUFFIXES[out.suffix.lower()], grids, sections)
         with reporting_os_errors(out):
@@ -45,10 +56,8 @@ def main(arguments: Sequence[str]) -> None:
         _log.info("Saved as %s", out)
     if not outs:
         print(_text(given.format or "terminal", grids, sections), end="", flush=True)
-    lines = [line for section in sections for line in section.lines]
-    if missing := sum(not line.runs for line in lines):
-        advice = "" if missing < len(lines) else "; give the sweep's own options, such as --digits"
-        _log.warning("Rows without a result: %d of %d%s", missing, len(lines), advice)
+    if missing:
+        _log.warning("Rows without a result: %d of %d", missing, len(lines))
     if given.plots:
         _draw(sections, Path(given.plots).expanduser(), given)
     if unread:
@@ -63,7 +72,18 @@ def arrange(
         trials = request.tuning.seeds if request and request.tuning else ()
         groups = with_seeds(groups, [*studies.seeds(given.seeds, "--seeds"), *trials])
     grids, sections = request.tables(groups) if request else ([], tables.of_groups(groups))
-    return grids, studies.with_columns(given, sections)
+    return grids, _keyed(studies.with_columns(given, sections), given.label or given.recipe or "")
+
+
+def _keyed(sections: Sequence[tables.Section], label: str) -> list[tables.Section]:
+    """Names each section after the report, and after what its heading alone says."""
+    keys: list[str] = []
+    for section in sections:
+        shared = names.common([one.heading for one in sections])
+        own = " ".join(part for part in section.heading if part not in shared)
+        key = "-".join(filter(None, [slug(label), slug(own)])) or slug(section.heading[0])
+        keys.append(f"{key}-{len(keys) + 1}" if key in keys else key)
+    return [dataclasses.replace(s, key=key) for s, key in zip(sections, keys, strict=True)]
 
 
 def parser() -> Parser:
@@ -81,7 +101,9 @@ def parser() -> Parser:
         metavar="FILE",
         help="a .txt, .md, .tex or .csv file; may be repeated",
     )
+    add("--label", metavar="NAME", help="begins LaTeX labels and plots' names (the recipe's name)")
     add("--plots", metavar="DIR", help="draw the figures into this folder, as PNG and PDF")
+    add("--plot_against", metavar="FIELD", help="also plot each metric against this config field")
     add("--feature_maps", action="store_true", help="also map features; needs the checkpoints")
     return made
 
@@ -96,7 +118,13 @@ def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Name
     from ocl_jax.experiments import feature_map, plots  # Matplotlib is slow to load.
 
     with reporting_os_errors(folder):
-        saved = plots.save_all(sections, folder)
+        label = slug(given.label or given.recipe or "")
+        saved = (
+            plots.save_sensitivity(sections, given.plot_against, folder, label)
+            if given.plot_against
+            else []
+        )
+        saved += plots.save_all(sections, folder)
         if given.feature_maps:
             maps = feature_map.save_all(sections, folder, studies.data_paths(given.data))
             if not maps:

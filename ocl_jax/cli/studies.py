@@ -2,17 +2,18 @@
 
 import argparse
 import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ocl_jax._options import suggestion
 from ocl_jax.cli.parser import Parser
 from ocl_jax.configuration.words import split
 from ocl_jax.data.catalog import CATALOG, look_up
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import recipes, study, tables
 from ocl_jax.experiments.collect import Group
+from ocl_jax.experiments.names import Name
 from ocl_jax.experiments.tuning import Tuning
 from ocl_jax.reporting.tables import Grid
 
@@ -22,6 +23,7 @@ best value on validation images. Repeat either for more values; numbers may also
 commas, as in --tune.method.learning_rate=0.01,0.05."""
 
 _AXES = ("--config.", "--tune.")
+_MOST_RUNS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,19 +67,32 @@ def add_options(parser: Parser) -> None:
 
 
 def with_columns(given: argparse.Namespace, sections: list[tables.Section]) -> list[tables.Section]:
-    """As `--metrics`, `--columns`, `--rename` and `--against` ask."""
-    if columns := split(given.columns.lower()):
-        sections = tables.with_columns(sections, columns)
-    against = given.against
-    for pair in given.rename:
-        # A row's label may have equals signs of its own, within its brackets.
-        if not (found := re.fullmatch(r"([^=]+ \([\w.]+=.*?\)|[^=]+)=(.+)", pair)):
-            raise UserError(f"write --rename as ROW=NAME, not {pair!r}")
-        sections = tables.renamed(sections, found[1].strip(), found[2].strip())
-        against = found[2].strip() if against == found[1].strip() else against
+    """Returns the sections as `--metrics`, `--columns`, `--rename` and `--against` ask."""
+    columns = split(given.columns.lower()) or tables.COLUMNS
+    for column in set(columns) - {*tables.COLUMNS, "none"}:
+        hint = suggestion(column, tables.COLUMNS) or f"; they are {', '.join(tables.COLUMNS)}"
+        raise UserError(f"there is no column {column!r}{hint}, and --metrics chooses the figures")
     if metrics := split(given.metrics):
         sections = tables.with_metrics(sections, metrics)
-    return tables.compared(sections, against) if against else sections
+    shown = [dataclasses.replace(s, lines=list(s.lines), columns=columns) for s in sections]
+    for pair in given.rename:
+        row, name = _row_and_name(sections, pair)
+        for section, index in zip(shown, tables.find_row(sections, row), strict=True):
+            if index is not None:
+                section.lines[index] = dataclasses.replace(section.lines[index], name=Name(name))
+    if not given.against:
+        return shown
+    has_old_name = any(section.find(given.against) is not None for section in sections)
+    found = tables.find_row(sections if has_old_name else shown, given.against)
+    return [dataclasses.replace(s, against=i) for s, i in zip(shown, found, strict=True)]
+
+
+def _row_and_name(sections: Sequence[tables.Section], pair: str) -> tuple[str, str]:
+    """Both sides of `ROW=NAME` may hold equals signs, so the cut is where a row's name ends."""
+    cuts = [(pair[:i].strip(), pair[i + 1 :].strip()) for i, c in enumerate(pair[:-1]) if c == "="]
+    if not cuts:
+        raise UserError(f"write --rename as ROW=NAME, not {pair!r}")
+    return next((c for c in cuts if any(s.find(c[0]) is not None for s in sections)), cuts[-1])
 
 
 def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace, Request | None]:
@@ -99,11 +114,24 @@ def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace,
         return given, None
     if both := fields.keys() & tuned.keys():
         raise UserError(f"{min(both)} is given with both --config. and --tune.; keep one")
-    whole = recipes.find(given.recipe) if given.recipe else study.grid(given.config, fields)
-    chosen = whole.only(given.only)
+    trial_seeds = seeds(given.tune_seeds, "--tune_seeds")
+    if given.recipe:
+        chosen = recipes.find(given.recipe).only(given.only)
+        bases = [cell.setup for cell in chosen.cells]
+    else:
+        bases = [study.Setup(spec) for spec in set(given.config)]
+    # Counted before the configs are made, which takes minutes for a sweep of this size.
+    runs, repeats = 0, len(seeds(given.seeds or "0", "--seeds"))
+    for base in bases:
+        trials = study.count(base, tuned) * len(trial_seeds) if tuned else 0
+        runs += study.count(base, fields) * (repeats + trials)
+    if runs > _MOST_RUNS:
+        raise UserError(
+            f"this sweep has {runs:,} runs, which is more than {_MOST_RUNS:,}; split it"
+        )
+    chosen = chosen if given.recipe else study.grid(given.config, fields).only(given.only)
     chosen = recipes.on_digits(chosen) if given.digits else chosen
     chosen = (study.varied(chosen, fields) if given.recipe else chosen).with_splits()
-    trial_seeds = seeds(given.tune_seeds, "--tune_seeds")
     return given, Request(
         chosen, Tuning(chosen, tuned, trial_seeds, given.tune_tasks) if tuned else None
     )

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ocl_jax import _formats
 from ocl_jax._text import counted, printable
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import flat_configs
+from ocl_jax.experiments import flat_configs, names
 from ocl_jax.experiments.study import Setup
-from ocl_jax.reporting.summary import Results
-from ocl_jax.training.results import FORMAT_VERSION
+from ocl_jax.reporting import stored_results
+from ocl_jax.reporting.stored_results import Results
+from ocl_jax.training.workdir import DIVERGED, identity
 
-_RESULT_NAME = re.compile(r"(results|seed\d+)\.json")
+_RESULT_NAME = re.compile(rf"(results|seed\d+)\.json|{DIVERGED}")
 _NOT_SEARCHED = ("checkpoints", "tensorboard", "evaluations", "queries")
 _LARGEST_BYTES = 64 * 2**20
 _log = logging.getLogger(__name__)
@@ -62,11 +62,12 @@ class Run:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """The runs of one config on the same data and code, by seed."""
+    """The runs of one config on the same data and code, by seed, and the seeds that diverged."""
 
     fields: flat_configs.FlatConfig
     fingerprints: tuple[tuple[str, str], ...]
     runs: dict[int, Run]
+    diverged: set[int]
 
     @property
     def code(self) -> str:
@@ -86,17 +87,27 @@ def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
             unread += 1
             continue
         key = frozenset(group.fields.items()), group.fingerprints
-        ((seed, run),) = group.runs.items()
-        first = groups.setdefault(key, group).runs.setdefault(seed, run)
-        if first.results["metrics"] != run.results["metrics"]:
-            _log.warning("Left out: %s has the config and the seed of %s", path, first.path)
+        merged = groups.setdefault(key, group)
+        for seed, run in group.runs.items():
+            first = merged.runs.setdefault(seed, run)
+            if first.results["metrics"] != run.results["metrics"]:
+                _log.warning("Left out: %s has the config and the seed of %s", path, first.path)
+        merged.diverged.update(group.diverged)
+        merged.diverged.difference_update(merged.runs)
     return list(groups.values()), unread
 
 
 def with_seeds(groups: Sequence[Group], seeds: Sequence[int]) -> list[Group]:
     """The groups that have any of these seeds, with no others."""
-    kept = [{seed: run for seed, run in g.runs.items() if seed in seeds} for g in groups]
-    return [dataclasses.replace(g, runs=runs) for g, runs in zip(groups, kept, strict=True) if runs]
+    kept = (
+        dataclasses.replace(
+            group,
+            runs={seed: run for seed, run in group.runs.items() if seed in seeds},
+            diverged=group.diverged & set(seeds),
+        )
+        for group in groups
+    )
+    return [group for group in kept if group.runs or group.diverged]
 
 
 def matching(groups: Sequence[Group], setup: Setup) -> list[Group]:
@@ -113,9 +124,9 @@ def _result_files(place: Path) -> Iterator[Path]:
         raise UserError(f"there is no file or folder {place}")
     if not place.is_dir():
         yield place
-    for folder, inner, names in os.walk(place, onerror=_cannot_list if place.is_dir() else None):
+    for folder, inner, files in os.walk(place, onerror=_cannot_list if place.is_dir() else None):
         inner[:] = sorted(n for n in inner if not n.startswith(".") and n not in _NOT_SEARCHED)
-        yield from (Path(folder, name) for name in sorted(names) if _RESULT_NAME.fullmatch(name))
+        yield from (Path(folder, name) for name in sorted(files) if _RESULT_NAME.fullmatch(name))
 
 
 def _cannot_list(error: OSError) -> None:
@@ -126,16 +137,20 @@ def _read(path: Path) -> Group:
     try:
         if not path.is_file() or path.stat().st_size > _LARGEST_BYTES:
             raise UserError(f"{path} is not a file of at most {_LARGEST_BYTES >> 20} MB")
-        results = _formats.read_json(path, FORMAT_VERSION)
-        own = flat_configs.of_result(results["config"])
-        fingerprints = tuple(sorted(results["data"]["fingerprints"].items()))
-        hash((frozenset(own.items()), fingerprints, flat_configs.section_title(own)))
-        if not (
-            isinstance(results["config"]["method"]["name"], str)
-            and isinstance(own["data.num_tasks"], int)
+        if path.name == DIVERGED:
+            stored, run = identity(path.parent), None
+            config, marks = stored["config"], stored["fingerprints"]
+        else:
+            run = _run(path, stored_results.read(path))
+            config, marks = run.results["config"], run.results["data"]["fingerprints"]
+        own, fingerprints = flat_configs.of_result(config), tuple(sorted(marks.items()))
+        hash((frozenset(own.items()), fingerprints, names.heading(own)))
+        if not isinstance(config["method"]["name"], str) or not isinstance(
+            own["data.num_tasks"], int
         ):
             raise TypeError
-        return Group(own, fingerprints, {int(results["config"]["seed"]): _run(path, results)})
+        seed = int(config["seed"])
+        return Group(own, fingerprints, {seed: run} if run else {}, set() if run else {seed})
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}") from error
     except KeyError as error:
@@ -145,9 +160,9 @@ def _read(path: Path) -> Group:
 
 
 def _run(path: Path, results: Results) -> Run:
-    named = {"": results["accuracy_matrix"], **results.get("matrices", {})}
+    named = {"": results["accuracy_matrix"], **results["matrices"]}
     matrices = {name: np.array(rows, float) for name, rows in named.items()}
-    main = f"robust_{results.get('main_readout', 'primary')}"
+    main = f"robust_{results['main_readout']}"
     by_task = matrices | ({"robust": matrices[main]} if main in matrices else {})
     seconds, device = results["seconds"], results["device"]
     training = seconds.get("training", 0) - seconds.get("compilation_in_training", 0)
@@ -165,7 +180,7 @@ def _run(path: Path, results: Results) -> Run:
         raise UserError(f"{path} is damaged: its acc is not a percentage")
     if any(m.shape[1:] != (len(results["task_classes"]),) for m in matrices.values()):
         raise UserError(f"{path} is damaged: a matrix does not fit its tasks")
-    peak, stored = results.get("peak_bytes", {}), results.get("stored_bytes")
+    peak, stored = results["peak_bytes"], results["stored_bytes"]
     on_cpu = device["platform"] == "cpu"
     budget = {
         "minutes": seconds["total"] / 60,
@@ -178,7 +193,11 @@ def _run(path: Path, results: Results) -> Run:
     count, kind = (device["cpu_cores"], "CPU core") if on_cpu else (device["count"], device["kind"])
     hardware = f"{counted(count, kind, '' if on_cpu else kind)}, JAX {results['versions']['jax']}"
     one_batch = np.array(results["new_task_accuracy"]["after_one_batch"], float)
-    used = tuple(map(str, results["beyond_protocol"])) if "beyond_protocol" in results else None
+    used = (
+        tuple(map(str, results["beyond_protocol"]))
+        if results["beyond_protocol"] is not None
+        else None
+    )
     return Run(
         path, results, _finite(figures), matrices, one_batch, _finite(budget), hardware, used
     )

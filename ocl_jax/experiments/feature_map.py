@@ -30,16 +30,19 @@ def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]
         run = next(iter(line.runs.values()), None)
         if run and "num_proxies" in run.results["config"]["method"]:
             with matplotlib.rc_context(plots.STYLE):
-                figure, axes = plots.canvas(section)
-                axes.set_title(f"{printable(line.label)}: {axes.get_title()}", fontsize=9)
+                figure, axes = plots.canvas(section, line)
                 try:
                     draw(
                         axes, run.path.parent, paths.get(run.results["config"]["data"]["name"], "")
                     )
                 except UserError as error:
-                    _log.warning("No feature map of %s", printable(f"{line.label}: {error}"))
+                    _log.warning("No feature map of %s", printable(f"{line.name}: {error}"))
                     continue
-                saved.append(plots.save(figure, folder, section.title, f"map {line.label}", saved))
+                saved.append(
+                    plots.save(
+                        figure, folder, section.key, plots.of_line("map", section, line), saved
+                    )
+                )
     return saved
 
 

@@ -2,32 +2,17 @@
 
 import contextlib
 import copy
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from ocl_jax._text import counted
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import counts
 from ocl_jax.data.catalog import CATALOG
-from ocl_jax.data.scenarios.class_splits import split_in_words, task_sizes_for
+from ocl_jax.data.scenarios.class_splits import task_sizes_for
 from ocl_jax.errors import UserError
-from ocl_jax.reporting.summary import scenario_in_words
 
 FlatConfig = dict[str, Any]
 
-DATA_TITLES = {
-    "digits": "The digits",
-    "cifar10": "CIFAR-10",
-    "cifar100": "CIFAR-100",
-    "tiny_imagenet": "Tiny-ImageNet",
-    "stanford_cars": "Stanford Cars",
-}
-SECTION_FIELDS = (
-    *("data.name", "setting", "preset"),
-    *("data.label_fraction", "data.first_tasks", "data.evaluate_on", "data.test_fraction"),
-    *("scenario.name", "data.blur"),
-)
 # What the papers' ablations switch.
 VARIANT_FIELDS = tuple(
     f"method.{name}"
@@ -90,53 +75,9 @@ def protocol(fields: FlatConfig) -> frozenset[tuple[str, Any]]:
     return frozenset((kept | {k: bool(fields.get(k)) for k in _SWITCHES}).items())
 
 
-def section_title(fields: FlatConfig) -> str:
-    """The data and the setting, in words."""
-    name, first = fields["data.name"], fields.get("data.first_tasks")
-    share = fields.get("data.test_fraction", 1)
-    parts = [
-        DATA_TITLES.get(name, name),
-        *scenario_in_words(fields),
-        f"{100 * fields['data.label_fraction']:g}% labels",
-        "" if fields["preset"] in ("paper", name) else f"the preset {fields['preset']}",
-        f"{100 * share:g}% of the test images" if share < 1 else "",
-        f"the first {counted(first, 'task')}" if first else "",
-        "validation images" if fields["data.evaluate_on"] == "validation" else "",
-    ]
-    return ", ".join(filter(None, parts))
-
-
-def with_split(title: str, fields: Mapping[str, Any]) -> str:
-    """A section's title, ending in its tasks and their classes if those are known."""
-    data = {key.removeprefix("data."): value for key, value in fields.items()}
-    if fields.get("scenario.name", "usual") != "usual" or not (split := split_in_words(data)):
-        return title
-    rest = without_split(title).removesuffix(f", {data.get('num_tasks')} tasks")
-    return f"{rest}, {split}"
-
-
-def without_split(title: str) -> str:
-    """A section's title less what `with_split` adds."""
-    return re.sub(
-        r", \d+ (domains?|tasks?( of)? [\d +\N{MULTIPLICATION SIGN}]+ class(es)?)", "", title
+def as_typed(fields: FlatConfig) -> FlatConfig:
+    """Returns the fields with the memory's size left at 0, if it follows from the protocol."""
+    usual = counts.paper_memory(
+        fields["setting"], fields["data.num_tasks"], fields["data.label_fraction"]
     )
-
-
-def label(name: str, fields: Mapping[str, Any]) -> str:
-    """A row's name, followed by the fields that set it apart.
-
-    >>> label("er", {"method.epochs": 2, "model.blocks": (1, 1)})
-    'er (epochs=2, model.blocks=(1, 1))'
-    """
-    listed = ", ".join(f"{key.removeprefix('method.')}={value}" for key, value in fields.items())
-    return f"{name} ({listed})" if listed else name
-
-
-def label_parts(text: str) -> tuple[str, list[str]]:
-    """The name in a `label`, and its fields.
-
-    >>> label_parts("er (epochs=2, model.blocks=(1, 1))"), label_parts("ER (ours)")
-    (('er', ['epochs=2', 'model.blocks=(1, 1)']), ('ER (ours)', []))
-    """
-    found = re.fullmatch(r"(.*?) \(([\w.]+=.*)\)", text)
-    return (found[1], re.split(r", (?=[\w.]+=)", found[2])) if found else (text, [])
+    return fields | ({"method.memory_size": 0} if fields.get("method.memory_size") == usual else {})

@@ -6,17 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ocl_jax import _formats
 from ocl_jax.configuration import registry
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data import catalog, download
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import MissingDataError, UserError
-from ocl_jax.experiments.study import MOST_RUNS, Setup, Study
+from ocl_jax.experiments.study import Setup, Study
 from ocl_jax.models.pretrained import files as backbone_files
-from ocl_jax.training import results
-from ocl_jax.training.workdir import check_place
+from ocl_jax.reporting import stored_results
+from ocl_jax.training.workdir import DIVERGED, check_place
 
 _PATH_FIELDS = {"name": "path", "external_name": "external_path"}
 _LOG_TAIL_BYTES = 4096
@@ -54,10 +53,14 @@ class Job:
     def is_finished(self) -> bool:
         """Whether it has a result that can be read."""
         try:
-            _formats.read_json(self.place / "results.json", results.FORMAT_VERSION)
+            stored_results.read(self.place / "results.json")
         except (OSError, UserError):
             return False
         return True
+
+    def has_diverged(self) -> bool:
+        """Whether the run's last attempt ended with a loss that was not finite."""
+        return (self.place / DIVERGED).exists()
 
     def last_words(self) -> str:
         """The last line of its log, if any."""
@@ -84,9 +87,7 @@ class Planner:
 
     def jobs(self, study: Study, seeds: Sequence[int]) -> list[Job]:
         """A job for each distinct run, one seed after another."""
-        if len(study.cells) * len(seeds) > MOST_RUNS:
-            raise UserError(f"this sweep has more than {MOST_RUNS:,} runs; split it")
-        rows = [list(self._of(f"{c.section}: {c.row}", c.setup, seeds)) for c in study.cells]
+        rows = [list(self._of(str(c), c.setup, seeds)) for c in study.cells]
         distinct: dict[object, Job] = {}
         for job in (job for column in zip(*rows, strict=True) for job in column):
             distinct.setdefault(job.folder or job.arguments, job)

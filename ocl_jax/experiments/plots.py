@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ocl_jax._text import printable, shortened
+from ocl_jax._text import printable, shortened, slug
+from ocl_jax.errors import UserError
+from ocl_jax.experiments import flat_configs, names
 from ocl_jax.experiments.collect import Run
-from ocl_jax.experiments.flat_configs import label_parts, without_split
-from ocl_jax.experiments.tables import Line, Section, added_readouts, summary, without_shared_fields
+from ocl_jax.experiments.names import Name
+from ocl_jax.experiments.tables import Line, Section, added_readouts
 from ocl_jax.reporting.run_plots import draw_matrix
-from ocl_jax.reporting.summary import titles
+from ocl_jax.reporting.summary import heading, titles
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -26,7 +27,7 @@ STYLE: Any = {"font.size": 9, "text.parse_math": False, "pdf.fonttype": 42, "sav
 _MARKERS = "osD^vPX<"
 _RETAINED_TASKS = 3
 _LEGEND_ROWS = 18
-_LONGEST_PART = 110  # Of a file's name, which has two.
+_SPLIT_FIELDS = ("data.num_tasks", "data.classes_per_task", "data.task_sizes")
 
 
 def save_all(sections: Sequence[Section], folder: Path) -> list[Path]:
@@ -35,7 +36,19 @@ def save_all(sections: Sequence[Section], folder: Path) -> list[Path]:
     with matplotlib.rc_context(STYLE):
         for section in sections:
             for name, figure in figures(section):
-                saved.append(save(figure, folder, section.title, name, saved))
+                saved.append(save(figure, folder, section.key, name, saved))
+    return saved
+
+
+def save_sensitivity(sections: Sequence[Section], field: str, folder: Path, key: str) -> list[Path]:
+    """Saves a plot of each of the sections' metrics against a config field."""
+    lines = [line for section in sections for line in section.lines]
+    metrics = dict.fromkeys(metric for section in sections for metric in section.metrics)
+    saved: list[Path] = []
+    with matplotlib.rc_context(STYLE):
+        for metric in (m for m in metrics if any(line.values(m) for line in lines)):
+            name = f"{metric} by {field.rpartition('.')[2]}"
+            saved.append(save(sensitivity(sections, field, metric), folder, key, name, saved))
     return saved
 
 
@@ -46,7 +59,8 @@ def figures(section: Section) -> Iterator[tuple[str, Figure]]:
         "retention": (_first_tasks, "Tasks learned", "Accuracy on the first three tasks (%)"),
         "one-batch": (_one_batch, "Task", "Accuracy on the new task after one batch (%)"),
     }
-    lines = [line for line in without_shared_fields(section)[0].lines if line.runs]
+    shared = section.shared
+    lines = [dataclasses.replace(x, name=x.name.less(shared)) for x in section.lines if x.runs]
     for name, (curve, x_label, y_label) in curves.items():
         figure, axes = canvas(section)
         if _draw_curves(axes, [*lines, *_of_added_readouts(lines)], curve):
@@ -58,25 +72,63 @@ def figures(section: Section) -> Iterator[tuple[str, Figure]]:
     for line in lines:
         figure, axes = canvas(section, line)
         draw_matrix(axes, np.mean([_matrix(run, line.readout) for run in line.runs.values()], 0))
-        yield f"matrix {line.label}", figure
+        yield of_line("matrix", section, line), figure
+
+
+def sensitivity(sections: Sequence[Section], field: str, metric: str) -> Figure:
+    """Draws a metric against a config field, with a curve for the rows that differ only in it."""
+    curves: dict[object, list[tuple[names.Heading, Line]]] = {}
+    moving = _SPLIT_FIELDS if field in _SPLIT_FIELDS else (field,)
+    for section in sections:
+        for line in section.lines:
+            if isinstance(line.fields.get(field), int | float) and line.values(metric):
+                own = flat_configs.as_typed(dict(line.fields))
+                rest = frozenset(item for item in own.items() if item[0] not in moving)
+                curves.setdefault((rest, line.readout), []).append((section.heading, line))
+    if not curves:
+        raise UserError(f"no row with {metric} has a number in {field}; name it as after --config.")
+    shared = names.common([parts for curve in curves.values() for parts, _ in curve])
+    lines = [line for curve in curves.values() for _, line in curve]
+    figure, axes = canvas(Section(shared, (metric,), lines))
+    for index, curve in enumerate(curves.values()):
+        own_lines = sorted((line for _, line in curve), key=lambda line: line.fields[field])
+        first, bases = own_lines[0], {line.name.base for line in own_lines}
+        base = first.name.base if len(bases) == 1 else first.fields["method.name"]
+        facts = [part for part in names.common([parts for parts, _ in curve]) if part not in shared]
+        fields = [x for x in names.common([x.name.fields for x in own_lines]) if x[0] != field]
+        label = shortened(str(Name(", ".join([base, *facts]), tuple(fields))), 80)
+        means, deviations = np.array([line.summary(metric) for line in own_lines], float).T
+        places = [line.fields[field] for line in own_lines]
+        axes.errorbar(places, means, deviations, capsize=2, **_style(index, label))
+    places = sorted({line.fields[field] for line in lines})
+    if 0 < 10 * places[0] <= places[-1]:
+        axes.set_xscale("log")
+    axes.set_xticks(places, [f"{place:g}" for place in places])
+    axes.minorticks_off()
+    results = [run.results for line in lines for run in line.runs.values()]
+    return _finished(figure, axes, printable(field), printable(heading(metric, results)))
+
+
+def of_line(kind: str, section: Section, line: Line) -> str:
+    """Returns the name of a figure that shows one line, such as `matrix er 2`."""
+    name = line.name.less(section.shared)
+    return " ".join([kind, name.base, *(value for _, value in name.fields)])
 
 
 def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
     """An empty figure, titled with its section, any line, and any reduced preset's caveat."""
-    title = [section.title.rpartition(": ")[2], *([_label(line)] if line else []), *section.caveats]
+    title = [", ".join(section.heading), *([_label(line)] if line else []), *section.caveats]
     figure = Figure(figsize=(4.6, 3.5))
     axes = figure.subplots()
     axes.set_title("\n".join(map(printable, title)), fontsize=9)
     return figure, axes
 
 
-def save(figure: Figure, folder: Path, title: str, name: str, taken: Sequence[Path]) -> Path:
-    """Saves both files, named after a section's title and the figure. Returns the PNG's path."""
-    stem = f"{_slug(without_split(title))[-_LONGEST_PART:]}-{_slug(name)[:_LONGEST_PART]}".strip(
-        "-"
-    )
-    names = (folder / (f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
-    path = next(name for name in names if name not in taken)
+def save(figure: Figure, folder: Path, key: str, name: str, taken: Sequence[Path]) -> Path:
+    """Saves a figure as PNG and PDF, named after a section's key. Returns the PNG's path."""
+    stem = "-".join(filter(None, [key, slug(name)]))
+    paths = (folder / (f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
+    path = next(path for path in paths if path not in taken)
     folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, bbox_inches="tight")
     figure.savefig(path.with_suffix(".pdf"), bbox_inches="tight", metadata={"CreationDate": None})
@@ -89,17 +141,12 @@ def legend(axes: Any) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, ncols=columns)
 
 
-def _slug(text: str) -> str:
-    return "-".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=\w)\+", " plus", text).lower()))
-
-
 def _of_added_readouts(lines: Sequence[Line]) -> Iterator[Line]:
     for line in lines:
         named = titles(*(run.results for run in line.runs.values()))
         for name in () if line.readout else added_readouts(line.runs.values()):
-            method = label_parts(line.label)[0]
-            label = f"{method}, {named[name]}{line.label[len(method) :]}"
-            yield dataclasses.replace(line, label=label, readout=name)
+            row = Name(f"{line.name.base}, {named[name]}", line.name.fields)
+            yield dataclasses.replace(line, name=row, readout=name)
 
 
 def _finished(figure: Figure, axes: Any, x_label: str, y_label: str) -> Figure:
@@ -116,7 +163,7 @@ def _draw_curves(axes: Any, lines: Sequence[Line], curve: Callable[[Run, str], n
         measured = np.isfinite(values).all(0)
         tasks, values = np.flatnonzero(measured) + 1, values[:, measured]
         if tasks.size:
-            mean, style = values.mean(0), _style(index, line)
+            mean, style = values.mean(0), _style(index, _label(line))
             dashes = ("-", "--", ":")[index // len(COLORS) % 3]
             axes.plot(tasks, mean, linestyle=dashes, linewidth=1.3, markersize=3.5, **style)
             if len(values) > 1:
@@ -127,21 +174,21 @@ def _draw_curves(axes: Any, lines: Sequence[Line], curve: Callable[[Run, str], n
 
 def _draw_robustness(axes: Any, lines: Sequence[Line]) -> bool:
     for index, line in enumerate(lines):
-        (x, dx), (y, dy) = (summary([*line.values(m).values()]) for m in ("acc", "robust_acc"))
+        (x, dx), (y, dy) = line.summary("acc"), line.summary("robust_acc")
         if x is not None and y is not None:
-            axes.errorbar(x, y, dy, dx, linestyle="none", capsize=2, **_style(index, line))
+            axes.errorbar(x, y, dy, dx, linestyle="none", capsize=2, **_style(index, _label(line)))
     axes.margins(0.15)
     return bool(axes.lines)
 
 
-def _style(index: int, line: Line) -> dict[str, str]:
+def _style(index: int, label: str) -> dict[str, str]:
     color, marker = COLORS[index % len(COLORS)], _MARKERS[index % len(_MARKERS)]
     # Matplotlib hides a label that begins with an underscore.
-    return {"color": color, "marker": marker, "label": f" {_label(line)}"}
+    return {"color": color, "marker": marker, "label": f" {label}"}
 
 
 def _label(line: Line) -> str:
-    return f"{shortened(line.label)}, n = {len(line.runs)}"
+    return f"{shortened(str(line.name))}, n = {len(line.runs)}"
 
 
 def _matrix(run: Run, readout: str) -> np.ndarray:

@@ -11,6 +11,7 @@ from ocl_jax._options import suggestion
 from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import flat_configs
+from ocl_jax.experiments.names import DATA_TITLES, Name
 from ocl_jax.experiments.study import Cell, Figure, Setup, Study
 from ocl_jax.presets.benchmarks import BACKBONES
 
@@ -39,14 +40,14 @@ def on_digits(study: Study) -> Study:
     cells = tuple(
         dataclasses.replace(
             cell,
-            section=f"The digits in place of {cell.section}",
+            section=(f"The digits in place of {cell.section[0]}", *cell.section[1:]),
             setup=_on_digits(cell.setup),
             paper={},
         )
         for cell in study.cells
     )
     # Sections that differed only in their data are now the same.
-    sections: dict[tuple[tuple[str, Setup], ...], list[Cell]] = {}
+    sections: dict[tuple[tuple[Name, Setup], ...], list[Cell]] = {}
     for title in dict.fromkeys(cell.section for cell in cells):
         own = [cell for cell in cells if cell.section == title]
         sections.setdefault(tuple((cell.row, cell.setup) for cell in own), own)
@@ -85,7 +86,9 @@ def _study(entry: dict[str, Any]) -> Study:
                     if text != "-"
                 }
                 setup = _setup(f"{shared} {own}")
-                cells.append(Cell(section, row, setup, "".join(rest[1:]), paper))
+                cells.append(
+                    Cell(tuple(section.split(", ")), Name(row), setup, "".join(rest[1:]), paper)
+                )
     title = f"{entry['source']}. {entry['title']}"
     return Study(tuple(cells), metrics, title, entry.get("note", ""))
 
@@ -110,7 +113,7 @@ def _setup(text: str) -> Setup:
 @functools.cache
 def _on_digits(setup: Setup) -> Setup:
     file, _, words = setup.spec.partition(":")
-    dropped = (*flat_configs.DATA_TITLES, *_NOT_FOR_DIGITS, "small", "fast", *BACKBONES)
+    dropped = (*DATA_TITLES, *_NOT_FOR_DIGITS, "small", "fast", *BACKBONES)
     kept = [word for word in split(words) if word not in dropped]
     fields = dict(setup.overrides)
     fields.pop("method.memory_size", None)  # It would hold every digit.

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from ocl_jax._text import as_text_cell
-from ocl_jax.experiments.differences import differences
-from ocl_jax.experiments.layout import notes
+from ocl_jax.experiments.layout import differences, notes
 from ocl_jax.experiments.tables import Section, summary
 from ocl_jax.reporting.tables import DIFFERENCES
 
@@ -27,22 +26,23 @@ def as_csv(sections: Sequence[Section]) -> str:
     )
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for section in sections:
-        other, shared = section.against, notes(section)
+        other = None if section.against is None else section.lines[section.against]
+        shared = notes(section)
         described = zip(section.lines, differences(section.lines), strict=True)
         for (line, departures), metric in itertools.product(described, section.metrics):
             remarks = " ".join([*shared, f"{DIFFERENCES} {departures}."] if departures else shared)
             values, paper = line.values(metric), line.paper.get(metric)
-            mean, deviation = summary(list(values.values()))
+            mean, deviation = line.summary(metric)
             gaps = line.differences(other, metric) if other else []
             row: list[object] = [
-                *[section.title, line.label, metric, len(values), mean, deviation],
+                *[section.title, str(line.name), metric, len(values), mean, deviation],
                 *(paper or (None, None)),
                 mean - paper.mean if paper and mean is not None else None,
-                *([other.label, len(gaps)] if other else [None, None]),
+                *([str(other.name), len(gaps)] if other else [None, None]),
                 *summary(gaps),
                 *map(line.budget, _BUDGETS),
                 " ".join(f"{seed}:{value:g}" for seed, value in values.items()),
-                remarks if line.runs else "missing",
+                remarks if line.runs else "diverged" if line.diverged else "missing",
                 *map(line.budget, _COMPILING),
             ]
             writer.writerow(round(x, 4) if isinstance(x, float) else as_text_cell(x) for x in row)

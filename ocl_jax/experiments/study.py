@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,8 @@ from ocl_jax.configuration import flags, registry
 from ocl_jax.configuration.config import Config, flatten
 from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import flat_configs
-
-MOST_RUNS = 20_000
+from ocl_jax.experiments import flat_configs, names
+from ocl_jax.experiments.names import Heading, Name
 
 Axes = Mapping[str, Sequence[str]]
 Overrides = tuple[tuple[str, str], ...]
@@ -80,11 +80,14 @@ class Cell:
         paper: The paper's figure for each metric. None has it looked up by the protocol.
     """
 
-    section: str
-    row: str
+    section: Heading
+    row: Name
     setup: Setup
     readout: str = ""
     paper: Mapping[str, Figure] | None = None
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.section)}: {self.row}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,21 +111,21 @@ class Study:
     def with_splits(self) -> "Study":
         """Adds the tasks and their classes to each section's name, which parts unlike splits."""
         cells = (
-            dataclasses.replace(c, section=flat_configs.with_split(c.section, c.setup.fields))
+            dataclasses.replace(c, section=names.with_split(c.section, c.setup.fields))
             for c in self.cells
         )
         return dataclasses.replace(self, cells=tuple(cells))
 
     def _fitting(self, text: str) -> list[int]:
         """The cells of the row with this name, else those with it in their name or config."""
-        names = [f"{cell.section}: {cell.row}" for cell in self.cells]
+        texts = [str(cell) for cell in self.cells]
         words = re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])", re.IGNORECASE)
-        exact = [i for i, cell in enumerate(self.cells) if cell.row.casefold() == text.casefold()]
-        by_name = [i for i, name in enumerate(names) if words.search(name)]
+        exact = [i for i, c in enumerate(self.cells) if str(c.row).casefold() == text.casefold()]
+        by_name = [i for i, name in enumerate(texts) if words.search(name)]
         specs = (split(cell.setup.spec.partition(":")[2]) for cell in self.cells)
         if found := exact or by_name or [i for i, own in enumerate(specs) if text in own]:
             return found
-        raise UserError(f"--only finds no {text!r}; the rows have names like {names[0]!r}")
+        raise UserError(f"--only finds no {text!r}; the rows have names like {texts[0]!r}")
 
 
 def grid(specs: Sequence[str], axes: Axes) -> Study:
@@ -132,9 +135,9 @@ def grid(specs: Sequence[str], axes: Axes) -> Study:
     for base, combinations in zip(bases, combine(bases, axes), strict=True):
         for overrides in combinations:
             setup = base.changed(overrides)
-            own = {k: v for k, v in overrides if k not in flat_configs.SECTION_FIELDS}
-            row = flat_configs.label(_name(setup), _without_paths(own))
-            cells.append(Cell(flat_configs.section_title(setup.fields), row, setup))
+            own = {k: v for k, v in overrides if k not in names.SECTION_FIELDS}
+            row = Name(_name(setup)).plus(_without_paths(own))
+            cells.append(Cell(names.heading(setup.fields), row, setup))
     return Study(tuple(cells))
 
 
@@ -152,29 +155,28 @@ def changed(cell: Cell, overrides: Overrides) -> Cell:
         return cell
     setup = cell.setup.changed(overrides)
     same = flat_configs.protocol(setup.fields) == flat_configs.protocol(cell.setup.fields)
-    row = flat_configs.label(cell.row, _without_paths(dict(overrides)))
+    row = cell.row.plus(_without_paths(dict(overrides)))
     return dataclasses.replace(cell, row=row, setup=setup, paper=cell.paper if same else {})
 
 
-def combine(setups: Sequence[Setup], axes: Axes) -> Iterator[list[Overrides]]:
+def combine(setups: Sequence[Setup], axes: Axes) -> list[list[Overrides]]:
     """For each setup, the combinations of the fields that it has. Some setup must have each."""
     if "seed" in axes:
         raise UserError("give the seeds as --seeds=0,1,2")
-    fields = [flatten(setup.config) if axes else {} for setup in setups]
     for name, values in axes.items():
-        if setups and not any(name in own for own in fields):
+        if setups and not any(name in flatten(setup.config) for setup in setups):
             _ = setups[0].changed([(name, values[0])]).config  # Its error suggests a name.
-    total = 0
-    for own in fields:
-        choices = [
-            [(name, value) for value in _values(texts, own[name])]
-            for name, texts in axes.items()
-            if name in own
-        ]
-        combinations = list(itertools.islice(itertools.product(*choices), MOST_RUNS + 1))
-        if (total := total + len(combinations)) > MOST_RUNS:
-            raise UserError(f"this grid has more than {MOST_RUNS:,} configs; split it")
-        yield combinations
+    return [list(itertools.product(*_choices(setup, axes))) for setup in setups]
+
+
+def count(setup: Setup, axes: Axes) -> int:
+    """Returns how many combinations `combine` gives a setup, without making them."""
+    return math.prod(map(len, _choices(setup, axes)))
+
+
+def _choices(setup: Setup, axes: Axes) -> list[list[tuple[str, str]]]:
+    own = flatten(setup.config) if axes else {}
+    return [[(k, value) for value in _values(axes[k], own[k])] for k in axes if k in own]
 
 
 def _values(texts: Sequence[str], default: object) -> list[str]:
@@ -187,11 +189,11 @@ def _values(texts: Sequence[str], default: object) -> list[str]:
 def _name(setup: Setup) -> str:
     file, _, words = setup.spec.partition(":")
     said = {setup.config["data"]["name"], setup.config["setting"], setup.config["preset"]}
-    names = [word for word in split(words) if word not in said]
+    own = [word for word in split(words) if word not in said]
     method = setup.config["method"]["name"]
-    if Path(file).stem not in ("online", "offline") or set(names) <= {"fixmatch", "simclr"}:
-        names = [method, *(name for name in names if name != method)]
-    return ", ".join(names)
+    if Path(file).stem not in ("online", "offline") or set(own) <= {"fixmatch", "simclr"}:
+        own = [method, *(word for word in own if word != method)]
+    return ", ".join(own)
 
 
 def _without_paths(fields: dict[str, str]) -> dict[str, str]:

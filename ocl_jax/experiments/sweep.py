@@ -34,14 +34,14 @@ class Sweep:
         study = self.study
         if self.tuning:
             trials = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
-            groups, failed = _finish(trials, execute)
+            groups, failed = _finish(trials, execute, _is_decided)
             failures = _in_words(failed)
             # A kill says nothing against a trial's settings.
             if any(isinstance(failure, Killed) for failure in failed.values()):
                 return groups, [*failures, "the tuning is undecided, since a trial was killed"]
             study, undecided = self.tuning.winners(groups)
-            failures += [f"{c.section}: {c.row}: not run, as no trial finished" for c in undecided]
-        results, failed = _finish(self.planner.jobs(study, self.seeds), execute)
+            failures += [f"{cell}: not run, as no trial finished" for cell in undecided]
+        results, failed = _finish(self.planner.jobs(study, self.seeds), execute, Job.is_finished)
         return groups + results, failures + _in_words(failed)
 
     def preview(self) -> tuple[str, int]:
@@ -49,7 +49,7 @@ class Sweep:
         study, jobs, later = self.study, [], 0
         if self.tuning:
             jobs = self.planner.jobs(self.tuning.as_study(), self.tuning.seeds)
-            if all(job.folder and job.is_finished() for job in jobs):
+            if all(job.folder and _is_decided(job) for job in jobs):
                 study, _ = self.tuning.winners(_results(jobs))
             else:
                 study, later = Study(()), len(study.cells) * len(self.seeds)
@@ -70,20 +70,29 @@ class Sweep:
     def _state(self, job: Job) -> str:
         if job.folder is None:
             return "no data" if job.lacks_data else "refused"
+        if job.has_diverged():
+            return "diverged"
         return "finished" if job.is_finished() else "begun" if job.folder.exists() else "new"
 
 
-def _finish(jobs: Sequence[Job], execute: Executor) -> tuple[list[Group], dict[Job, str]]:
+def _is_decided(trial: Job) -> bool:
+    """Divergence answers a trial, since a search is meant to try rates that are too high."""
+    return trial.is_finished() or trial.has_diverged()
+
+
+def _finish(
+    jobs: Sequence[Job], execute: Executor, is_done: Callable[[Job], bool]
+) -> tuple[list[Group], dict[Job, str]]:
     failures = {job: job.obstacle for job in jobs if job.obstacle}
     possible = [job for job in jobs if not job.obstacle]
-    left = [job for job in possible if not job.is_finished()]
+    left = [job for job in possible if not is_done(job)]
     rest = f", {len(failures)} not possible" if failures else ""
     _log.info("Runs: %d to do, %d finished before%s.", len(left), len(possible) - len(left), rest)
     for number, (job, failure) in enumerate(execute(left) if left else (), 1):
-        outcome = f"FAILED: {failure}" if failure else "done"
-        _log.info("[%d/%d] %s", number, len(left), printable(f"{job.label}: {outcome}"))
-        if failure:
+        if failure and not is_done(job):
             failures[job] = failure
+        outcome = f"FAILED: {failure}" if job in failures else failure or "done"
+        _log.info("[%d/%d] %s", number, len(left), printable(f"{job.label}: {outcome}"))
     return _results(possible), failures
 
 
@@ -96,4 +105,4 @@ def _in_words(failures: dict[Job, str]) -> list[str]:
 
 
 def _results(jobs: Sequence[Job]) -> list[Group]:
-    return collect(job.place / "results.json" for job in jobs if job.is_finished())[0]
+    return collect(job.place for job in jobs if _is_decided(job))[0]

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from ocl_jax.errors import UserError
-from ocl_jax.experiments import flat_configs, study
+from ocl_jax.experiments import names, study
 from ocl_jax.experiments.collect import Group, matching
 from ocl_jax.experiments.layout import spread
 from ocl_jax.experiments.study import Axes, Cell, Overrides, Setup, Study
@@ -51,12 +51,12 @@ class Tuning:
 
     @functools.cached_property
     def _candidates(self) -> list[list[Overrides]]:
-        return list(study.combine([cell.setup for cell in self.base.cells], self.axes))
+        return study.combine([cell.setup for cell in self.base.cells], self.axes)
 
     def as_study(self) -> Study:
         """The trials, to be run."""
         cells = tuple(
-            Cell(f"Tuning: {cell.section}", flat_configs.label(cell.row, dict(candidate)), setup)
+            Cell(("Tuning", *cell.section), cell.row.plus(dict(candidate)), setup)
             for cell, trials in zip(self.base.cells, self.trials, strict=True)
             for candidate, setup in trials.items()
         )
@@ -77,17 +77,20 @@ class Tuning:
     def grids(self, groups: Sequence[Group]) -> list[Grid]:
         """For each section, every candidate's accuracy, and a mark on the winner."""
         candidates = list(dict.fromkeys(c for trials in self.trials for c in trials))
-        header = ["", *(flat_configs.label("", dict(c))[2:-1] for c in candidates)]
+        header = ["", *map(names.listed, candidates)]
         sections: dict[str, list[list[str]]] = {}
         for cell, trials, scores in zip(
             self.base.cells, self.trials, self._scores(groups), strict=True
         ):
             texts = {c: spread(scores.get(c), None) or "missing" for c in trials}
+            for candidate, setup in trials.items():
+                if any(group.diverged & set(self.seeds) for group in matching(groups, setup)):
+                    texts[candidate] = "diverged"
             if scores:
                 texts[_best(scores)] += " (chosen)"
             if trials:
-                row = [cell.row, *(texts.get(c, "") for c in candidates)]
-                sections.setdefault(cell.section, [header]).append(row)
+                row = [str(cell.row), *(texts.get(c, "") for c in candidates)]
+                sections.setdefault(", ".join(cell.section), [header]).append(row)
         tasks = f" of the first {self.first_tasks} tasks" if self.first_tasks else ""
         seeds = f"{'seeds' if len(self.seeds) > 1 else 'seed'} {', '.join(map(str, self.seeds))}"
         note = f"ACC on the validation images{tasks}, with {seeds}."

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
-from ocl_jax.reporting import lettering
+from ocl_jax._text import printable
+from ocl_jax.reporting.run_plots import FONT, legible
 
 Row = tuple[str, Sequence[tuple[np.ndarray | None, str]]]
 """A heading, and each image with its caption. None stands for an image that cannot be read."""
 
 _GAP, _LINE, _NARROWEST = 6, 22, 640
-_LARGE, _SMALL = 17, 13
 
 
 def save(path: Path, title: str, rows: Sequence[Row], side: int) -> None:
@@ -21,17 +21,28 @@ def save(path: Path, title: str, rows: Sequence[Row], side: int) -> None:
     width = max(cell * max(len(cells) for _, cells in rows) - _GAP, _NARROWEST)
     picture = Image.new("RGB", (width + 2 * _GAP, 2 * _LINE + len(rows) * band), "white")
     draw = ImageDraw.Draw(picture)
-    lettering.write(draw, (_GAP, _GAP), title, _LARGE, width)
+    large, small = (ImageFont.truetype(FONT, size) for size in (17, 13))
+
+    def write(x: int, y: int, text: str, font: ImageFont.FreeTypeFont, room: int) -> None:
+        """A line that is too long loses its middle, since similar names differ at their ends."""
+        line = text = legible(printable(text))
+        half = min(len(text) // 2, room)
+        while half > 1 and font.getlength(line) > room:
+            half -= 1
+            line = f"{text[:half]}…{text[-half:]}"
+        draw.text((x, y), line, "black", font)
+
+    write(_GAP, _GAP, title, large, width)
     for row, (heading, cells) in enumerate(rows):
         top = 3 * _LINE + row * band
-        lettering.write(draw, (_GAP, top - _LINE), heading, _LARGE, width)
+        write(_GAP, top - _LINE, heading, large, width)
         for column, (pixels, caption) in enumerate(cells):
             left = _GAP + column * cell
             if pixels is None:
-                lettering.write(draw, (left, top), "(unreadable)", _SMALL, side)
+                write(left, top, "(unreadable)", small, side)
             else:
                 sharp = Image.Resampling.NEAREST if len(pixels) <= side else None
                 picture.paste(Image.fromarray(pixels).resize((side, side), sharp), (left, top))
-            lettering.write(draw, (left, top + side + 2), caption, _SMALL, side, "dimgray")
+            write(left, top + side + 2, caption, small, side)
     path.parent.mkdir(exist_ok=True)
     picture.save(path)

@@ -1,5 +1,6 @@
 """A run's results as pictures."""
 
+import importlib.resources
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,11 +10,19 @@ import numpy as np
 
 from ocl_jax import metrics
 from ocl_jax._text import shortened
-from ocl_jax.reporting.lettering import in_usual_font
 from ocl_jax.reporting.summary import Results, just_learned, title, titles
 
 # The most classes whose counts, and whose names, a confusion plot has room for.
 _COUNTED, _NAMED = 20, 100
+FONT = str(importlib.resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+
+
+def legible(text: str) -> str:
+    """Returns the text with each letter that `FONT` lacks spelled as its code, such as U+732B."""
+    from matplotlib import font_manager
+
+    font = font_manager.get_font(FONT)
+    return "".join(c if font.get_char_index(ord(c)) else f"<U+{ord(c):04X}>" for c in text)
 
 
 def save_accuracy(results: Results, path: Path) -> None:
@@ -77,7 +86,7 @@ def draw_confusion(
     right.set(xlabel="Accuracy (%)", xlim=(0, 100))
     if len(names) <= _NAMED:
         style = {"size": small, "parse_math": False}
-        labels = [in_usual_font(shortened(name, 24)) for name in names]
+        labels = [legible(shortened(name, 24)) for name in names]
         left.set_xticks(places, labels, rotation=90, **style)
         left.set_yticks(places, labels, **style)
     for i, j in np.argwhere(counts) if len(names) <= _COUNTED else ():
@@ -93,7 +102,7 @@ def _course(rows: list[list[float | None]]) -> list[float | None]:
 
 def _draw_curves(axes: Any, curves: Iterable[tuple[str, Any]]) -> None:
     for (label, values), marker in zip(curves, itertools.cycle("os^xvD")):
-        tasks, label = np.arange(len(values)) + 1, f" {in_usual_font(shortened(label))}"
+        tasks, label = np.arange(len(values)) + 1, f" {legible(shortened(label))}"
         axes.plot(tasks, np.array(values, float), marker=marker, ms=4, label=label)
     axes.set(xlabel="Task", ylabel="Accuracy (%)", ylim=(-2, 102), xlim=(0.5, len(tasks) + 0.5))
     axes.grid(alpha=0.3)

@@ -1,6 +1,5 @@
 """A run's results as text."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,10 +8,8 @@ from ocl_jax._text import counted, printable, shortened
 from ocl_jax.data.scenarios.class_splits import split_in_words
 from ocl_jax.methods import READOUTS, Readout
 from ocl_jax.metrics import Accuracies
+from ocl_jax.reporting.stored_results import Results
 from ocl_jax.reporting.tables import aligned
-
-Results = dict[str, Any]
-"""The content of a `results.json`."""
 
 # Each figure's heading in a table of many runs, and its name in one run's summary, if it is there.
 METRIC_NAMES = {
@@ -39,12 +36,12 @@ def closing_table(results: Results) -> str:
     """Each task's accuracy as the run went on, then the metrics that are defined."""
     before = results["new_task_accuracy"]["before_training"]
     stages = zip(before, just_learned(results), results["accuracy_matrix"][-1], strict=True)
-    names = results.get("task_names") or map(", ".join, results["task_classes"])
-    table = [["Task", "Before", "Learned", "Final", "" if results.get("task_names") else "Classes"]]
+    names = results["task_names"] or map(", ".join, results["task_classes"])
+    table = [["Task", "Before", "Learned", "Final", "" if results["task_names"] else "Classes"]]
     for task, (values, name) in enumerate(zip(stages, names, strict=True), 1):
         table.append([str(task), *map(_cell, values), shortened(name)])
     lines = [title(results), "", *aligned(table, left=(4,))]
-    if matrices := results.get("matrices", {}):
+    if matrices := results["matrices"]:
         named = titles(results)
         ordered = sorted(
             matrices, key=lambda name: (name.startswith("robust_"), [*named].index(name))
@@ -56,9 +53,9 @@ def closing_table(results: Results) -> str:
     )
     known = ((name, values.get(key)) for key, (_, name) in METRIC_NAMES.items())
     lines += ["", *aligned((name, _cell(value)) for name, value in known if value is not None)]
-    if used := results.get("beyond_protocol"):
+    if used := results["beyond_protocol"]:
         lines += ["", f"Beyond the protocol, it uses {'; '.join(used)}."]
-    if threat := results.get("threat_model"):
+    if threat := results["threat_model"]:
         adapted = [r for name, r in READOUTS.items() if f"robust_{name}_transfer" in matrices]
         lines += ["", threat_line(threat, adapted)]
     return "\n".join(lines)
@@ -100,16 +97,17 @@ def titles(*runs: Results) -> dict[str, str]:
     """The `matrix_titles` of our readouts, and those that some runs stored of others."""
     named = matrix_titles(READOUTS)
     for results in runs:
-        stored = results.get("titles", {})
-        for name in (results.get("main_readout", "primary"), *results.get("matrices", ())):
+        stored = results["titles"]
+        for name in (results["main_readout"], *results["matrices"]):
             named.setdefault(name, str(stored.get(name, name.replace("robust_", "Robust: ", 1))))
     return named
 
 
 def heading(metric: str, runs: Sequence[Results]) -> str:
     """The heading of a metric's column. `NAME_acc` is the accuracy of the matrix `NAME`."""
-    if found := re.fullmatch(r"(?:(.+)_)?task_(\d+)", metric):
-        return f"{heading(found[1] + '_acc', runs)}, T{found[2]}" if found[1] else f"T{found[2]}"
+    matrix, is_of_task, task = metric.rpartition("task_")
+    if is_of_task and task.isdecimal():
+        return f"{heading(matrix + 'acc', runs)}, T{task}" if matrix else f"T{task}"
     return METRIC_NAMES.get(metric, [titles(*runs).get(metric.removesuffix("_acc"), metric)])[0]
 
 
@@ -145,7 +143,7 @@ def title(results: Results) -> str:
     }
     pool = results["data"].get("pool")
     source = "" if pool in (None, data["name"]) else f"unlabeled images from {pool}, "
-    readout = results.get("main_readout", "primary")
+    readout = results["main_readout"]
     method = config["method"]["name"]
     method += "" if readout in ("primary", method) else f" ({titles(results)[readout]})"
     if (add_on := config.get("add_on", {}).get("name", "none")) != "none":
@@ -158,7 +156,7 @@ def title(results: Results) -> str:
         f"{100 * data['label_fraction']:g}% labels, {source}seed {config['seed']}, "
         f"{data['evaluate_on']} images"
     )
-    return "\n".join(filter(None, [printable(line), results.get("caveat")]))
+    return "\n".join(filter(None, [printable(line), results["caveat"]]))
 
 
 def _cell(value: float | None) -> str:

@@ -35,6 +35,7 @@ class Grid:
 
     `differences` has an entry for each row, or set of rows, that departs from most of the others.
     `bold` has the row and the column of each cell that stands out, where the format allows it.
+    `key` is a short name, of letters, digits and hyphens, for the LaTeX label.
     """
 
     title: str
@@ -42,6 +43,7 @@ class Grid:
     notes: list[str]
     differences: Sequence[str] = ()
     bold: Container[tuple[int, int]] = ()
+    key: str = ""
 
     def cells(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
         """The rows, escaped, with each bold cell in place of the `%s` of `bold`."""
@@ -101,6 +103,7 @@ def latex(grids: Sequence[Grid]) -> str:
             lines += [
                 "\n" + r"\begin{table}[ht]\centering",
                 rf"\caption{{{_latex(' '.join([grid.title + '.', *grid.notes]))}}}",
+                *([rf"\label{{tab:{grid.key}}}"] if grid.key and not start else []),
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{l{'r' * (len(grid.rows[0]) - 1)}}}",
                 *(r"\toprule", header, r"\midrule", *body[start : start + _LATEX_ROWS]),

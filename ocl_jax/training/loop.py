@@ -20,7 +20,7 @@ from ocl_jax import _heap
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.data.plans import Plan
 from ocl_jax.data.tasks import Task, TaskData
-from ocl_jax.errors import UserError
+from ocl_jax.errors import DivergedError
 from ocl_jax.methods import diagnostics, readouts
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.replay import ReplayMethod, stored_statistics
@@ -204,6 +204,6 @@ def _check_finite(losses: np.ndarray, weights_finite: bool, last_step: int, task
     if bad.size or not weights_finite:
         what = "the loss is" if bad.size else "the weights are"
         step = last_step - (len(losses) - 1 - bad[0] if bad.size else 0)
-        raise UserError(
+        raise DivergedError(
             f"{what} not finite at step {step} (task {task + 1}); try a lower learning rate"
         )

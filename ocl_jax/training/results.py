@@ -23,12 +23,10 @@ from ocl_jax.methods.base import ANNEALING_DISCLOSURE
 from ocl_jax.methods.inference import usable_cores
 from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.metrics import Accuracies
-from ocl_jax.reporting.summary import Results, matrix_titles
+from ocl_jax.reporting.stored_results import FORMAT_VERSION, Results
+from ocl_jax.reporting.summary import matrix_titles
 from ocl_jax.training import devices
 from ocl_jax.training.record import Record
-
-FORMAT_VERSION = 1
-
 
 _MOST_CONFUSED = 1000  # Classes. The confusion matrix of more would swell the file.
 _CAVEATS = {

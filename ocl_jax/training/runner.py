@@ -29,7 +29,7 @@ from ocl_jax.training.checkpoints import Checkpoints
 from ocl_jax.training.monitor import Callback, Monitor
 from ocl_jax.training.record import Record
 from ocl_jax.training.stopwatch import Stopwatch
-from ocl_jax.training.workdir import claim, prepare, read_results
+from ocl_jax.training.workdir import claim, noting_divergence, prepare, read_results
 
 # With fewer updates, the running norm statistics still show their initial values.
 _FEW_UPDATES = 30
@@ -77,7 +77,8 @@ def _lead(blueprint: Blueprint, folder: Path, progress: bool, callback: Callback
             _log.info("The run in %s has already finished.", folder)
         else:
             _log.info("Work folder: %s", folder)
-            outcome = _Run(blueprint, folder, progress).finish(callback)
+            with noting_divergence(folder):
+                outcome = _Run(blueprint, folder, progress).finish(callback)
             run_plots.save_accuracy(outcome, folder / "accuracy.png")
             if outcome["confusion_matrix"]:
                 run_plots.save_confusion(outcome, folder / "confusion.png")

@@ -13,12 +13,13 @@ from ocl_jax._files import locked, path_of
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.data.scenarios.class_splits import equal_counts
-from ocl_jax.errors import DamagedError, UserError, reporting_os_errors
-from ocl_jax.reporting import summary
-from ocl_jax.training import devices, results
+from ocl_jax.errors import DamagedError, DivergedError, UserError, reporting_os_errors
+from ocl_jax.reporting import stored_results, summary
+from ocl_jax.training import devices
 from ocl_jax.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
+DIVERGED = "diverged.txt"
 
 _DEFAULT_PARENT = "runs"
 _CHANGES = {
@@ -72,6 +73,17 @@ def claim(folder: Path, blueprint: Blueprint) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def noting_divergence(folder: Path) -> Iterator[None]:
+    """Leaves the file `DIVERGED` in the folder if training diverges, for sweeps and reports."""
+    (folder / DIVERGED).unlink(missing_ok=True)
+    try:
+        yield
+    except DivergedError as error:
+        (folder / DIVERGED).write_text(f"{error}\n", encoding="utf-8")
+        raise
+
+
 def require_own(folder: Path, blueprint: Blueprint) -> None:
     """Refuses a folder that `claim` would, but changes nothing."""
     _require_no_file(folder)
@@ -94,7 +106,7 @@ def identity(folder: Path) -> dict[str, Any]:
 def read_results(folder: Path) -> summary.Results:
     """The content of `results.json`, with all that its table needs."""
     path = folder / "results.json"
-    content = _formats.read_json(path, results.FORMAT_VERSION)
+    content = stored_results.read(path)
     try:
         summary.closing_table(content)  # A file without a checksum may have lost any key.
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from ocl_jax import cli
+from ocl_jax.reporting import stored_results
 from ocl_jax.reporting.summary import title
 from tests.experiments.test_report import write
 from tests.support import ROOT
@@ -18,7 +19,7 @@ def edit(path, change):
     results = json.loads(path.read_text())
     change(results)
     path.write_text(json.dumps(results))
-    return results
+    return stored_results.read(path)
 
 
 def report(capsys, *flags):
@@ -105,7 +106,7 @@ def test_the_command_after_the_digits_keeps_every_word(typed, full, capsys, monk
         "from ocl_jax.presets import online_config\n"
         "def get_config(): return online_config('er', '')"
     )
-    finished = json.loads((ROOT / "results/digits-openacl/seed0.json").read_text())
+    finished = stored_results.read(ROOT / "results/digits-openacl/seed0.json")
     monkeypatch.setattr("ocl_jax.cli.train.run", lambda *_: finished)
     assert cli.main(["train", f"--config={typed}"]) == 0
     assert capsys.readouterr().out.partition("ocl_jax.main --config=")[2].strip() == (full or "")

@@ -40,7 +40,7 @@ def test_every_recipe_suits_the_digits():
     ],
 )
 def test_figures_are_in_their_cells(recipe, name, metric, figure):
-    (cell,) = (c for c in recipes.find(recipe).cells if f"{c.section}: {c.row}" == name)
+    (cell,) = (c for c in recipes.find(recipe).cells if str(c) == name)
     assert cell.paper[metric] == figure
 
 
@@ -121,3 +121,28 @@ def test_a_dry_run_does_not_ask_for_a_backbone(capsys, monkeypatch):
 def test_bad_sweeps_are_refused(flags, message, capsys):
     assert cli.main(["sweep", "--dry_run", *flags.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+HUNDRED = ",".join(map(str, range(1, 101)))
+
+
+@pytest.mark.parametrize(
+    ("flags", "runs"),
+    [
+        (
+            "--config=configs/online.py --config.method.epochs={0} --config.method.batch_size={0}",
+            30,
+        ),
+        ("--config=configs/online.py --config.method.epochs={0} --seeds=0,{0},999,{1}", 30),
+        ("--recipe=openacl-table4 --tune.method.epochs={0} --tune_seeds={0} --seeds=0", 60),
+    ],
+)
+def test_too_many_runs_are_refused_before_their_configs_are_made(flags, runs, capsys, monkeypatch):
+    monkeypatch.setattr(study.Setup, "changed", lambda *_: pytest.fail("made a config"))
+    more = ",".join(map(str, range(101, 299)))
+    assert cli.main(["sweep", "--dry_run", *flags.format(HUNDRED, more).split()]) == 1
+    assert f"has {runs},00" in capsys.readouterr().err
+
+
+def test_sections_that_the_digits_make_equal_are_shown_once():
+    assert len(recipes.on_digits(recipes.find("openacl-table4")).cells) == 3

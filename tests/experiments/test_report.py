@@ -1,6 +1,7 @@
 """Reports, over altered copies of stored results."""
 
 import csv
+import dataclasses
 import io
 import json
 import re
@@ -14,6 +15,7 @@ import pytest
 from ocl_jax import cli
 from ocl_jax.experiments import plots, tables
 from ocl_jax.experiments.collect import collect
+from ocl_jax.experiments.names import Name
 from ocl_jax.training import run
 from tests.support import ROOT, TINY_RUN
 
@@ -96,10 +98,20 @@ def test_versions_of_a_users_code_are_named(rows):
     ]
 
 
-def test_a_report_says_that_it_found_nothing_and_shows_the_digits_once(rows, caplog):
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--recipe=openacl-table4 --digits",
+        "--seeds=7",
+        "--config=configs/online.py:gem --tune.method.epochs=1,2",
+    ],
+)
+def test_a_report_without_any_result_fails_and_replaces_no_file(flags, capsys):
     write("a", 60)
-    rows("--recipe=openacl-table4", "--digits")
-    assert "Rows without a result: 3 of 3" in caplog.text
+    Path("table.md").write_text("earlier")
+    assert cli.main(["report", "runs", "--out=table.md", *flags.split()]) == 1
+    assert "no row has a result" in capsys.readouterr().err
+    assert Path("table.md").read_text() == "earlier"
 
 
 def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
@@ -120,7 +132,7 @@ def test_tasks_stands_for_a_column_for_each_task(capsys):
     last = {name: matrix[-1] for name, matrix in results["matrices"].items()}
     shown = [*last["primary"], *last["robust_primary"], last["cem"][1]]
     assert re.findall(r"\d+\.\d", row)[:11] == [f"{value:.1f}" for value in shown]
-    line = tables.Line("", collect([Path("runs")])[0][0].runs, {}, "cem")
+    line = tables.Line(Name(""), collect([Path("runs")])[0][0].runs, {}, "cem")
     assert line.values("task_3") == {0: last["cem"][2]}
     assert line.values("robust_task_3") == {0: last["robust_cem"][2]}
 
@@ -131,7 +143,7 @@ def test_a_row_with_a_readout_shows_that_readout():
     ]
     (group,), _ = collect([Path("runs")])
     for readout in ("cem", "cem_transfer"):
-        line = tables.Line("", group.runs, {}, readout)
+        line = tables.Line(Name(""), group.runs, {}, readout)
         assert line.values("acc") == {0: results["cem_acc"]}
         assert line.values("robust_acc") == {0: results[f"robust_{readout}_acc"]}
         assert line.values("bwt") == {}
@@ -210,7 +222,7 @@ def test_the_plots_show_the_results():
 def test_figures_are_saved_in_both_formats_and_a_map_needs_the_checkpoint(caplog):
     run(TINY_RUN, "runs/whole", progress=False)
     assert cli.main(["report", "runs", "--plots=out", "--feature_maps"]) == 0
-    names = sorted(path.name.partition("tasks-")[2] for path in Path("out").iterdir())
+    names = sorted(path.name.removeprefix("the-digits-") for path in Path("out").iterdir())
     kinds = ("accuracy", "map-openacl", "matrix-openacl", "one-batch")
     assert names == [f"{kind}.{suffix}" for kind in kinds for suffix in ("pdf", "png")]
     shutil.rmtree("runs/whole/checkpoints")
@@ -278,10 +290,45 @@ def test_what_all_rows_share_is_said_once(capsys):
 def test_a_long_label_keeps_its_method_in_legends_and_file_names(tmp_path):
     write("a", 60)
     (section,) = tables.of_groups(collect([Path("runs")])[0])
-    label = "OpenACL+ (" + ", ".join(f"field_{n}=1" for n in range(30)) + ")"
-    (section,) = tables.renamed([section], "er", label)
-    figures = dict(plots.figures(section))
-    assert figures["accuracy"].axes[0].get_legend_handles_labels()[1][0].startswith(" OpenACL+")
-    name = f"matrix {label}"
-    path = plots.save(figures[name], tmp_path, section.title, name, [])
-    assert "-matrix-openacl-plus-field-0" in path.name
+    row = Name("OpenACL+").plus({f"field_{n}": 1 for n in range(30)})
+    section.lines[0] = dataclasses.replace(section.lines[0], name=row)
+    *_, (name, matrix) = figures = list(plots.figures(section))
+    assert figures[0][1].axes[0].get_legend_handles_labels()[1][0].startswith(" OpenACL+")
+    path = plots.save(matrix, tmp_path, "", name, [])
+    assert path.name.startswith("matrix-openacl-plus-1-1") and len(path.name) < 50
+
+
+def test_latex_labels_are_short_and_distinct(capsys):
+    write("a", 60), write("b", 50, source="cifar100-20-task_il-er")
+
+    def labels(*flags):
+        return re.findall(r"\\label{(.*)}", table(capsys, "--format=latex", *flags))
+
+    assert labels() == ["tab:20-labels", "tab:50-labels"]
+    assert labels("--label=my}%run") == ["tab:my-run-20-labels", "tab:my-run-50-labels"]
+    assert labels("--recipe=openacl-table1", "--only=CIFAR-100, 50%") == ["tab:openacl-table1"]
+
+
+def test_a_metric_is_plotted_against_a_field(monkeypatch, capsys):
+    for rate, seed, acc in ((0.5, 0, 40), (0.01, 0, 50), (0.01, 1, 54), (0.1, 0, 60)):
+        write(f"{rate}-{seed}", acc, seed, learning_rate=rate)
+    write("other", 30, learning_rate=0.1, replay_size=99)
+    write("fewer", 20, source="cifar100-20-task_il-er", learning_rate=0.1)
+    sections = tables.of_groups(collect([Path("runs")])[0])
+
+    def curves(field):
+        bars = plots.sensitivity(sections, field, "acc").axes[0].containers
+        return {c.get_label().strip(): c.lines[0].get_xydata().tolist() for c in bars}
+
+    assert curves("method.learning_rate") == {
+        "er, 20% labels": [[0.1, 20]],
+        "er, 50% labels": [[0.01, 52], [0.1, 60], [0.5, 40]],
+        "er, 50% labels (replay_size=99)": [[0.1, 30]],
+    }
+    # The memory grows with the share of labels, and must not break the curve.
+    assert [[0.2, 20], [0.5, 60]] in curves("data.label_fraction").values()
+    monkeypatch.setattr(plots, "figures", lambda _: ())
+    assert cli.main(["report", "runs", "--plots=out", "--plot_against=method.learning_rate"]) == 0
+    assert {path.stem for path in Path("out").iterdir()} == {"acc-by-learning-rate"}
+    assert cli.main(["report", "runs", "--plots=out", "--plot_against=rate"]) == 1
+    assert "has a number in rate" in capsys.readouterr().err

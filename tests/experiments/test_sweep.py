@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -121,6 +122,16 @@ def test_a_failed_trial_loses_and_is_reported(started, capsys):
     assert "mine (fails=True), seed 100" in capsys.readouterr().err
     assert "--config.method.fails=False" in started[-1].arguments
     assert started[-1].is_finished()
+
+
+def test_a_trial_that_diverges_is_an_answer_but_a_run_that_does_is_a_failure(started, capsys):
+    tuning = ["--config=mine.py", "--seeds=0", "--tune.method.learning_rate=1e38,0.05"]
+    for command in (["sweep"], ["sweep"], ["report", "runs"]):
+        assert cli.main([*command, *tuning]) == 0
+        assert re.search(r"mine +diverged +[\d.]+ \(chosen\)", capsys.readouterr().out)
+    assert len(started) == 3  # The second sweep repeats nothing.
+    assert cli.main([*SWEEP, "--seeds=0", "--config.method.learning_rate=1e38,0.05"]) == 1
+    assert re.search(r"1e38\) +0 +diverged", capsys.readouterr().out)
 
 
 def test_a_killed_trial_does_not_lose(started, monkeypatch, capsys):
