@@ -186,6 +186,7 @@ def accuracies(method, state):
 def checkpoints_in(workdir):
     """Oldest first."""
     paths = [path for path in workdir.glob("checkpoints/*") if path.name.isdecimal()]
+    paths = [path for path in paths if not path.with_suffix(".unfinished").exists()]
     return sorted(paths, key=lambda path: int(path.name))
 
 

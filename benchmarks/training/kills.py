@@ -103,9 +103,9 @@ _DECODING = Moment("filling the data cache", ("../../cache/decoded*/*.bin.lock",
 _LAUNCH = Moment("launching a run", ("log.txt",), 3.0)
 _IDENTITY = Moment("writing run.json", (".*.writing", "run.json"), 0.0)
 _MIDDLE = (
-    Moment("writing a checkpoint", ("checkpoints/*-tmp",), 0.08),
-    Moment("deleting a checkpoint", ("checkpoints/*[0-9]",), 0.002),
-    Moment("learning", ("checkpoints/*[0-9]",), 0.4),
+    Moment("writing a checkpoint", ("checkpoints/*.unfinished",), 0.08),
+    Moment("ending a save", ("checkpoints/*/files.json",), 0.002),
+    Moment("learning", ("checkpoints/*/files.json",), 0.4),
 )
 _PICTURE = Moment("drawing the picture", ("accuracy.png",), 0.0)
 _RESULTS = Moment("writing results.json", (".*.partial", "results.json"), 0.0)
@@ -195,7 +195,7 @@ def _debris(folder: Path) -> list[Path]:
     """The unfinished files and checkpoints, and those beyond the two that a run keeps."""
     surplus = [old for run in folder.glob("runs/*") for old in tiny_runs.checkpoints(run)[:-2]]
     paths = (Path(top, name) for top, inner, files in os.walk(folder) for name in inner + files)
-    endings = (".partial", ".writing", "-tmp", ".damaged")
+    endings = (".partial", ".writing", ".unfinished", ".damaged")
     return [*surplus, *(path for path in paths if path.name.endswith(endings))]
 
 

@@ -57,7 +57,8 @@ def write_digits(path: Path) -> None:
 
 def checkpoints(run: Path) -> list[Path]:
     """A run's checkpoints, oldest first."""
-    return sorted(run.glob("checkpoints/*[0-9]"), key=lambda path: int(path.name))
+    paths = [p for p in run.glob("checkpoints/*[0-9]") if not p.with_suffix(".unfinished").exists()]
+    return sorted(paths, key=lambda path: int(path.name))
 
 
 def results(run: Path) -> dict[str, Any]:

@@ -11,7 +11,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ocl_jax import _interrupts
 from ocl_jax._heap import keep_freed_memory
 
 # The drivers' device files: NVIDIA's, NVIDIA's under WSL, AMD's, and older and newer TPUs'.
@@ -19,8 +18,7 @@ _ACCELERATOR_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "
 
 
 def prepare() -> None:
-    """Sets up Ctrl-C, the allocator, the compile cache and the log."""
-    _interrupts.end_at_second_interrupt()
+    """Sets up the allocator, the compile cache and the log."""
     gc.set_threshold(50_000, 20, 100)  # Importing and tracing make millions of lasting objects.
     # Only the CPU's steps gain, and a large host's compiler threads would queue at the one arena.
     if not _expects_accelerator():

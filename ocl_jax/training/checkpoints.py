@@ -3,9 +3,13 @@
 A checkpoint holds `state`, the state's arrays under their paths in the tree; `run`, the text of a
 JSON object with `format_version`, `record` and a `digest` of both; and `files.json`, with each
 file's SHA-256. Orbax can load a flipped bit silently, and its errors do not tell damage from a
-disk that fails for a moment. Release 0.1.0 wrote no `files.json`.
+disk that fails for a moment.
+
+A bucket cannot rename a folder. So checkpoint `N` is written in place, and does not count while
+the file `N.unfinished` lies beside it.
 """
 
+import contextlib
 import dataclasses
 import errno
 import hashlib
@@ -23,14 +27,14 @@ from ocl_jax import _formats
 from ocl_jax.data.source import DISK_FULL
 from ocl_jax.errors import DamagedError, UserError, describe
 from ocl_jax.methods import State
-from ocl_jax.training import orbax_trees
+from ocl_jax.training import checkpoint_migration, orbax_trees
 from ocl_jax.training.record import Record
 
 FORMAT_VERSION = 1
 _KEPT = 2
 _OVERHEAD_BYTES = 2**20
 _LISTING = "files.json"
-_UNFINISHED = ".orbax-checkpoint-tmp"
+_UNFINISHED = ".unfinished"
 # Faults of the machine. Orbax's storage library has only their text in its errors.
 _PASSING = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
 _log = logging.getLogger(__name__)
@@ -52,17 +56,20 @@ class Checkpoints:
         arrays = {name: np.asarray(x) for name, x in _named(state).items() if x.size}
         earlier = self._newest_first()
         self._folder.mkdir(exist_ok=True)
-        self._remove_unfinished()
+        checkpoint_migration.remove_leftovers(self._folder)
         path = self._folder / str(int(earlier[0].name) + 1 if earlier else 0)
+        self._remove_unfinished()
         # A write that fails inside Orbax can print tracebacks from its threads, so look first.
         needed = sum(array.nbytes for array in arrays.values()) + _OVERHEAD_BYTES
         if shutil.disk_usage(self._folder).free < needed:
             raise self._cannot_write(f"{os.strerror(errno.ENOSPC)} for its {needed / 1e6:.1f} MB")
         try:
-            _write(path.with_suffix(_UNFINISHED), arrays, dataclasses.asdict(record), self._owner)
-            path.with_suffix(_UNFINISHED).rename(path)
+            path.with_suffix(_UNFINISHED).touch()
+            _write(path, arrays, dataclasses.asdict(record), self._owner)
+            path.with_suffix(_UNFINISHED).unlink()
         except Exception as error:  # Orbax and its storage library raise bare exceptions.
-            self._remove_unfinished()
+            with contextlib.suppress(OSError):  # The next save tries again.
+                self._remove_unfinished()
             raise self._cannot_write(_cause(error, *DISK_FULL) or describe(error)) from error
         for old in earlier[_KEPT - 1 :]:
             shutil.rmtree(old, ignore_errors=True)  # The next save tries again.
@@ -79,7 +86,7 @@ class Checkpoints:
             except DamagedError:
                 aside = path.with_suffix(".damaged")
                 shutil.rmtree(aside, ignore_errors=True)
-                path.rename(aside)
+                shutil.move(path, aside)  # It copies where it cannot rename.
                 _log.warning("checkpoint %s is damaged; going back to the point before it", aside)
         return None
 
@@ -100,13 +107,17 @@ class Checkpoints:
 
     def _newest_first(self) -> list[Path]:
         # Not `glob`, which takes a folder that it cannot list for an empty one.
-        paths = self._folder.iterdir() if self._folder.exists() else ()
-        numbered = [path for path in paths if path.name.isdecimal()]
+        paths = set(self._folder.iterdir() if self._folder.exists() else ())
+        numbered = [
+            p for p in paths if p.name.isdecimal() and p.with_suffix(_UNFINISHED) not in paths
+        ]
         return sorted(numbered, key=lambda path: -int(path.name))
 
     def _remove_unfinished(self) -> None:
-        for path in self._folder.glob(f"*{_UNFINISHED}*"):
-            shutil.rmtree(path, ignore_errors=True)
+        for marker in self._folder.glob(f"[0-9]*{_UNFINISHED}"):
+            if (path := marker.with_suffix("")).exists():
+                shutil.rmtree(path)
+            marker.unlink()  # Only now, or what is left of the folder would count.
 
 
 def _named(state: State) -> dict[str, Any]:

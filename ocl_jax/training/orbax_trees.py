@@ -16,6 +16,8 @@ import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
+from ocl_jax.training.checkpoint_migration import readable_tree
+
 # Orbax takes brackets for a pattern and /gs/ for a bucket, and its storage library needs UTF-8.
 _PLAIN_PATH = re.compile(r"(?!/(gs|gcs|s3|az)/)([A-Z]:)?(/[a-zA-Z0-9_-]+(\.[a-zA-Z0-9-]+)*)+")
 
@@ -30,7 +32,7 @@ def write(folder: Path, tree: dict[str, Any]) -> None:
 
 def read(folder: Path) -> dict[str, Any]:
     """What `write` stored."""
-    with _plainly_named(folder) as plain, _merged(plain) as place, _handler() as handler:
+    with _plainly_named(folder) as plain, readable_tree(plain) as place, _handler() as handler:
         return handler.restore(epath.Path(place))
 
 
@@ -47,28 +49,9 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
     if _PLAIN_PATH.fullmatch(folder.absolute().as_posix()):
         yield folder.absolute()
     else:
-        with _links({"tree": folder}) as links:
-            yield links / "tree"
-
-
-@contextlib.contextmanager
-def _merged(folder: Path) -> Iterator[Path]:
-    """Below a name with brackets, release 0.1.0 left the arrays' index in the writer's folder."""
-    own = folder / "ocdbt.process_0"
-    if (folder / "manifest.ocdbt").exists() or not own.exists():
-        yield folder
-    else:
-        entries = (folder / "_METADATA", own / "manifest.ocdbt", own / "d")
-        with _links({entry.name: entry for entry in entries}) as links:
-            yield links
-
-
-@contextlib.contextmanager
-def _links(targets: dict[str, Path]) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="ocl_jax-") as temporary:
-        for name, target in targets.items():
-            Path(temporary, name).symlink_to(target.absolute(), target.is_dir())
-        yield Path(temporary)
+        with tempfile.TemporaryDirectory(prefix="ocl_jax-") as temporary:
+            (link := Path(temporary, "tree")).symlink_to(folder.absolute(), True)
+            yield link
 
 
 @contextlib.contextmanager

@@ -5,8 +5,6 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from ocl_jax import _interrupts
-
 # Schedulers warn with these, and by default they kill. Windows has neither.
 _WARNINGS = [number for number in signal.Signals if number.name in ("SIGUSR1", "SIGUSR2")]
 
@@ -21,7 +19,7 @@ class Stopped(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def deferred(*also: int) -> Iterator[list[int]]:
-    """Yields a list that a signal's number is added to. A second Ctrl-C acts at once.
+    """Yields a list that a signal's number is added to. A second Ctrl-C is not deferred.
 
     SIGUSR1 and SIGUSR2 are left to a handler that the program has set, unless they are in `also`.
     """
@@ -35,18 +33,11 @@ def deferred(*also: int) -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    in_a_command = _interrupts.is_in_force()
     unhandled = [number for number in _WARNINGS if signal.getsignal(number) is signal.SIG_DFL]
     numbers = {signal.SIGINT, signal.SIGTERM, *unhandled, *also}
     previous = {number: signal.signal(number, note) for number in numbers}
-    if in_a_command:
-        _interrupts.handle_once(note)
     try:
         yield received
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        if in_a_command and signal.SIGINT in received:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        elif in_a_command and callable(handler := previous[signal.SIGINT]):
-            _interrupts.handle_once(handler)

@@ -110,6 +110,35 @@ def test_only_the_writer_sets_a_damaged_checkpoint_aside(folder):
     assert [path.name for path in folder.iterdir()] == ["0.damaged"]
 
 
+def test_a_bucket_that_cannot_rename_folders_holds_checkpoints(tmp_path, monkeypatch):
+    def rename_files(source, target, rename=os.rename):
+        if Path(source).is_dir():
+            raise OSError(errno.EOPNOTSUPP, os.strerror(errno.EOPNOTSUPP))
+        rename(source, target)
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, rename_files)
+    for steps in (0, 1, 2):
+        Checkpoints(tmp_path).save(STATE, Record(task_steps=steps))
+    shutil.rmtree(tmp_path / "2/run")
+    assert is_restored(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2.damaged"]
+
+
+def test_a_save_that_was_cut_short_does_not_count_and_is_cleared_away(folder, monkeypatch):
+    def killed(*_):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(checkpoints._formats, "write_json", killed)
+        Checkpoints(folder).save(STATE, Record(task_steps=2))
+    assert (folder / "1/state").exists() and is_restored(folder)
+    (folder / "1.orbax-checkpoint-tmp").mkdir()
+    Checkpoints(folder).save(STATE, Record(task_steps=3))
+    assert Checkpoints(folder).newest(STATE)[1].task_steps == 3
+    assert sorted(path.name for path in folder.iterdir()) == ["0", "1"]
+
+
 def test_a_damaged_list_of_files_does_not_cost_the_checkpoint(folder):
     (folder / "0/files.json").write_text("{")
     assert is_restored(folder)

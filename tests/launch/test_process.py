@@ -38,7 +38,12 @@ def outcome(folder):
 
 def latest(folder):
     return max(
-        (int(p.name) for p in folder.glob("checkpoints/*") if p.name.isdecimal()), default=-1
+        (
+            int(p.name)
+            for p in folder.glob("checkpoints/*")
+            if p.name.isdecimal() and not p.with_suffix(".unfinished").exists()
+        ),
+        default=-1,
     )
 
 
@@ -93,38 +98,12 @@ def test_the_wheel_runs_the_readmes_first_command_from_an_empty_folder(tmp_path)
     assert 100 - openacl < (100 - single) / 2  # Under half as many errors.
 
 
-# A second lock of one mutex never returns, not even for a signal, and `PyDLL` keeps the GIL.
-STUCK = """
-import contextlib, ctypes, os, runpy, sys
-from ocl_jax import _interrupts
-deferred = runpy.run_path("ocl_jax/training/signals.py")["deferred"]  # Without importing JAX.
-_interrupts.end_at_second_interrupt()
-with deferred():
-    pass
-libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
-with deferred() if sys.argv[1] == "training" else contextlib.nullcontext():
-    libc.pthread_mutex_lock(mutex)
-    print("stuck", flush=True)
-    libc.pthread_mutex_lock(mutex)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's state from /proc")
-@pytest.mark.parametrize("stage", ["loading", "training"])
-def test_a_second_ctrl_c_ends_a_process_that_is_stuck_outside_python(stage):
-    command = [sys.executable, "-c", STUCK, stage]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
-        try:
-            assert process.stdout.readline() == b"stuck\n"
-            while "State:\tS" not in Path(f"/proc/{process.pid}/status").read_text():
-                time.sleep(0.01)
-            process.send_signal(signal.SIGINT)
-            with pytest.raises(subprocess.TimeoutExpired):
-                process.wait(0.2)
-            process.send_signal(signal.SIGINT)
-            assert process.wait(30) == -signal.SIGINT
-        finally:
-            process.kill()
+def test_only_the_first_ctrl_c_is_deferred():
+    with signals.deferred() as received:
+        signal.raise_signal(signal.SIGINT)
+        assert received == [signal.SIGINT]
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
 
 
 def test_a_schedulers_warning_stops_a_run_unless_the_program_handles_it():
@@ -142,7 +121,6 @@ def prepare(monkeypatch):
     """Calls `process.prepare` in a given environment. Returns that, and whether it set malloc."""
     tuned = []
     monkeypatch.setattr(cli.process, "keep_freed_memory", lambda: tuned.append(True))
-    monkeypatch.setattr(cli.process._interrupts, "end_at_second_interrupt", lambda: None)
     for name in ("_cache_compilations", "_show_own_messages_only"):
         monkeypatch.setattr(cli.process, name, lambda: None)
 
