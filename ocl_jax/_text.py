@@ -35,10 +35,21 @@ def is_formula(text: str) -> bool:
 def as_text_cell(cell: Any) -> Any:
     """A CSV cell, with an apostrophe before text that would be computed.
 
-    >>> as_text_cell("=1+1"), as_text_cell("a=1"), as_text_cell(-1)
-    ("'=1+1", 'a=1', -1)
+    Such text gets one more if it begins with apostrophes, so that `as_written` can undo each case.
+
+    >>> as_text_cell("=1+1"), as_text_cell("'=1"), as_text_cell("a=1"), as_text_cell(-1)
+    ("'=1+1", "''=1", 'a=1', -1)
     """
-    return f"'{cell}" if isinstance(cell, str) and is_formula(cell) else cell
+    return f"'{cell}" if isinstance(cell, str) and is_formula(cell.lstrip("'")) else cell
+
+
+def as_written(cell: str) -> str:
+    """Returns the text that `as_text_cell` made this cell of.
+
+    >>> as_written("'=1+1"), as_written("''=1"), as_written("'a")
+    ('=1+1', "'=1", "'a")
+    """
+    return cell.removeprefix("'") if is_formula(cell.lstrip("'")) else cell
 
 
 def counted(count: int, one: str, several: str = "") -> str:

@@ -15,7 +15,7 @@ from ocl_jax.data import load_dataset
 from ocl_jax.data.files import File
 from ocl_jax.data.readers import pickles, tfds
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs import labels
+from ocl_jax.learner.inputs import labels, reviews
 from tests.data import miniatures
 from tests.data.miniatures import noise, put
 
@@ -117,11 +117,9 @@ def tables(root: Path) -> Iterator[Sample]:
         is_found = name not in ("predictions.csv", "studio.json")
         yield table, _loading(folder if is_found else table)
         yield table, functools.partial(labels.read, table, root / "model")
-    miniatures.write_images(root / "review", "1.png 2.png")
-    groups = put(root / "review/to_label.csv", "group,label,images\n1,a,1\n2,b,1\n")
-    members = "group,path,relative_path\n1,/moved/1.png,1.png\n2,2.png,2.png\n"
-    for table in (groups, put(root / "review/members.csv", members)):
-        yield table, functools.partial(labels.read, groups, root / "model")
+    row = f"1.png,a,{'0' * 32},2026-01-01T10:00:00Z"
+    table = put(root / "review/labels.csv", f"path,label,id,saved\n{row}\n")
+    yield table, functools.partial(reviews.read, table)
 
 
 def stored_json(root: Path) -> Iterator[Sample]:

@@ -32,6 +32,8 @@ _ON_CONTENTS = {
     "merge": "make one class of several",
     "remove": "remove classes or images",
     "erase": "remove images from its history too",
+    "corrections": "list the changes that outlast later deliveries",
+    "revoke": "take such changes back",
 }
 _ALL_VERBS = _VERBS | _ON_CONTENTS
 _RESUMABLE = ("train", "sweep", "update")
@@ -46,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(ocl_jax.__version__)
         elif verb in ("-h", "--help"):
             print("usage: ocl-jax VERB [--help]\n")
-            print("\n".join(f"  {name:<8}  {purpose}" for name, purpose in _ALL_VERBS.items()))
+            print("\n".join(f"  {name:<11}  {purpose}" for name, purpose in _ALL_VERBS.items()))
         elif verb in _ALL_VERBS:
             process.prepare()
             command = _command(verb)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
@@ -68,17 +69,8 @@ def merge(arguments: Sequence[str]) -> None:
 def remove(arguments: Sequence[str]) -> None:
     """Removes classes and images."""
     parser = _parser("remove", f"Removes classes or single images.{_UNDO}")
-    add = parser.add_argument
-    add("--class", dest="classes", metavar="NAME", nargs="+", action="extend", default=[])
-    add(
-        "--image",
-        dest="images",
-        metavar="IMAGE",
-        nargs="+",
-        action="extend",
-        default=[],
-        help=_IMAGE,
-    )
+    _add_list(parser, "--class", "classes", "NAME")
+    _add_list(parser, "--image", "images", "IMAGE", help=_IMAGE)
     given = parser.parse_args(arguments)
     print(Learner(given.model).remove(given.classes, given.images))
 
@@ -91,6 +83,40 @@ def erase(arguments: Sequence[str]) -> None:
     parser.add_argument("images", nargs="+", metavar="IMAGE", help=_IMAGE)
     given = parser.parse_args(arguments)
     print(Learner(given.model).erase(given.images))
+
+
+def corrections(arguments: Sequence[str]) -> None:
+    """Prints the corrections as CSV."""
+    parser = _parser(
+        "corrections",
+        "Lists as CSV the changes that updates apply to what they are given. A row without an id "
+        "is about a whole class, and one without a new label leaves its class or image out.",
+    )
+    found = Learner(parser.parse_args(arguments).model).corrections()
+    write = csv_files.writer(sys.stdout, ("update", "old", "new", "id", "source"))
+    for one in found:
+        source = csv_files.as_text_path(one.source)
+        write([one.update, " or ".join(one.old), one.new, one.image, source])
+
+
+def revoke(arguments: Sequence[str]) -> None:
+    """Revokes corrections."""
+    parser = _parser(
+        "revoke",
+        "Takes corrections back, so that later deliveries count as they stand. To restore the old "
+        f"labels, then give their images again.{_UNDO}",
+    )
+    _add_list(parser, "--class", "classes", "NAME", help="a class's old name")
+    _add_list(parser, "--image", "images", "IMAGE", help="its id, its source or its file")
+    _add_list(parser, "--update", "updates", "N", type=int, help="all that this update made")
+    given = parser.parse_args(arguments)
+    print(Learner(given.model).revoke(given.classes, given.images, given.updates))
+
+
+def _add_list(parser: Parser, flag: str, name: str, word: str, **options: Any) -> None:
+    parser.add_argument(
+        flag, dest=name, metavar=word, nargs="+", action="extend", default=[], **options
+    )
 
 
 def _parser(verb: str, description: str) -> Parser:

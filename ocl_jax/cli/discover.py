@@ -7,8 +7,7 @@ from pathlib import Path
 from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.labels import SAVED_FILE
-from ocl_jax.learner.writing.review_page import PAGE_FILE
+from ocl_jax.learner.inputs.reviews import PAGE_FILE
 from ocl_jax.reporting.tables import aligned
 
 _COLUMNS = ("Group", "Images", "Coherence", "Novelty", "Nearest class")
@@ -49,8 +48,8 @@ def main(arguments: Sequence[str]) -> None:
         if images:
             print(f"{name}: {len(images):,}.")
     if rows or any(others.values()):
-        page, table = (printable(str(Path(given.out, name))) for name in (PAGE_FILE, SAVED_FILE))
-        print(f"Open {page} in a browser, save its table, move that download to {table}, and run:")
+        page = printable(str(Path(given.out, PAGE_FILE)))
+        print(f"Open {page} in a browser, save its table, move that download beside it, and run:")
         print(
             printable("  " + shlex.join(["ocl-jax", "update", given.model, "--labeled", given.out]))
         )

@@ -26,12 +26,15 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def decode_image(content: bytes, size: int = 0) -> tuple[np.ndarray, tuple[int, int]]:
+def decode_image(
+    content: bytes, size: int = 0, *, stretch: bool = True
+) -> tuple[np.ndarray, tuple[int, int]]:
     """Decodes the first frame of an image file.
 
     Args:
         content: The file's bytes.
         size: The side of the square to resize to, or 0.
+        stretch: If false, the picture keeps its shape, and may be larger than that square.
 
     Returns:
         The upright picture, uint8 `[H, W, 3]`, and the height and width at which it was stored.
@@ -58,7 +61,7 @@ def decode_image(content: bytes, size: int = 0) -> tuple[np.ndarray, tuple[int, 
     if size:
         image.draft(None, (2 * size, 2 * size))  # JPEG decodes much faster at a fraction.
     pixels = as_shown(image)
-    return (resize(pixels, size) if size else pixels), stored
+    return (resize(pixels, size) if size and stretch else pixels), stored
 
 
 def as_shown(image: Image.Image) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ocl_jax._files import path_of
 from ocl_jax.errors import UserError, reporting_os_errors
@@ -13,6 +13,7 @@ from ocl_jax.learner.evaluation import Evaluation
 from ocl_jax.learner.inputs import listing
 from ocl_jax.learner.inputs.listing import Place, Places
 from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.ledger import Correction, Ledger
 from ocl_jax.learner.storage.model import Model, Prediction
 from ocl_jax.learner.updating import edits, update
 from ocl_jax.learner.updating.report import UpdateReport
@@ -53,7 +54,7 @@ class Learner:
 
         Args:
             labeled: Folders with a folder for each class, CSV files with the columns `path` and
-                `label`, or the `to_label.csv` of a review.
+                `label`, or a review's folder or table. The model's `corrections` apply to them.
             unlabeled: Folders or image files.
             backbone: For a new model, a name or a folder for `load_pretrained`. By default
                 `facebook/dinov2-small`.
@@ -105,13 +106,11 @@ class Learner:
 
     def rename(self, old: str, new: str) -> int:
         """Renames a class, and returns the number of the update that does so."""
-        with reporting_os_errors(self._folder.path):
-            return edits.rename(self._folder, old, new)
+        return self._edit(edits.rename, old, new).number
 
     def merge(self, classes: str | Iterable[str], into: str) -> UpdateReport:
         """Merges these classes into the class `into`, which may be a new name."""
-        with reporting_os_errors(self._folder.path):
-            return edits.merge(self._folder, _several(classes), into)
+        return self._edit(edits.merge, _several(classes), into)
 
     def remove(self, classes: str | Iterable[str] = (), images: Places = ()) -> UpdateReport:
         """Removes classes with their labeled images, and single images. A rollback undoes it.
@@ -120,13 +119,28 @@ class Learner:
             classes: Names.
             images: Each an `id`, a `source` or a `path` of a `StoredImage`, or an original file.
         """
-        with reporting_os_errors(self._folder.path):
-            return edits.remove(self._folder, _several(classes), _several(images))
+        return self._edit(edits.remove, _several(classes), _several(images))
 
     def erase(self, images: Places) -> UpdateReport:
         """Removes images for good, with their cached features. No rollback can pass this update."""
+        return self._edit(edits.erase, _several(images))
+
+    def corrections(self) -> list[Correction]:
+        """Lists the changes to classes and labels that updates apply to what they are given."""
         with reporting_os_errors(self._folder.path):
-            return edits.erase(self._folder, _several(images))
+            return list(Ledger(self._folder, self._folder.updates()))
+
+    def revoke(
+        self, classes: str | Iterable[str] = (), images: Places = (), updates: Iterable[int] = ()
+    ) -> UpdateReport:
+        """Drops corrections, so that later deliveries count as they stand. No label changes yet.
+
+        Args:
+            classes: The old names of classes that were renamed, merged or removed.
+            images: Images that were relabeled, removed or erased, named as for `remove`.
+            updates: The numbers of updates, all of whose corrections are dropped.
+        """
+        return self._edit(edits.revoke, _several(classes), _several(images), list(updates))
 
     def predict(self, images: Places, *, top: int = 3) -> Iterator[Prediction]:
         """Streams a prediction for each named file, and for each image below each named folder."""
@@ -182,6 +196,10 @@ class Learner:
         with reporting_os_errors(target):
             destinations.require_outside(target, self._folder.path)
             export.save(model, target, onnx, top)
+
+    def _edit(self, change: Callable[..., UpdateReport], *arguments: object) -> UpdateReport:
+        with reporting_os_errors(self._folder.path):
+            return edits.perform(self._folder, change, *arguments)
 
     def _stated_rate(self) -> float | None:
         return self._folder.latest()["report"].get("false_alarm_rate")

@@ -15,8 +15,8 @@ from ocl_jax import cli
 from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs import features
 from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.updating import update
 from tests.learner.pictures import snapshot, write_classes, write_pile
 
 
@@ -88,20 +88,18 @@ def test_a_rollback_is_advised_only_where_it_helps(learner):
     assert learner.rollback() == 1
 
 
-@pytest.mark.parametrize("option", ["labeled", "unlabeled"])
 @pytest.mark.parametrize("damage", [lambda path: flip(path, -14), Path.unlink])
-def test_a_damaged_image_is_named_and_its_original_repairs_it(learner, damage, option):
-    learner.update(write_classes("a", {"cat": 0}, count=1, seed=5))
-    stored = Folder(Path("model")).image(features.key_of("a/cat/0.png"))
-    sound = stored.read_bytes()
+def test_a_damaged_image_is_named_and_can_be_removed(learner, damage, monkeypatch):
+    stored = Path(learner.images("cat")[0].path)
     damage(stored)  # The byte is in a checksum that decoding passes over.
-    with pytest.raises(UserError, match=f"{stored.name} is damaged .* original images of cat"):
+    with pytest.raises(UserError, match=f"{stored.name} is damaged .* --image {stored.name[:8]}"):
         learner.update(finetune_epochs=1)
-    assert learner.update(**{option: "a"}).repeat == (option == "labeled")
-    assert stored.read_bytes() == sound
+    learner.remove(images=stored.name[:8])
+    monkeypatch.setattr(update, "finetuned", lambda _, backbone, memory, *__: (backbone, memory))
+    assert learner.update(finetune_epochs=1).number == 3
 
 
-def test_readers_change_nothing_and_a_sheet_shows_no_damaged_image(learner, caplog):
+def test_readers_change_nothing_and_a_page_shows_no_damaged_image(learner, caplog):
     for path in Path("model/images").iterdir():
         flip(path, -14)
     Path("model/.lock").unlink()
@@ -110,7 +108,7 @@ def test_readers_change_nothing_and_a_sheet_shows_no_damaged_image(learner, capl
     for command in ("predict model pile", "discover model pile", "update model --history"):
         assert cli.main(command.split()) == 0
     assert {path: path.stat().st_mtime_ns for path in before} == before
-    assert "is damaged or missing, so the sheet lacks it" in caplog.text
+    assert "Damaged or missing, so not on the page" in caplog.text
 
 
 @pytest.mark.parametrize(

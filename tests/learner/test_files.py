@@ -60,8 +60,7 @@ def test_a_table_reads_like_a_clean_one(content):
         ('path,label,note\nimages/a.png,cat,"big\nimages/b.png,dog,\n', "line 2 never ends"),
         ("path,label\nimages/a.png,\n", "labels no image"),
         ("path,label,Label\nimages/a.png,a,b\n", "two columns called label"),
-        ("path,label,score,unknown\nimages/a.png,cat,0.1,IGAZ\n", "line 2 .* write true or false"),
-        ("group,label\n1,cat\n", "members.csv is not beside it"),
+        ("path,label,unknown\nimages/a.png,cat,IGAZ\n", "line 2 .* write true or false"),
     ],
 )
 def test_a_bad_table_names_its_fault(content, message):
@@ -105,25 +104,37 @@ def test_an_image_with_two_labels_is_skipped(learner):
     assert sorted(learner.update("a").skipped) == ["a/ant/0.png", "a/bee/copy.png"]
 
 
-def test_names_are_no_formulas_and_read_back(learner):
-    learner.update(write_classes("a", {"=1+1": 3}))
-    save(picture(3, 0, seed=5), "@SUM(1).png")
-    learner.update(false_alarm_rate=0)
+@pytest.mark.parametrize("name", ["=1+1", "'=1", "''-1", "'a"])
+def test_names_are_no_formulas_and_read_back(learner, name):
+    learner.rename("cat", name)
+    save(picture(0, 0, seed=5), "@SUM(1).png")
     assert cli.main(["predict", "model", "@SUM(1).png", "--out=p.csv"]) == 0
-    assert [(row["path"], row["label"]) for row in table("p.csv")] == [("./@SUM(1).png", "'=1+1")]
-    assert labels.read(Path("p.csv"), Path("model")) == [("@SUM(1).png", "=1+1")]
+    (row,) = table("p.csv")
+    assert (row["path"], row["label"]) == ("./@SUM(1).png", name if name == "'a" else f"'{name}")
+    Path("p.csv").write_text(Path("p.csv").read_text().replace('"true"', "").rstrip('"\n') + "x\n")
+    assert labels.read(Path("p.csv"), Path("model")) == [("@SUM(1).png", name)]
 
 
 @pytest.mark.parametrize(("no", "yes"), [("false", "TRUE"), ("FAUX", "VRAI"), ("", "1")])
 def test_predictions_teach_nothing_of_unknown_images(no, yes, caplog):
-    rows = f"images/a.png,cat,0.9,{no},\nimages/é b.png,cat,0.1,{yes},\n"
-    assert read_labels("path,label,score,unknown,error\n" + rows) == [("data/images/a.png", "cat")]
+    rows = f"images/a.png,cat,0.9,{no},x\nimages/é b.png,cat,0.1,{yes},x\n"
+    assert read_labels("path,label,score,unknown,checked\n" + rows) == [
+        ("data/images/a.png", "cat")
+    ]
     assert "flagged unknown, left out: 1" in caplog.text
 
 
-def test_predictions_without_their_flags_are_warned_about(caplog):
-    assert len(read_labels("path,label,score,error\nimages/a.png,cat,0.1,\n")) == 1
-    assert "has lost its column unknown" in caplog.text
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,label,score,unknown,error\nimages/a.png,cat,0.9,false,\n",
+        "path,label,score,error\nimages/a.png,cat,0.1,\n",
+        "path;label;predicted;checked\nimages/a.png;1;1,0;FALSCH\n",
+    ],
+)
+def test_predictions_are_no_labels_whatever_columns_are_left(content):
+    with pytest.raises(UserError, match="none is checked"):
+        read_labels(content)
 
 
 def test_predictions_read_back_with_a_file_name_that_is_not_utf8():

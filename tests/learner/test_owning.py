@@ -50,11 +50,12 @@ def test_an_edit_takes_effect_and_is_rolled_back(learner, command, counts, label
     assert snapshot("model") == before
 
 
-def test_what_was_removed_can_be_given_again(learner):
+def test_what_was_removed_can_be_given_again_once_that_is_revoked(learner):
     learner.update(write_classes("a", {"ant": 3}))
     learner.remove(["ant", "cat", "dog", "owl"])
     with pytest.raises(UserError, match="no class yet"):
         answers(learner)
+    learner.revoke("ant")
     assert not learner.update("a").repeat
     assert learner.counts() == {"ant": 10}
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
@@ -38,39 +37,14 @@ def test_new_classes_are_grouped_largest_first(learner, monkeypatch):
     found = learner.discover("pile", "review")
     assert [(kinds(g), len(g.paths)) for g in found.groups] == [({6}, 30), ({5}, 15)]
     assert found.groups[0].similarities == sorted(found.groups[0].similarities, reverse=True)
-    assert Image.open("review/group_02.png").height > 3 * 128
     monkeypatch.setattr(discover, "MOST_IMAGES", 50)
     assert [kinds(g) for g in learner.discover("pile").groups] == [{6}, {5}]
-
-
-def test_a_pruned_review_is_kept_and_moves_with_its_images(learner):
-    learner.discover(write_pile("old/pile", [0, 1, 2, 5]), "old/review")
-    Path("old").rename("new")
-    members, table = Path("new/review/members.csv"), Path("new/review/to_label.csv")
-    members.write_text("".join(members.read_text().splitlines(keepends=True)[:-2]))
-    with pytest.raises(UserError, match="holds your changes"):
-        learner.discover("new/pile", "new/review")
-    table.write_text(table.read_text().replace('1,""', '1,"ant"'))
-    assert learner.update("new/review").labeled == 13
-
-
-@pytest.mark.parametrize("other", ["labels (1).csv", "to_label.csv"])
-def test_a_review_with_two_sets_of_labels_is_refused(learner, other):
-    learner.discover(write_pile("pile", [0, 5]), "review")
-    Path("review/labels.csv").write_text("path,label\npile/20.png,ant\n")
-    Path("review", other).write_text("group,label\n1,bee\n")
-    with pytest.raises(UserError, match="give --labeled the files that you mean"):
-        learner.update("review")
 
 
 def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):
     assert cli.main(["discover", "model", str(write_pile("pile", range(3), count=30))]) == 0
     assert "Nothing new" in capsys.readouterr().out
-    assert sorted(path.name for path in Path("review").iterdir()) == [
-        "index.html",
-        "members.csv",
-        "to_label.csv",
-    ]
+    assert [path.name for path in Path("review").iterdir()] == ["index.html"]
 
 
 def test_scattered_strangers_are_not_called_nothing_new(learner, capsys):

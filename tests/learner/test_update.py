@@ -97,6 +97,7 @@ def test_a_repeat_is_noticed_under_other_names_but_not_after_relabeling(learner)
     Path("b/ant").rename("b/bee")
     learner.update("b")
     assert labels(learner, [3]) == ["bee"]
+    learner.revoke(updates=[3])
     assert not learner.update("a").repeat
     assert labels(learner, [3]) == ["ant"]
     assert learner.classes[3:] == ("ant", "bee")
@@ -213,7 +214,7 @@ def flip_a_bit():
     [
         (flip_a_bit, "is damaged; restore it"),
         (lambda: shutil.rmtree("model/arrays"), "was the model folder copied whole?"),
-        (lambda: edit(lambda i: i.update(format_version=3)), "upgrade ocl_jax"),
+        (lambda: edit(lambda i: i.update(format_version=99)), "upgrade ocl_jax"),
         (lambda: edit(lambda i: i["updates"][0].pop("threshold")), "is damaged"),
         (lambda: edit(lambda i: i["updates"][0]["classes"].pop()), "is damaged"),
         (lambda: edit(lambda i: i["updates"][0]["files"].update(state="../x")), "names the file"),

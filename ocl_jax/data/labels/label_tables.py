@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ocl_jax.data import naming, parts, text
 from ocl_jax.data.files import File
-from ocl_jax.data.labels import folder_tree, table_files
+from ocl_jax.data.labels import folder_tree, predictions, table_files
 from ocl_jax.data.labels.image_finder import DiskImageFinder, ImageFinder
 from ocl_jax.data.labels.label_columns import Columns, find_columns
 from ocl_jax.data.labels.labeling import Labeling
@@ -21,7 +21,7 @@ _FALSE = "FALSE 0 NO FAUX FALSCH FALSO ONWAAR FALSKT FALSK USANN EPÄTOSI FAŁSZ
 _TRUTH = dict.fromkeys([*_TRUE.split(), "Y"], True) | dict.fromkeys(
     [*_FALSE.split(), "N", ""], False
 )
-_FAILED_FORMULA = re.compile(r"#(N/?[ABDV]|Н/Д|\S{2,}[!?])")  # In any language.  # noqa: RUF001
+FAILED_FORMULA = re.compile(r"#(N/?[ABDV]|Н/Д|\S{2,}[!?])")  # In any language.  # noqa: RUF001
 _SUBMISSION = re.compile(r"sample.?submission", re.IGNORECASE)
 _FILE_NUMBER = re.compile(r"[-_. ]?\d+(-of-\d+)?$")  # A part may have several tables.
 _NO_CLASS = "unlabeled"  # Roboflow's column for images that have none.
@@ -133,7 +133,7 @@ def label_of(cell: str, where: str) -> str:
         raise TableError(f"{where} gives an image several classes; it can have only one")
     if cell.startswith('[{"'):
         raise TableError(f"{where} has boxes or a taxonomy for a label; give each image one class")
-    if _FAILED_FORMULA.fullmatch(cell):
+    if FAILED_FORMULA.fullmatch(cell):
         raise TableError(f"{where} has a spreadsheet's error, {cell}, for a label; type the class")
     return naming.class_name(cell)
 
@@ -153,10 +153,12 @@ def _table(columns: Columns, finder: ImageFinder, folder: str, root: str) -> Tab
     left_out, missing = collections.defaultdict(list), []
     # Where paths lead to the images, a namesake elsewhere must not stand in for a missing one.
     anywhere = not any(finder.exactly(cells[columns.image], folder) for _, cells in columns.rows)
+    keys = table_files.keys_of(columns.header)
+    are_predictions = len(columns.labels) == 1 and predictions.are_predictions(keys)
     for line, cells in columns.rows:
         where = f"line {line} of {grid.name}"
-        if columns.unknown is not None and _is_true(columns, columns.unknown, cells, where):
-            left_out["flagged unknown"].append(line)
+        if doubt := _doubt(columns, keys if are_predictions else [], cells, where):
+            left_out[doubt].append(line)
         elif not (name := _label(columns, cells, where)):
             left_out["without a label or with the label ignore"].append(line)
         elif not (cell := cells[columns.image]):
@@ -176,9 +178,8 @@ def _table(columns: Columns, finder: ImageFinder, folder: str, root: str) -> Tab
     ]
     if missing:
         warnings.append(f"images of {grid.name} not found: {len(missing)}, such as {missing[0]}")
-    keys = table_files.keys_of(columns.header)
-    if columns.unknown is None and {"score", "error"} <= set(keys):
-        warnings.append(f"{grid.name} has lost its column unknown, so no row counts as flagged")
+    if are_predictions and not rows:
+        raise predictions.NothingCheckedError(grid.name)
     return Table(
         grid.name,
         _without_hidden_labels(rows),
@@ -187,6 +188,17 @@ def _table(columns: Columns, finder: ImageFinder, folder: str, root: str) -> Tab
         len(missing),
         warnings,
     )
+
+
+def _doubt(columns: Columns, keys: list[str], cells: list[str], where: str) -> str:
+    """Returns why a row is no label, or "". `keys` is the header of a table of predictions."""
+    named = dict(zip(keys, cells, strict=False))
+    if predictions.is_corrected(naming.class_name(cells[columns.labels[0]]), named):
+        return ""
+    if keys and not _TRUTH.get(named.get(predictions.CHECKED, "").upper().removesuffix(".0"), True):
+        return "with a prediction that nobody checked"
+    is_flagged = columns.unknown is not None and _is_true(columns, columns.unknown, cells, where)
+    return "flagged unknown" if is_flagged else ""
 
 
 def _part_of_table(grid: Grid, folder: str) -> str:

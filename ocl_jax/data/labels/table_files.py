@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ocl_jax._text import is_formula
+from ocl_jax._text import as_written
 from ocl_jax.data import text
 from ocl_jax.data.files import File
 from ocl_jax.data.source import reading
@@ -71,7 +71,7 @@ class Grid:
                     )
                 cells = cells[: len(header)] + [""] * (len(header) - len(cells))
                 if keys_of(cells) != keys:  # The header recurs where files were joined.
-                    yield number, [_as_written(cell) for cell in cells]
+                    yield number, [as_written(cell) for cell in cells]
         except csv.Error as error:
             raise TableError(
                 f"{self.name} is not valid CSV: {error}; is a quote left open?"
@@ -230,8 +230,3 @@ def _as_text(value: Any) -> str:
             _as_text(value[0]) if len(value) == 1 else json.dumps({"choices": value}, default=str)
         )
     return json.dumps(value, default=str) if isinstance(value, dict) else str(value).strip()
-
-
-def _as_written(cell: str) -> str:
-    """Undoes the apostrophe with which we keep a spreadsheet from computing a cell."""
-    return cell[1:] if cell.startswith("'") and is_formula(cell[1:]) else cell

@@ -76,12 +76,15 @@ class Embedder(PixelEmbedder):
         ]
 
 
-def read(paths: Sequence[str], size: int) -> list[tuple[bytes, np.ndarray | str]]:
-    """Each file's key, and its pixels at this size or the reason why there are none."""
+def read(
+    paths: Sequence[str], size: int, *, stretch: bool = True
+) -> list[tuple[bytes, np.ndarray | str]]:
+    """Each file's key, and its pixels from `decode_image` or the reason why there are none."""
 
     def pixels(path: str) -> tuple[bytes, np.ndarray]:
         content = _regular(path).read_bytes()
-        return hashlib.sha256(content).digest()[:KEY_BYTES], decode_image(content, size)[0]
+        image, _ = decode_image(content, size, stretch=stretch)
+        return hashlib.sha256(content).digest()[:KEY_BYTES], image
 
     length = Path(paths[0]).stat().st_size if paths and os.path.isfile(paths[0]) else 0  # noqa: PTH113
     return [(b"", x) if isinstance(x, str) else x for x in decode_each(pixels, paths, length)]

@@ -52,7 +52,7 @@ class Examples:
             np.array([label for _, label in rows], np.int32),
             np.zeros(len(rows), bool),
             np.array([image.features for image, _ in rows], np.float32).reshape(-1, width),
-            np.array(["" if n == UNLABELED else _source(i.path) for i, n in rows], object),
+            np.array(["" if n == UNLABELED else source_of(i.path) for i, n in rows], object),
             np.full(len(rows), update, np.int32),
         )
 
@@ -103,8 +103,8 @@ class Examples:
         return np.array([key in keys for key in self.key_list()], bool)
 
 
-def _source(path: str) -> str:
-    """No more of a path, since a model folder may be shared."""
+def source_of(path: str) -> str:
+    """Returns a file's name with that of its folder, and no more, since a model may be shared."""
     return "/".join(Path(path).absolute().parts[1:][-2:])
 
 

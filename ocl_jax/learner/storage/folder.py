@@ -26,6 +26,7 @@ from ocl_jax.learner.storage.index import Entry, Index
 
 ROLLBACKS = 5
 
+_STATE = ("files", "corrections")  # What an update keeps only while it can be gone back to.
 _ARRAYS = re.compile(r"[0-9a-f]{64}\.safetensors")
 _OURS = re.compile(r"\.?[0-9a-f]{32,64}\.(safetensors|png|checkpoint)(\.partial)?")
 _log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ class Folder:
         """
         kept = 1 if erasing else ROLLBACKS + 1
         old, recent = history[:-kept], history[-kept:]
-        history = [{k: v for k, v in e.items() if k != "files"} for e in old] + recent
+        history = [{k: v for k, v in e.items() if k not in _STATE} for e in old] + recent
         needed = self._needed(history)
         index.write(self.path, Index(history, unfinished=change))
         for path in [*self.path.glob("arrays/*"), *self.path.glob("images/*")]:

@@ -10,8 +10,9 @@ from typing import Any
 
 from ocl_jax import _formats
 from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.learner.storage import migration
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NAME, BACKUP = "model.json", "model.backup.json"
 
 # What is read of an entry, nested as it is stored. A file without a checksum may lack any of it.
@@ -84,6 +85,8 @@ def _parse(path: Path) -> Index:
     updates: Any = content.get("updates")
     if not _has_form(updates, [_ENTRY]):
         raise DamagedError(f"{path} is damaged: its list of updates is incomplete")
+    if content["format_version"] < FORMAT_VERSION:
+        updates = migration.with_corrections(updates)
     return Index(updates, content.get("unfinished", ""))
 
 

@@ -4,18 +4,25 @@ import dataclasses
 import hashlib
 import heapq
 import logging
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import tqdm
 
 from ocl_jax._text import counted, printable
+from ocl_jax.data.labels.predictions import NothingCheckedError
 from ocl_jax.data.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.errors import UserError
-from ocl_jax.learner.inputs import labels, listing
+from ocl_jax.learner.inputs import labels, listing, reviews
 from ocl_jax.learner.inputs.features import Embedded, Embedder, key_of
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.ledger import Claim, Ledger
+from ocl_jax.learner.updating.report import described
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +37,7 @@ class Offer:
         passed_over: How many more there were than the model has room for.
         fingerprint: A digest of all images and labels, whatever their names and order.
         originals: The key of the original of each file that is the model's own copy of it.
+        skipped: The reason for each file that is already known to be of no use.
     """
 
     labeled: list[tuple[bytes, str, str]]
@@ -37,41 +45,85 @@ class Offer:
     passed_over: int
     fingerprint: str
     originals: Mapping[bytes, bytes]
+    skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def survey(
     labeled: Sequence[Path],
     unlabeled: Sequence[Path],
     model: Folder,
+    ledger: Ledger,
     known: Collection[bytes],
     old_classes: Sequence[str] = (),
 ) -> Offer:
-    """Lists and digests the files. Those whose keys are `known` are never passed over."""
-    rows = [row for source in labeled for row in labels.read(source, model.path, old_classes)]
-    same = unify_spellings((name for _, name in rows), old_classes)
-    rows = [(path, same[name]) for path, name in rows]
-    originals, count, total = model.copies(known, (path for path, _ in rows)), 0, 0
+    """Lists and digests the files, and settles their labels with the ledger's corrections.
 
-    def digested(files: Iterable[tuple[str, str]]) -> Iterator[tuple[bytes, str, str]]:
-        nonlocal count, total
-        for path, name in tqdm.tqdm(files, "Listing", leave=False, disable=None, delay=1):
-            key = originals.get(digest := key_of(path), digest)
-            count += 1
-            total += int.from_bytes(hashlib.sha256(key + name.encode()).digest())
-            yield key, path, name
+    Files whose keys are `known` are never passed over.
+    """
+    names = [*old_classes, *ledger.classes]
+    rows = [claim for source in labeled for claim in _claims(source, model, names)]
+    same = unify_spellings((row.name for row in rows), names)
+    originals = model.copies([*known, *ledger.sources()], (row.path for row in rows))
+    claims, changed, count, total = [], {}, 0, 0
+    for row in _with_progress(rows):
+        # A label is taken back by the image's key, so its file may be gone.
+        digest = key_of(row.path) if row.name or not row.key else row.key
+        key = originals.get(digest, digest)
+        if key and row.key not in (b"", key):
+            skip(row.path, "it is no longer the image that was reviewed", changed)
+        else:
+            claims.append(dataclasses.replace(row, key=key, name=same[row.name]))
+            total += _term(key, same[row.name]) if row.name else 0
 
     classes: dict[str, list[tuple[bytes, str, str]]] = {}
-    for row in digested(rows):
-        classes.setdefault(row[2], []).append(row)
+    for claim in ledger.settle(claims):
+        classes.setdefault(claim.name, []).append((claim.key, claim.path, claim.name))
+        count += 1
     chosen = []
     for members in classes.values():
         fresh = (row for row in members if row[0] not in known)
         chosen += [row for row in members if row[0] in known]
         chosen += _lowest(fresh, examples.MOST_PER_CLASS)
-    pile = digested((path, "") for path in listing.to_train_on(unlabeled, model.path))
-    files = [(key, path) for key, path, _ in _lowest(pile, examples.MOST_UNLABELED)]
+
+    def pile() -> Iterator[tuple[bytes, str, str]]:
+        nonlocal count, total
+        for path in _with_progress(listing.to_train_on(unlabeled, model.path)):
+            total += _term(key := key_of(path), "")
+            if not ledger.leaves_out(key):
+                count += 1
+                yield key, path, ""
+
+    files = [(key, path) for key, path, _ in _lowest(pile(), examples.MOST_UNLABELED)]
     passed_over = count - len(chosen) - len(files)
-    return Offer(chosen, files, passed_over, f"{total % 2**256:064x}", originals)
+    return Offer(chosen, files, passed_over, f"{total % 2**256:064x}", originals, changed)
+
+
+def _claims(source: Path, model: Folder, known: Sequence[str]) -> Iterator[Claim]:
+    """Yields the labels in a folder, a table or a review. Only a review tells its images' keys."""
+    for place in reviews.tables_in(source) if reviews.is_review(source) else [source]:
+        origin = hashlib.sha256(os.fsencode(place.resolve())).hexdigest()[:16]
+        if reviews.is_table(place):
+            for row in reviews.read(place):
+                labels.check_class_name(row.label, str(place))
+                yield Claim(row.key, row.path, row.label, origin, row.saved)
+            continue
+        try:
+            rows = labels.read(place, model.path, known)
+        except NothingCheckedError as error:
+            if place.is_dir() or not model.history():
+                raise
+            _log.warning("Warning: %s.", error)
+        else:
+            yield from (Claim(b"", path, name, origin) for path, name in rows)
+
+
+def _term(key: bytes, name: str) -> int:
+    """Returns what one image adds to a fingerprint."""
+    return int.from_bytes(hashlib.sha256(key + name.encode()).digest())
+
+
+def _with_progress(files: Iterable[T]) -> Iterable[T]:
+    return tqdm.tqdm(files, "Listing", leave=False, disable=None, delay=1)
 
 
 def _lowest(rows: Iterable[tuple[bytes, str, str]], count: int) -> list[tuple[bytes, str, str]]:
@@ -132,15 +184,20 @@ def embed_tests(
     learned: Collection[bytes],
     skipped: dict[str, str],
 ) -> list[tuple[Embedded, str]]:
-    """The images of the sources' test parts, each once, but for those that were `learned`."""
-    rows = [
-        row for source in sources for row in labels.read(source, model.path, classes, test=True)
-    ]
-    same = unify_spellings((name for _, name in rows), classes)
-    offer = Offer(
-        [(b"", p, same[n]) for p, n in rows], [], 0, "", model.copies(learned, dict(rows))
-    )
-    distinct = {image.key: (image, n) for image, n in embed_labeled(embedder, offer, skipped)}
+    """Returns the images of the sources' test parts under the classes' present names, each once.
+
+    Images that were `learned`, removed or erased are left out.
+    """
+    ledger = Ledger(model, model.history())
+    names = [*classes, *ledger.classes]
+    rows = [row for source in sources for row in labels.read(source, model.path, names, test=True)]
+    same = unify_spellings((name for _, name in rows), names)
+    named = [(b"", path, ledger.name_now(same[name]) or same[name]) for path, name in rows]
+    offer = Offer(named, [], 0, "", model.copies(learned, dict(rows)))
+    found = embed_labeled(embedder, offer, skipped)
+    distinct = {image.key: (image, n) for image, n in found if not ledger.leaves_out(image.key)}
+    for line in described({c: n for c, n in ledger.applied.items() if c.new or c.image}):
+        _log.info("Applied to the test images, from %s.", line)
     if not distinct:
         raise UserError("none of the test images can be used")
     fresh = [row for key, row in distinct.items() if key not in learned]

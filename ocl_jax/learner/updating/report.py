@@ -1,11 +1,13 @@
 """What an update did, as values and as text."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ocl_jax._text import printable
+from ocl_jax._text import counted, printable
+from ocl_jax.learner.storage.ledger import Correction
 from ocl_jax.reporting.tables import aligned
 
 ENOUGH_HELD_OUT = 5
@@ -40,7 +42,7 @@ class UpdateReport:
 
     Attributes:
         number: The update's, from 1; for a repeat, that of the update which it repeats.
-        repeat: Nothing was new, so nothing changed and the other fields are empty.
+        repeat: Nothing was new, so nothing changed and all but `applied` is empty.
         labeled: Distinct labeled images that were read.
         unlabeled: Distinct unlabeled ones.
         passed_over: Images beyond what a model remembers, which were not read.
@@ -53,7 +55,9 @@ class UpdateReport:
         asked_rate: The false-alarm rate that was asked for.
         calibration_images: How many images the thresholds were set on.
         on_test_images: Whether those were the user's test images, and not labeled ones in turn.
-        change: What was done, if it was to merge or to remove.
+        change: What was done, if it was an edit such as a merge.
+        corrected: The labels that this update changed or took back.
+        applied: The earlier corrections that it applied, each with its number of images.
     """
 
     number: int
@@ -70,19 +74,39 @@ class UpdateReport:
     calibration_images: int = 0
     on_test_images: bool = False
     change: str = ""
+    corrected: Sequence[Correction] = ()
+    applied: Mapping[Correction, int] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         if self.repeat:
-            return f"This repeats update {self.number}; the model is unchanged."
+            unchanged = f"This adds nothing to update {self.number}; the model is unchanged."
+            return "\n".join([unchanged, *self._corrections()])
         brought = f"{self.labeled:,} labeled and {self.unlabeled:,} unlabeled images"
         lines = [f"Update {self.number}: {printable(self.change) or brought}."]
         if self.skipped:
             lines.append(f"Files that were skipped: {len(self.skipped):,}.")
         if self.passed_over:
             lines.append(f"Images beyond what a model remembers, not read: {self.passed_over:,}.")
+        lines += self._corrections()
+        if self.change and not self.classes:
+            return "\n".join(lines)
         if not self.classes:
             return "\n".join([*lines, "There is no class yet; `ocl-jax discover` suggests some."])
         return "\n".join([*lines, "", *self._table(), "", *self._remarks()])
+
+    def _corrections(self) -> list[str]:
+        lines = []
+        for heading, counts in {
+            "Labels that it corrected:": dict.fromkeys(self.corrected, 1),
+            "Earlier corrections that it applied:": self.applied,
+        }.items():
+            lines += [heading, *(f"  {line}" for line in described(counts))] if counts else []
+        if self.applied:
+            lines.append(
+                "To take one back, run `ocl-jax revoke MODEL` with its --update, --class or "
+                "--image, and give the images again."
+            )
+        return lines
 
     def _table(self) -> list[str]:
         rows = [["Class", "Replay", "Held out", "Before", "After"]]
@@ -129,6 +153,29 @@ class UpdateReport:
                 f"so that takes {5 * ENOUGH_HELD_OUT} labels a class."
             )
         return lines
+
+
+def described(counts: Mapping[Correction, int]) -> list[str]:
+    """Returns a line for each kind of correction, given each correction's number of images.
+
+    >>> described({Correction(("heron",), "egret", 2): 10})
+    ['update 2: the class heron is now egret (10 images)']
+    """
+    kinds = collections.defaultdict(list)
+    for one in sorted(counts, key=lambda c: (c.update, c.old, c.source)):
+        old = f"the {'label' if one.image else 'class'} {' or '.join(one.old)}"
+        if one.old:
+            what = f"{old} is now {one.new}" if one.new else f"{old} is removed"
+        else:
+            what = f"labeled {one.new} after all" if one.new else "removed or erased"
+        kinds[f"update {one.update}: {what}"].append(one)
+    lines = []
+    for kind, members in kinds.items():
+        example = members[0].source or members[0].image[:8]
+        such_as = f", {'such as ' * (len(members) > 1)}{example}" if example else ""
+        total = counted(sum(counts[one] for one in members), "image")
+        lines.append(printable(f"{kind} ({total}{such_as})"))
+    return lines
 
 
 def images_needed(false_alarm_rate: float) -> int:

@@ -15,6 +15,7 @@ from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
+from ocl_jax.learner.storage.ledger import Ledger
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import intake, refit
 from ocl_jax.learner.updating.finetune import finetuned
@@ -56,43 +57,40 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         old = Model.latest(folder, history) if history else None
         name, embedder = _backbone(request, history, old)
         before = old.examples if old else Examples.of([], [], embedder.width)
+        ledger, old_classes = Ledger(folder, history), old.classes if old else ()
+        ledger.load_labels(old_classes, before)
         known = set(before[before.labeled].key_list())
         offer = intake.survey(
-            request.labeled, request.unlabeled, folder, known, old.classes if old else ()
+            request.labeled, request.unlabeled, folder, ledger, known, old_classes
         )
-        size = embedder.backbone.image_size
-        originals = dict(offer.unlabeled) | {key: path for key, path, _ in offer.labeled}
-        if repaired := _store_images(folder, before[before.labeled], originals, size):
-            _log.info("Stored images that were damaged or missing, now repaired: %d.", repaired)
         rate = request.false_alarm_rate
         if rate is None:
             rate = history[-1]["false_alarm_rate"] if history else DEFAULT_FALSE_ALARM_RATE
-        if (
-            old
-            and not request.calibrate
-            and (same := _repeated(offer, request, rate, history, old))
-        ):
-            return UpdateReport(same, repeat=True)
+        is_settled = old and not (request.calibrate or ledger.made or offer.skipped)
+        if is_settled and (same := _repeated(offer, request, rate, history)):
+            return UpdateReport(same, repeat=True, applied=dict(ledger.applied))
 
-        skipped: dict[str, str] = {}
+        skipped = dict(offer.skipped)
         named = intake.embed_labeled(embedder, offer, skipped)
         pile = intake.embed(embedder, (path for _, path in offer.unlabeled), skipped)
-        if (request.labeled and not named) or (skipped and not named and not pile):
+        has_labels = offer.labeled or offer.skipped or (request.labeled and not old)
+        if not named and (has_labels or (skipped and not pile)):
             raise UserError(
                 f"none of the {'labeled ' if request.labeled else ''}images can be used"
             )
-        classes = intake.extend_classes(old.classes if old else (), (name for _, name in named))
+        classes = intake.extend_classes(old_classes, (name for _, name in named))
         numbers = {name: number for number, name in enumerate(classes)}
         labels, number = [numbers[name] for _, name in named], len(history) + 1
         new = Examples.of([image for image, _ in named], labels, embedder.width, number)
         unlabeled = Examples.of(pile, [UNLABELED] * len(pile), embedder.width)
-        memory = examples.merge(before, Examples.join(new, unlabeled))
+        taken_back = before.labeled & ~before.with_keys(ledger.labels)
+        memory = examples.merge(before[~taken_back], Examples.join(new, unlabeled))
         paths = {image.key: image.path for image in (*pile, *(image for image, _ in named))}
-        _store_images(folder, memory[memory.labeled], paths, size)
+        _store_images(folder, memory[memory.labeled], paths, embedder.backbone.image_size)
 
         held_before, tests = memory.features[memory.held_out], (old.calibration if old else new[:0])
         if request.finetune_epochs:
-            _require_images(folder, memory[memory.labeled], classes)
+            _require_images(folder, memory[memory.labeled])
             tuned, memory = finetuned(
                 folder, embedder.backbone, memory, paths, request.finetune_epochs
             )
@@ -115,10 +113,13 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             unlabeled=len(unlabeled),
             passed_over=offer.passed_over,
             skipped=skipped,
+            corrected=tuple(ledger.made),
+            applied=dict(ledger.applied),
             classes=tuple(refit.class_reports(old, held_before, model)),
         )
         brought = {"fingerprint": offer.fingerprint, "finetune_epochs": request.finetune_epochs}
-        folder.commit([*history, refit.entry_of(model, folder, report, name) | brought])
+        entry = refit.entry_of(model, folder, report, name) | brought
+        folder.commit([*history, ledger.saved_into(entry, memory)])
         if not old:
             _log.info("Made a new model in %s.", printable(str(folder.path)))
         for label in np.setdiff1d(before.labels[before.labeled], memory.labels):
@@ -140,21 +141,15 @@ def _backbone(request: Request, history: list[Entry], old: Model | None) -> tupl
     return name, old.embedder
 
 
-def _repeated(
-    offer: intake.Offer, request: Request, rate: float, history: list[Entry], old: Model
-) -> int:
-    """The number of an update that brought the same, if nothing has undone it since; else 0."""
-    labeled = old.examples[old.examples.labeled]
-    names = dict(zip(labeled.key_list(), (old.classes[n] for n in labeled.labels), strict=True))
-    given: dict[bytes, set[str]] = {}
-    for key, _, name in offer.labeled:
-        given.setdefault(key, set()).add(name)
-    # An image with two labels was skipped.
-    undone = any(given[k] != {names[k]} for k in given.keys() & names.keys() if len(given[k]) == 1)
-    if undone or rate != history[-1]["false_alarm_rate"]:
+def _repeated(offer: intake.Offer, request: Request, rate: float, history: list[Entry]) -> int:
+    """Returns the number of an update that brought the same, if nothing has undone it; else 0."""
+    if rate != history[-1]["false_alarm_rate"]:
         return 0
+    is_delivery = bool(request.labeled or request.unlabeled)
+    if is_delivery and not (offer.labeled or offer.unlabeled or request.finetune_epochs):
+        return len(history)  # Corrections left it all out, or none of its predictions is checked.
     wanted = offer.fingerprint, request.finetune_epochs
-    earliest = 0 if request.labeled or request.unlabeled else len(history) - 1
+    earliest = 0 if is_delivery else len(history) - 1
     for index in reversed(range(earliest, len(history))):
         if (history[index]["fingerprint"], history[index]["finetune_epochs"]) == wanted:
             return index + 1
@@ -163,8 +158,8 @@ def _repeated(
     return 0
 
 
-def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> int:
-    """Stores those among `paths` of which the folder has no sound copy, and counts them."""
+def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> None:
+    """Stores the labeled images among `paths` of which the folder has no sound copy."""
     wanted = [key for key in labeled.key_list() if key in paths and not folder.has_image(key)]
     for start in range(0, len(wanted), FILES_AT_ONCE):
         keys = wanted[start : start + FILES_AT_ONCE]
@@ -174,17 +169,14 @@ def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], si
             if isinstance(pixels, str) or found != key:
                 raise UserError(f"{paths[key]} changed during the update; run it again")
             folder.write_image(key, pixels)
-    return len(wanted)
 
 
-def _require_images(folder: Folder, labeled: Examples, classes: Sequence[str]) -> None:
-    bad = labeled[np.array([not folder.has_image(key) for key in labeled.key_list()], bool)]
-    if len(bad):
+def _require_images(folder: Folder, labeled: Examples) -> None:
+    if bad := [key for key in labeled.key_list() if not folder.has_image(key)]:
         others = f", like {len(bad) - 1} more" if len(bad) > 1 else ""
-        names = printable(", ".join(classes[number] for number in np.unique(bad.labels)))
         raise DamagedError(
-            f"{folder.image(bad.key_list()[0])} is damaged or missing{others}; "
-            f"to fine-tune, give the original images of {names} again with --labeled"
+            f"{folder.image(bad[0])} is damaged or missing{others}; to fine-tune, restore it from "
+            f"a copy of the folder, or run `ocl-jax remove MODEL --image {bad[0].hex()[:8]}`"
         )
 
 

@@ -13,6 +13,7 @@ import filelock
 
 from ocl_jax._text import printable
 from ocl_jax.data.cache import cache_dir
+from ocl_jax.data.labels.predictions import CHECKED, PREDICTED
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs.features import key_of
 from ocl_jax.learner.storage.model import Prediction
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 def columns(top: int) -> list[str]:
     """The header of predictions with this many classes each."""
     later = (f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "score"))
-    return [*_FIRST_COLUMNS, "novelty", *later]
+    return [*_FIRST_COLUMNS, "novelty", *later, PREDICTED, CHECKED]
 
 
 def row(prediction: Prediction, top: int) -> list[Any]:
@@ -35,7 +36,8 @@ def row(prediction: Prediction, top: int) -> list[Any]:
     if not p.error:
         first, *later = ([label, _rounded(score)] for label, score in p.top)
         cells = [*first, str(p.unknown).lower(), "", _rounded(p.novelty), *itertools.chain(*later)]
-    return [csv_files.as_text_path(p.path), *cells, *[""] * (len(columns(top)) - 1 - len(cells))]
+    blanks = [""] * (len(columns(top)) - 3 - len(cells))
+    return [csv_files.as_text_path(p.path), *cells, *blanks, p.label, ""]
 
 
 def _rounded(value: float | None) -> float:

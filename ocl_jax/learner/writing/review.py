@@ -1,100 +1,137 @@
-"""Writes a discovery for a person to look through: a page, or sheets and a table to fill in."""
+"""Writes the page on which a person reviews a discovery: one HTML file with its images inside."""
 
+import base64
+import importlib.resources
+import io
+import json
 import logging
-import os
+import math
+import re
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from PIL import Image
 
-from ocl_jax._text import printable
-from ocl_jax.data.files import File
-from ocl_jax.data.labels import table_files
+from ocl_jax._text import counted, printable
+from ocl_jax.data.labels.label_tables import FAILED_FORMULA
+from ocl_jax.data.naming import IGNORE
 from ocl_jax.errors import UserError
-from ocl_jax.learner.discover import Discovery, Group
-from ocl_jax.learner.inputs import features
-from ocl_jax.learner.inputs.labels import MEMBERS_FILE, SAVED_FILE, TABLE_FILE
+from ocl_jax.learner.discover import Discovery
+from ocl_jax.learner.inputs import features, reviews
+from ocl_jax.learner.inputs.reviews import PAGE_FILE
 from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.ledger import Ledger
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.writing import csv_files, destinations, review_page
-from ocl_jax.reporting import contact_sheet
+from ocl_jax.learner.writing import destinations
 
-_OTHER_FILES = r"index\.html|members\.csv|group_\d+\.png"
-_MEMBER_COLUMNS = ("group", "number", "similarity", "path", "relative_path")
-_COLUMNS = ("group", "label", "images", "coherence", "novelty", "nearest_class", "sheet")
-_SHOWN, _SIDE = 8, 128
+# The copies of the images share this many pixels, each within these bounds on its longer side.
+_PIXELS, _SIDES = 10**8, (128, 512)
+_QUALITY = 70
+_KNOWN_SHOWN = 6
+_MOST_IN_A_TRAY = 1000
+_REVIEW = re.compile(rb'<meta name="review" content="([0-9a-f]{32})">')
 _log = logging.getLogger(__name__)
 
 
 def check_place(out: Path) -> None:
-    """Refuses a folder with other files, or with an earlier review that has been filled in."""
-    if (out / SAVED_FILE).exists():
-        raise UserError(f"{out / SAVED_FILE} holds your labels; choose a new --out")
-    destinations.replaceable(out, TABLE_FILE, _OTHER_FILES)
-    if (out / TABLE_FILE).exists():
-        groups = _cells(out / TABLE_FILE, "group", "label", "images")
-        if any(row["label"] for row in groups):
-            raise UserError(f"{out / TABLE_FILE} holds your labels; choose a new --out")
-        members = [row["group"] for row in _cells(out / MEMBERS_FILE, "group")]
-        if any(str(members.count(row["group"])) != row["images"] for row in groups):
-            raise UserError(f"{out / MEMBERS_FILE} holds your changes; choose a new --out")
-
-
-def _cells(path: Path, *columns: str) -> list[dict[str, str]]:
-    rows = table_files.columns(table_files.grids(File.at(path)), **{c: (c,) for c in columns})
-    if rows is None:
-        raise UserError(f"{path} holds your changes; choose a new --out")
-    return [row for _, row in rows]
+    """Refuses a folder with anything but an earlier page whose work the new page can take over."""
+    if table := next(out.glob(reviews.TABLE_FILES), None):
+        raise UserError(f"{table} holds your labels; choose a new --out")
+    if destinations.replaceable(out, PAGE_FILE, "") and not _review_in(out):
+        raise UserError(f"{out} holds other files, such as {PAGE_FILE}; choose a new --out")
 
 
 def save(discovery: Discovery, model: Model, folder: Folder, out: Path) -> None:
-    """Fills `out`. With both paths, the review may be moved alone or with its images."""
-    with (
-        destinations.replacing(out, TABLE_FILE, _OTHER_FILES) as scratch,
-        csv_files.writing(scratch / TABLE_FILE, _COLUMNS, for_spreadsheet=True) as write_group,
-        csv_files.writing(
-            scratch / MEMBERS_FILE, _MEMBER_COLUMNS, for_spreadsheet=True
-        ) as write_member,
-    ):
-        review_page.save(discovery, model, folder, scratch / review_page.PAGE_FILE)
-        for number, group in enumerate(discovery.groups, 1):
-            sheet, size = f"group_{number:02d}.png", len(group.paths)
-            figures = round(group.coherence, 2), round(group.novelty, 2)
-            write_group([number, "", size, *figures, group.nearest_class, sheet])
-            for index, path in enumerate(group.paths):
-                places = os.path.abspath(path), os.path.relpath(path, out)  # noqa: PTH100
-                write_member(
-                    [
-                        number,
-                        index + 1,
-                        round(group.similarities[index], 2),
-                        *map(csv_files.as_text_path, places),
-                    ]
-                )
-            title = f"Group {number}: {size} images, coherence {figures[0]}, novelty {figures[1]}"
-            contact_sheet.save(scratch / sheet, title, _rows(group, model, folder), _SIDE)
+    """Writes the page into `out`."""
+    check_place(out)
+    page, style, *scripts = (
+        (importlib.resources.files(__package__) / "page" / name).read_text("utf-8")
+        for name in ("review.html", "review.css", "work.js", "review.js")
+    )
+    page = page.replace("/* STYLE */", style).replace("/* SCRIPT */", "".join(scripts))
+    # The browser keeps the work under this name, which stays with the folder.
+    page = page.replace("/* REVIEW */", _review_in(out) or uuid.uuid4().hex)
+    # Without `<`, no name can end the element that holds it.
+    content = json.dumps(_content(discovery, model, folder)).replace("<", r"\u003c")
+    with destinations.replacing(out, PAGE_FILE, "") as scratch:
+        (scratch / PAGE_FILE).write_text(page.replace("/* DATA */", content), "utf-8")
 
 
-def _rows(group: Group, model: Model, folder: Folder) -> list[contact_sheet.Row]:
-    cells = [(p, f"No. {i + 1}: {group.similarities[i]:.2f}") for i, p in enumerate(group.paths)]
-    typical = min(_SHOWN, (len(cells) + 1) // 2)
-    hidden = max(len(cells) - 2 * _SHOWN, 0)
-    borderline = f"Borderline; {hidden:,} more are only in index.html" if hidden else "Borderline"
-    rows = {"Typical": cells[:typical], borderline: cells[typical:][-_SHOWN:]}
-    if group.nearest_class:
-        own = np.flatnonzero(model.examples.labels == model.classes.index(group.nearest_class))
-        known = rows[f"The nearest known class: {group.nearest_class}"] = []
-        for key in model.examples[own[:_SHOWN]].key_list():
-            if folder.has_image(key):
-                known.append((str(folder.image(key)), ""))
-            else:
-                _log.warning(
-                    "%s is damaged or missing, so the sheet lacks it; "
-                    "give the original images of %s to an update again.",
-                    *map(printable, (str(folder.image(key)), group.nearest_class)),
-                )
-    return [(heading, [*map(_cell, cells)]) for heading, cells in rows.items() if cells]
+def _review_in(out: Path) -> str:
+    """Returns the name of the review whose page is in this folder, if there is one."""
+    if not reviews.is_review(out):
+        return ""
+    with (out / PAGE_FILE).open("rb") as page:
+        found = _REVIEW.search(page.read(1000))
+    return found[1].decode() if found else ""
 
 
-def _cell(captioned: tuple[str, str]) -> tuple[np.ndarray | None, str]:
-    ((_, pixels),) = features.read(captioned[:1], _SIDE)
-    return None if isinstance(pixels, str) else pixels, captioned[1]
+def _content(discovery: Discovery, model: Model, folder: Folder) -> dict[str, Any]:
+    paths: list[str] = []
+
+    def added(files: Sequence[str]) -> list[int]:
+        paths.extend(files)
+        return list(range(len(paths) - len(files), len(paths)))
+
+    groups: list[dict[str, Any]] = [
+        {"title": f"Group {number}", "members": added(group.paths), "near": group.nearest_class}
+        for number, group in enumerate(discovery.groups, 1)
+    ]
+    singles, suspects = discovery.worth_labeling, discovery.suspects[:_MOST_IN_A_TRAY]
+    flagged = [path for path in discovery.flagged[:_MOST_IN_A_TRAY] if path not in singles]
+    trays = {"Worth a label": added(singles), "Flagged as unknown": added(flagged)}
+    trays["Labels that may be wrong"] = stored = added([one.image.path for one in suspects])
+    groups += [{"title": t, "members": rows, "tray": True} for t, rows in trays.items() if rows]
+
+    known = {
+        name: [str(folder.image(key)) for key in _first_keys(model, folder, number)]
+        for number, name in enumerate(model.classes)
+        if model.class_sizes[number]
+    }
+    count = len(paths) + sum(map(len, known.values()))
+    side = min(max(math.isqrt(_PIXELS // max(count, 1)), _SIDES[0]), _SIDES[1])
+    copies = list(_copies(paths, side))
+    images = [
+        {"id": key.hex(), "path": reviews.as_cell(path), "caption": printable(Path(path).name)}
+        for path, (key, _) in zip(paths, copies, strict=True)
+    ]
+    for row, one in zip(stored, suspects, strict=True):
+        caption = f"{one.image.label}, or {one.suggestion}?"
+        images[row] |= {"id": one.image.id, "label": one.image.label, "caption": caption}
+    history = folder.updates()
+    return {
+        "edition": uuid.uuid4().hex,
+        "update": len(history),
+        "columns": reviews.COLUMNS,
+        "noLabel": [IGNORE],
+        "notAName": f"^(?:{FAILED_FORMULA.pattern})$",
+        "renamed": [[old, one.new] for old, one in Ledger(folder, history).classes.items()],
+        "known": [[name, [c for _, c in _copies(files, side)]] for name, files in known.items()],
+        "groups": groups,
+        "images": images,
+        "copies": [copy for _, copy in copies],
+    }
+
+
+def _first_keys(model: Model, folder: Folder, label: int) -> list[bytes]:
+    """Returns the keys of a few stored images of a class, without those that are damaged."""
+    keys = model.examples[model.examples.labels == label][:_KNOWN_SHOWN].key_list()
+    sound = list(filter(folder.has_image, keys))
+    if len(sound) < len(keys):
+        lost, name = counted(len(keys) - len(sound), "stored image"), model.classes[label]
+        _log.warning("Damaged or missing, so not on the page: %s of %s.", lost, printable(name))
+    return sound
+
+
+def _copies(paths: Sequence[str], side: int) -> Iterator[tuple[bytes, str]]:
+    """Yields each file's key and a JPEG copy in base 64. Both are empty if it cannot be read."""
+    for start in range(0, len(paths), 4):  # Few at a time, since they may come at their full size.
+        for key, pixels in features.read(paths[start : start + 4], side, stretch=False):
+            content = io.BytesIO()
+            if not isinstance(pixels, str):
+                image = Image.fromarray(pixels)
+                image.thumbnail((side, side))
+                image.save(content, "JPEG", quality=_QUALITY)
+            yield key, base64.b64encode(content.getvalue()).decode()

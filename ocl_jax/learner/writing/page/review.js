@@ -1,110 +1,120 @@
-// The review page. Names and paths only ever become text nodes and attribute values.
-"use strict";
+// What the review page shows and does. Names and paths only ever become text nodes and attribute values.
 
 const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const known = new Map(data.known);
-const storageKey = `ocl-jax review ${data.id}`;
-const UNDOS_STORED = 10;
-
-// All that a reload restores. A tray holds unrelated images, so it cannot have a name.
-const work = JSON.parse(attempt(() => localStorage.getItem(storageKey)) ?? "null") ?? {
-  groups: [...data.groups, { title: "Dropped", members: [], tray: true }],
-  current: 0,
-  earlier: [],
-};
 const selected = new Set();
 let cursor = 0;
 let isKept = true;
-let savedTable = null;
+let targetTitle = null;
+let knownEnlarged = 0;
 
 const group = () => work.groups[work.current];
 const labelOf = (one) => (one.name ? `${one.title}: ${one.name}` : one.title);
-const namedGroups = () => work.groups.filter((one) => one.name && one.name.toLowerCase() !== "ignore");
 const target = () => work.groups[byId("target").value || -1];
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const snapshot = () => structuredClone({ groups: work.groups, current: work.current });
 
-/** A browser may forbid its storage, or have none left. */
-function attempt(action) {
-  try {
-    return action();
-  } catch {
-    return null;
-  }
+function say(text) {
+  byId("notice").textContent = text;
 }
 
 // Changes.
 
-function change(edit) {
-  work.earlier.push(structuredClone({ groups: work.groups, current: work.current }));
+function remember() {
+  work.undos.push(snapshot());
+  work.redos = [];
+  group().edited = true;
+}
+
+/** Makes a change that can be undone. `edit` may return the group to show next. */
+function change(edit, notice) {
+  remember();
   const before = group();
   const next = edit() ?? before;
   work.groups = work.groups.filter((one) => one.members.length || one.tray);
   const place = work.groups.indexOf(next);
   show(place < 0 ? Math.min(work.current, work.groups.length - 1) : place, next === before ? cursor : 0);
+  say(notice);
 }
 
 function moveSelected(to) {
   const from = group();
   to.members = to.members.concat(from.members.filter((image) => selected.has(image)));
   from.members = from.members.filter((image) => !selected.has(image));
+  to.edited = true;
+}
+
+function moveTo(to) {
+  const count = counted(selected.size, "image");
+  const labels = [...selected].filter((image) => images[image].label).length;
+  const takenBack = labels ? ` The update will take back ${counted(labels, "stored label")}.` : "";
+  const notice = to === dropped() ? `Dropped ${count}.${takenBack}` : `Moved ${count} to ${labelOf(to)}.`;
+  change(() => moveSelected(to), notice);
+}
+
+function travel(from, to, notice) {
+  to.push(snapshot());
+  const last = from.pop();
+  work.groups = last.groups;
+  show(last.current);
+  say(notice);
 }
 
 const actions = {
-  drop: () => change(() => moveSelected(work.groups.at(-1))),
-  move: () => change(() => moveSelected(target())),
+  drop: () => moveTo(dropped()),
+  move() {
+    targetTitle = target().title;
+    moveTo(target());
+  },
   split() {
+    const numbers = work.groups.map((one) => Number(one.title.split(" ")[1]) || 0);
+    const fresh = { title: `Group ${Math.max(...numbers) + 1}`, members: [], near: group().near };
+    const notice = `Split off ${counted(selected.size, "image")}. Type a name, or press Esc for none.`;
     change(() => {
-      const numbers = work.groups.map((one) => Number(one.title.split(" ")[1]) || 0);
-      const fresh = { title: `Group ${Math.max(...numbers) + 1}`, members: [], near: group().near };
       moveSelected(fresh);
       const place = group().tray ? work.groups.findIndex((one) => one.tray) : work.current + 1;
       work.groups.splice(place, 0, fresh);
       return fresh;
-    });
+    }, notice);
     byId("name").focus();
-    byId("hint").textContent = "Type the new group's name. Esc leaves it without one, and Ctrl+Z undoes the split.";
   },
-  merge: () =>
+  merge() {
+    const [from, to] = [group(), target()];
+    targetTitle = to.title;
+    const notice = `Merged ${labelOf(from)} into ${labelOf(to)}.`;
     change(() => {
-      const [from, to] = [group(), target()];
-      to.members = to.members.concat(from.members.splice(0));
+      from.members.forEach((image) => selected.add(image));
+      moveSelected(to);
       if (!to.tray) to.name ||= from.name;
       return to;
-    }),
-  undo() {
-    const last = work.earlier.pop();
-    work.groups = last.groups;
-    show(last.current);
+    }, notice);
   },
-  save() {
-    const link = document.createElement("a");
-    savedTable = table();
-    link.href = URL.createObjectURL(new Blob([savedTable], { type: "text/csv" }));
-    link.download = data.table;
-    link.click();
+  enlarge() {
+    byId("viewer").hidden = !byId("viewer").hidden;
     showState();
+    byId("members").focus({ preventScroll: true });
+  },
+  undo: () => travel(work.undos, work.redos, "Undone."),
+  redo: () => travel(work.redos, work.undos, "Redone."),
+  save() {
+    if (!decisions().size) return say("Nothing to save yet. Name a group, or drop an image whose label is wrong.");
+    const href = URL.createObjectURL(new Blob([savedTable()], { type: "text/csv" }));
+    element("a", { href, download: work.saved.file }).click();
+    isKept = keep();
+    showState();
+    say(`To learn from it, run: ocl-jax update MODEL --labeled DOWNLOADS/${work.saved.file}`);
   },
 };
 
 function rename() {
-  const name = byId("name").value.trim();
+  const name = byId("name").value.normalize("NFC").replaceAll("\u00a0", " ").trim();
   if (name === (group().name ?? "")) return;
-  work.earlier.push(structuredClone({ groups: work.groups, current: work.current }));
+  remember();
   group().name = name;
   // The buttons stay as they are, since the click that ended the typing may be on one.
   showNames();
+  isKept = keep();
   showState();
-  keep();
-}
-
-// The table.
-
-function table() {
-  const cell = (text) => `"${text.replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`;
-  const rows = namedGroups().flatMap((one) =>
-    one.members.map((image) => `${cell(data.images[image].path)},${cell(one.name)}\r\n`),
-  );
-  return `\ufeffpath,label\r\n${rows.join("")}`;
+  say("");
 }
 
 // What is shown.
@@ -115,52 +125,56 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-function picture(content) {
-  return element("img", { loading: "lazy", alt: "", src: `data:image/jpeg;base64,${content}` });
+function picture(copy) {
+  return element("img", { loading: "lazy", alt: "", src: `data:image/jpeg;base64,${copy}` });
+}
+
+function addressOf(image) {
+  const { path } = images[image];
+  const parts = path.split(path.startsWith("/") ? "/" : "\\").map(encodeURIComponent);
+  return path.startsWith("file:") ? path : `file:///${parts.join("/").replace(/^\//, "").replace(/^(\w)%3A/, "$1:")}`;
+}
+
+/** The page has no copy of an image that only earlier work holds. */
+function thumbnail(image) {
+  if (image in data.copies) return picture(data.copies[image]);
+  return element("img", { loading: "lazy", alt: "", src: addressOf(image) });
 }
 
 const cells = new Map();
 
 function cellOf(image) {
   if (!cells.has(image)) {
-    const { path, caption } = data.images[image];
+    const { path, caption } = images[image];
     const properties = { id: `image-${image}`, role: "option", title: `${caption}\n${path}` };
-    cells.set(image, element("div", properties, picture(data.thumbnails[image]), caption));
+    cells.set(image, element("div", properties, thumbnail(image), caption));
   }
   return cells.get(image);
 }
 
-function show(place, cursorAt = 0) {
-  const previousTarget = byId("target").selectedOptions[0]?.dataset.title;
+function show(place, cursorAt = 0, { isStored = false } = {}) {
   work.current = place;
   selected.clear();
   const { members, title, tray, name } = group();
   cursor = Math.max(Math.min(cursorAt, members.length - 1), 0);
   showMembers(members.map(cellOf));
   if (!cursorAt) byId("members").scrollTop = 0;
-  byId("title").textContent = `${title}: ${members.length} image${members.length === 1 ? "" : "s"}`;
+  byId("title").textContent = `${title}: ${counted(members.length, "image")}`;
   byId("naming").hidden = Boolean(tray);
   byId("name").value = name ?? "";
-  byId("hint").textContent = tray
-    ? "These are not learned from. To label some, select them and press N, or split them off."
-    : "The most typical come first. A name goes to all of them, so drop those that do not belong.";
   byId("groups").replaceChildren(
     ...work.groups.map((one, i) => {
-      const first = one.members.slice(0, 1).map((image) => picture(data.thumbnails[image]));
       const properties = { ariaCurrent: String(i === place), onclick: () => show(i) };
-      return element("button", properties, ...first, element("span"));
+      return element("button", properties, ...one.members.slice(0, 1).map(thumbnail), element("span"));
     }),
   );
   byId("groups").children[place].scrollIntoView({ block: "nearest" });
-  const options = work.groups.map((one, i) => {
-    const option = new Option(labelOf(one), i, false, one.title === previousTarget);
-    option.dataset.title = one.title;
-    return option;
-  });
+  const options = work.groups.map((one, i) => new Option(labelOf(one), i, false, one.title === targetTitle));
   byId("target").replaceChildren(...options.filter((_, i) => i !== place));
   showNames();
-  keep();
+  if (!isStored) isKept = keep();
   showState();
+  say("");
   byId("members").focus({ preventScroll: true });
 }
 
@@ -175,20 +189,38 @@ function showMembers(wanted) {
   }
 }
 
+/** Says what the update will do with the shown group, if it has this name. */
+function showHint(name) {
+  const { members, tray } = group();
+  const { label, note } = meaningOf(name);
+  const hasLabels = members.some((image) => images[image].label);
+  let hint = "Not learned without a name. The most typical come first.";
+  if (label) hint = `${note} Drop those that do not belong.`;
+  else if (name) hint = note;
+  else if (tray) hint = "These are not learned from. To label some, select them and press N.";
+  if (group() === dropped()) hint = "These are not learned from, and a stored label among them is taken back.";
+  else if (hasLabels && tray) hint = "These keep their labels. Select one, and drop it to take its label back, or press N to correct it.";
+  else if (hasLabels && !label) hint += " Stored labels stay as they are.";
+  byId("hint").textContent = hint;
+  byId("hint").className = name && !label ? "warning" : "";
+}
+
 function showNames() {
+  const labels = work.groups.map((one) => meaningOf(one.name).label);
   work.groups.forEach((one, i) => {
     const text = byId("groups").children[i].lastChild;
     text.textContent = `${labelOf(one)} (${one.members.length})`;
-    text.className = one.name ? "named" : "";
+    text.className = labels[i] ? "named" : one.name ? "warning" : "";
   });
-  const names = new Set([...known.keys(), ...namedGroups().map((one) => one.name)]);
+  const names = new Set([...known.keys(), ...labels.filter(Boolean)]);
   byId("names").replaceChildren(...[...names].map((name) => new Option(name)));
-  const { name, near } = group();
-  const alike = [...known.keys()].find((one) => one.toLowerCase() === name?.toLowerCase());
-  const shown = known.has(name) ? name : (alike ?? near);
-  const relation = shown === name ? "Known" : alike ? "Spelled differently from the known" : "Nearest known";
+  showHint(group().name);
+  const label = labels[work.current];
+  const alike = [...known.keys()].find((one) => one.toLowerCase() === label.toLowerCase());
+  const shown = known.has(label) ? label : (alike ?? group().near);
+  const relation = shown === label ? "Known" : alike ? "Spelled differently from the known" : "Nearest known";
   byId("near").textContent = shown ? `${relation} class: ${shown}` : "";
-  byId("known").replaceChildren(...(known.get(shown) ?? []).filter(Boolean).map(picture));
+  byId("known").replaceChildren(...(known.get(shown) ?? []).map(picture));
 }
 
 function showState() {
@@ -198,25 +230,41 @@ function showState() {
     cell.classList.toggle("cursor", i === cursor);
   });
   byId("members").setAttribute("aria-activedescendant", `image-${group().members[cursor]}`);
-  const named = namedGroups().reduce((sum, one) => sum + one.members.length, 0);
+  const labels = [...decisions().values()];
+  const named = labels.filter(Boolean).length;
+  const takenBack = named < labels.length ? ` Labels to take back: ${labels.length - named}.` : "";
   const warning = isKept ? "" : " This browser cannot keep your work, so save it before you leave.";
-  const saved = savedTable && savedTable === table() ? ` Saved as ${data.table} among your downloads.` : "";
-  byId("status").textContent = `Images with a name: ${named}. Selected: ${selected.size}.${saved || warning}`;
+  const saved = isSaved() ? ` Saved as ${work.saved.file} among your downloads.` : warning;
+  byId("status").textContent = `Images with a name: ${named}.${takenBack} Selected: ${selected.size}.${saved}`;
   const possible = {
-    drop: selected.size && group() !== work.groups.at(-1),
+    drop: selected.size && group() !== dropped(),
     split: selected.size,
     move: selected.size && target(),
     merge: !group().tray && target(),
-    undo: work.earlier.length,
-    save: named,
+    enlarge: group().members.length,
+    undo: work.undos.length,
+    redo: work.redos.length,
   };
   for (const [name, value] of Object.entries(possible)) byId(name).disabled = !value;
+  showEnlarged();
 }
 
-function keep() {
-  if (!work.earlier.length && attempt(() => localStorage.getItem(storageKey)) === null) return;
-  const content = JSON.stringify({ ...work, earlier: work.earlier.slice(-UNDOS_STORED) });
-  isKept = attempt(() => localStorage.setItem(storageKey, content)) !== null;
+/** Shows the cursor's image beside one of the known class: its file if the browser can, or else the copy. */
+function showEnlarged() {
+  const image = group().members[cursor];
+  if (image === undefined) byId("viewer").hidden = true;
+  if (byId("viewer").hidden) return;
+  const [own, other] = byId("viewer").children;
+  if (own.dataset.image !== String(image)) {
+    const large = thumbnail(image);
+    element("img", { src: addressOf(image), onload: ({ target }) => (large.src = target.src) });
+    own.dataset.image = image;
+    own.replaceChildren(large, element("figcaption", {}, images[image].caption));
+  }
+  own.classList.toggle("selected", selected.has(image));
+  const example = byId("known").children[knownEnlarged] ?? byId("known").firstChild;
+  other.hidden = !example;
+  if (example) other.replaceChildren(example.cloneNode(), element("figcaption", {}, byId("near").textContent));
 }
 
 // The mouse and the keyboard.
@@ -248,7 +296,8 @@ const keys = {
   arrowdown: (event) => step(columns(), event),
   " ": () => select(cursor, { toggle: true }),
   a: () => selectAll(group().members),
-  escape: () => selectAll([]),
+  e: () => press("enlarge"),
+  escape: () => (byId("viewer").hidden ? selectAll([]) : press("enlarge")),
   j: () => show(Math.min(work.current + 1, work.groups.length - 1)),
   k: () => show(Math.max(work.current - 1, 0)),
   n: () => (group().tray ? press("split") : byId("name").select()),
@@ -257,18 +306,25 @@ const keys = {
   delete: () => press("drop"),
   s: () => press("split"),
   m: (event) => press(event.shiftKey ? "merge" : "move"),
-  u: () => press("undo"),
+  u: (event) => press(event.shiftKey ? "redo" : "undo"),
 };
+
+function leaveField(isDiscarded) {
+  if (isDiscarded) byId("name").value = group().name ?? "";
+  showHint(byId("name").value.trim());
+  byId("members").focus();
+}
 
 document.addEventListener("keydown", (event) => {
   const [key, place] = [event.key?.toLowerCase(), event.target];
   let action = Object.hasOwn(keys, key) && !(key === " " && place.matches("button")) && keys[key];
   if (event.ctrlKey || event.metaKey || event.altKey) {
-    const isUndo = key === "z" && !(place === byId("name") && place.value);
-    action = key === "s" ? () => (rename(), press("save")) : isUndo && (() => press("undo"));
+    const isTyping = place === byId("name") && place.value !== (group().name ?? "");
+    const button = { z: event.shiftKey ? "redo" : "undo", y: "redo" }[key];
+    action = key === "s" ? () => (rename(), press("save")) : !isTyping && button && (() => press(button));
   } else if (place.matches("input, select")) {
     const isDone = (key === "enter" || key === "escape") && !event.isComposing;
-    action = isDone && (() => byId("members").focus());
+    action = isDone && (() => leaveField(key === "escape"));
   }
   if (!action) return;
   event.preventDefault();
@@ -278,13 +334,27 @@ byId("members").addEventListener("click", (event) => {
   const image = Number(event.target.closest("[role=option]")?.id.slice("image-".length));
   select(group().members.indexOf(image), { toggle: true, extend: event.shiftKey });
 });
-byId("name").addEventListener("change", rename);
-byId("name").addEventListener("input", () => (byId("save").disabled = false));
-addEventListener("pagehide", rename);
-addEventListener("storage", (event) => {
-  if (event.key !== storageKey || !event.newValue) return;
-  Object.assign(work, JSON.parse(event.newValue)); // Another tab has the same review.
-  show(work.current);
+byId("members").addEventListener("dblclick", (event) => event.target.closest("[role=option]") && press("enlarge"));
+byId("viewer").addEventListener("click", () => press("enlarge"));
+byId("known").addEventListener("click", (event) => {
+  knownEnlarged = [...byId("known").children].indexOf(event.target);
+  byId("viewer").hidden = false;
+  showState();
 });
+byId("target").addEventListener("change", () => (targetTitle = target().title));
+byId("name").addEventListener("change", rename);
+byId("name").addEventListener("input", () => showHint(byId("name").value.trim()));
+addEventListener("pagehide", rename);
+addEventListener("beforeunload", (event) => isKept || isSaved() || event.preventDefault());
+addEventListener("storage", (event) => event.key === storageKey && event.newValue && start()); // From another tab.
 for (const [name, action] of Object.entries(actions)) byId(name).addEventListener("click", action);
-show(work.current);
+
+/** Stores nothing, or two tabs would answer each other for ever. */
+function start() {
+  const notice = restore();
+  for (const image of cells.keys()) if (image >= data.images.length) cells.delete(image);
+  show(work.current, 0, { isStored: true });
+  say(notice);
+}
+
+start();
