@@ -39,7 +39,11 @@ plugins:
 nav:
   - Home: index.md
   - glossary.md
-  - results.md
+  - Results:
+      - results.md
+      - results_openacl.md
+      - results_cil_qud.md
+      - results_other.md
   - Classifying your own images:
       - own_images.md
       - model_folder.md
@@ -71,4 +75,3 @@ nav:
       - fields.md
       - api.md
       - compile_check.md
-      - appendix.md

@@ -16,7 +16,7 @@ from ocl_jax.presets.qud import plus_config, qud_config
 _VARIANTS: dict[str, dict[str, Any]] = {
     "kd": {},
     "ft": {"method.regularizer": "ft"},
-    # Chosen on validation images, for KD and for FT, as docs/appendix.md shows.
+    # Chosen on validation images, for KD and for FT, as docs/results_cil_qud.md shows.
     "class_il,fast": {"method.regularizer_weight": 8.0},
     # The authors' code, where it differs from the text. docs/cil_qud.md lists the differences.
     "authors": {

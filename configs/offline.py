@@ -30,7 +30,7 @@ _METHODS: dict[str, dict[str, Any]] = {
 }
 _OTHER_NAMES = {"er": "offline_er", "der++": "offline_der"}
 _REDUCED: dict[str, dict[str, Any]] = {
-    # Chosen on validation images, as docs/appendix.md shows.
+    # Chosen on validation images, as docs/results_cil_qud.md shows.
     "vanilla,small": {"method.sampling": "balanced", "method.regularizer_weight": 0.1},
     "vanilla_auxiliary,small": {"method.regularizer_weight": 0.1},
     "vanilla,fast": {"method.regularizer_weight": 8.0},

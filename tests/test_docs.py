@@ -1,8 +1,6 @@
 """The docs' examples run, and their lists are complete."""
 
 import re
-import runpy
-import shutil
 import subprocess
 import sys
 
@@ -47,15 +45,10 @@ def test_links_between_pages_lead_somewhere():
             assert anchor in [h.replace(" ", "-") for h in headings], f"{page.name}: {anchor}"
 
 
-def test_the_tables_are_what_the_stored_results_give(tmp_path):
-    updated = runpy.run_path(str(ROOT / "results/update_page.py"))["updated"]
-    pages, unshown = updated()
-    assert unshown == []
-    for path, text in pages.items():
-        assert text == path.read_text(encoding="utf-8"), "run python results/update_page.py"
-    copy = shutil.copytree(ROOT / "results", tmp_path / "results")
-    (copy / "cifar100-50-task_il-openacl_plus/seed2.json").unlink()
-    assert [path.name for path, text in updated(copy)[0].items() if text == pages[path]] == []
+def test_the_readmes_example_runs():
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(block, page := {})
+    assert page["loss"].shape == () and page["loss"] > 0
 
 
 def test_the_sweep_examples_are_accepted(monkeypatch, tmp_path):

@@ -44,7 +44,7 @@ _BY_DATA: dict[str, dict[str, Any]] = {
     "dvc,digits": {"method.crop_area": 0.7},
     "scr,digits": {"method.crop_area": 0.7, "method.replay_size": 30},
 }
-# Where validation images chose another rate than the method's own; docs/appendix.md has the trials.
+# The rates that validation images chose; docs/results_openacl.md has the trials.
 _RATES = {
     f"{method},cifar100,{setting}": {"method.learning_rate": rate}
     for setting, rate, methods in [

@@ -60,7 +60,7 @@ def test_each_kind_of_difference_is_shown_and_nothing_else(change, said, capsys)
 
 def test_a_sweeps_table_shows_the_rates_that_words_set(capsys):
     for name in ("er", "der"):
-        write(name, 50, source=f"cifar100-20-class_il-{name}")
+        write(name, 50, source=f"openacl/table2/cifar-100-20-labels-{name}")
     configs = [f"--config=configs/online.py:{name},cifar100,class_il" for name in ("er", "der")]
     text = report(capsys, *configs, "--config.data.label_fraction=0.2")
     assert "der (" not in text and "- der: learning_rate=0.015 (not 0.15)" in text
@@ -106,7 +106,9 @@ def test_the_command_after_the_digits_keeps_every_word(typed, full, capsys, monk
         "from ocl_jax.presets import online_config\n"
         "def get_config(): return online_config('er', '')"
     )
-    finished = stored_results.read(ROOT / "results/digits-openacl/seed0.json")
+    finished = stored_results.read(
+        ROOT / "results" / "other/digits/task-il-50-labels-openacl/seed0.json"
+    )
     monkeypatch.setattr("ocl_jax.cli.train.run", lambda *_: finished)
     assert cli.main(["train", f"--config={typed}"]) == 0
     assert capsys.readouterr().out.partition("ocl_jax.main --config=")[2].strip() == (full or "")

@@ -22,7 +22,9 @@ from tests.support import ROOT, TINY_RUN
 NAMES = ["a_b&c", "=1+1", r"\input{x}%|<b>$^~#", "[1]*", "é漢\x1b[2J"]
 
 
-def write(name, acc, seed=0, source="cifar100-er", fingerprint=None, **method):
+def write(
+    name, acc, seed=0, source="openacl/table1/cifar-100-50-labels-er", fingerprint=None, **method
+):
     results = json.loads((ROOT / "results" / source / "seed0.json").read_text())
     results.pop("checksum", None)
     results["config"]["seed"], results["metrics"]["acc"] = seed, acc
@@ -80,8 +82,8 @@ def test_differences_pair_the_seeds(capsys):
 
 
 def test_a_row_is_found_by_its_short_name_and_a_further_readout_gets_a_column():
-    write("a", 60, source="cifar100-50-task_il-er-muon")
-    write("b", 70, source="cifar100-openacl")
+    write("a", 60, source="openacl/control/cifar-100-task-il-er-none")
+    write("b", 70, source="openacl/table1/cifar-100-50-labels-openacl")
     assert cli.main(["report", "runs", "--against=er", "--out=t.md", "--out=t.tex"]) == 0
     for text in (Path("t.md").read_text(), Path("t.tex").read_text()):
         assert "+10.0" in text and "Discriminant" in text
@@ -115,8 +117,8 @@ def test_a_report_without_any_result_fails_and_replaces_no_file(flags, capsys):
 
 
 def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
-    write("a", 60, source="cifar100-openacl")
-    write("b", 50, source="cifar10-fast-cil_qud")
+    write("a", 60, source="openacl/table1/cifar-100-50-labels-openacl")
+    write("b", 50, source="cil_qud/stored100/cil-qud")
     table = rows("--recipe=openacl-table5", "--only=CIFAR-100", "--metrics=acc")
     assert [row["n"] for row in table.values()] == ["0", "0", "0", "1"]
     assert (table["No k-means"]["notes"], table["No k-means"]["paper"]) == ("missing", "66.2")
@@ -125,7 +127,7 @@ def test_a_recipe_marks_its_missing_cells_and_a_reduced_preset_is_marked(rows):
 
 
 def test_tasks_stands_for_a_column_for_each_task(capsys):
-    results = json.loads(write("a", 50, source="cifar10-fast-rcil_qud-rkd-rtc").read_text())
+    results = json.loads(write("a", 50, source="cil_qud/robust/rcil-qud-rkd-rtc").read_text())
     assert cli.main(["report", "runs", "--metrics=tasks,robust_tasks,cem_task_2"]) == 0
     header, *_, row = (x for x in capsys.readouterr().out.splitlines() if "T1" in x or "min" in x)
     assert re.search(r"T1\W+T2.*T5\W+Robust ACC, T1.*Robust ACC, T5\W+CEM, T2", header)
@@ -138,7 +140,7 @@ def test_tasks_stands_for_a_column_for_each_task(capsys):
 
 
 def test_a_row_with_a_readout_shows_that_readout():
-    results = json.loads(write("a", 50, source="cifar10-fast-rcil_qud-rkd-rtc").read_text())[
+    results = json.loads(write("a", 50, source="cil_qud/robust/rcil-qud-rkd-rtc").read_text())[
         "metrics"
     ]
     (group,), _ = collect([Path("runs")])
@@ -200,7 +202,7 @@ def test_the_latex_compiles():
 
 
 def test_the_plots_show_the_results():
-    groups, _ = collect([ROOT / "results/cifar100-openacl"])
+    groups, _ = collect([ROOT / "results" / "openacl/table1/cifar-100-50-labels-openacl"])
     (section,) = tables.of_groups(groups)
     drawn = {name: figure.axes[0] for name, figure in plots.figures(section)}
     assert list(drawn) == ["accuracy", "retention", "one-batch", "matrix openacl"]
@@ -213,7 +215,9 @@ def test_the_plots_show_the_results():
     first = np.mean([one["new_task_accuracy"]["after_one_batch"] for one in runs], 0)
     assert drawn["one-batch"].lines[0].get_ydata() == pytest.approx(first)
 
-    (section,) = tables.of_groups(collect([ROOT / "results/cifar10-fast-rcil_qud-rkd-rtc"])[0])
+    (section,) = tables.of_groups(
+        collect([ROOT / "results" / "cil_qud/robust/rcil-qud-rkd-rtc"])[0]
+    )
     point = dict(plots.figures(section))["robustness"].axes[0].lines[0].get_xydata()
     assert point.tolist() == [[51.27, 22.6]]
 
@@ -253,7 +257,7 @@ def table(capsys, *flags):
 
 def test_the_best_is_bold_unless_it_is_joint_training(capsys):
     write("a", 60), write("b", 70, learning_rate=0.5)
-    path = write("joint", 90, source="cifar100-20-task_il-joint")
+    path = write("joint", 90, source="openacl/table1/cifar-100-20-labels-joint")
     path.write_text(path.read_text().replace('"label_fraction": 0.2', '"label_fraction": 0.5'))
     text = table(capsys, "--metrics=acc,bwt")
     assert "| joint" in text
@@ -299,7 +303,7 @@ def test_a_long_label_keeps_its_method_in_legends_and_file_names(tmp_path):
 
 
 def test_latex_labels_are_short_and_distinct(capsys):
-    write("a", 60), write("b", 50, source="cifar100-20-task_il-er")
+    write("a", 60), write("b", 50, source="openacl/table1/cifar-100-20-labels-er")
 
     def labels(*flags):
         return re.findall(r"\\label{(.*)}", table(capsys, "--format=latex", *flags))
@@ -313,7 +317,7 @@ def test_a_metric_is_plotted_against_a_field(monkeypatch, capsys):
     for rate, seed, acc in ((0.5, 0, 40), (0.01, 0, 50), (0.01, 1, 54), (0.1, 0, 60)):
         write(f"{rate}-{seed}", acc, seed, learning_rate=rate)
     write("other", 30, learning_rate=0.1, replay_size=99)
-    write("fewer", 20, source="cifar100-20-task_il-er", learning_rate=0.1)
+    write("fewer", 20, source="openacl/table1/cifar-100-20-labels-er", learning_rate=0.1)
     sections = tables.of_groups(collect([Path("runs")])[0])
 
     def curves(field):

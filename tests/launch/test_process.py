@@ -187,7 +187,11 @@ def test_without_a_visible_gpu_the_cause_is_named(verb, main, monkeypatch):
         ["train", TINY[0], "--workdir=loop"],
         ["sweep", TINY[0], "--workdir=loop/runs"],
         ["evaluate", "loop"],
-        ["report", str(ROOT / "results/cifar100-er"), "--out=loop/table.csv"],
+        [
+            "report",
+            str(ROOT / "results" / "openacl/table1/cifar-100-50-labels-er"),
+            "--out=loop/table.csv",
+        ],
     ],
 )
 def test_a_loop_of_links_is_named(arguments, main):
