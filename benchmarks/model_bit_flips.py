@@ -9,8 +9,10 @@ changed bit in a copy of their own, and fine-tuning meets those of the images an
 import argparse
 import contextlib
 import itertools
+import json
 import os
 import random
+import re
 import shutil
 import sys
 import tempfile
@@ -72,9 +74,11 @@ def run(name: str, path: Path | None = None, seed: str = "") -> tuple[bit_flips.
         return answer, None
     if _COMMANDS[name][0] == "update":
         return answer, (answer.out, model_trials.outcome(_MODEL), {})
-    written = {file.name: file.read_bytes() for file in _OUT.glob("*")}
-    sheets = {name: written.pop(name) for name in list(written) if name.endswith(".png")}
-    return answer, (answer.out, written, sheets)
+    page = "".join(file.read_text("utf-8") for file in _OUT.glob("index.html"))
+    content = json.loads(found[1]) if (found := re.search(r'/json">(.*)</script>', page)) else {}
+    content.pop("edition", None)  # It is random.
+    known = content.pop("known", None)
+    return answer, (answer.out, content, known)
 
 
 def main() -> None:
@@ -89,7 +93,7 @@ def main() -> None:
         kinds = files()
         os.environ["OCL_JAX_CACHE"] = f"{top}/trial/cache"
         wanted = {name: run(name)[1] for name in _COMMANDS}
-        if None in wanted.values() or not wanted["discover"][2]:
+        if None in wanted.values() or not wanted["discover"][1]["groups"]:
             raise SystemExit("the undamaged model fails a command, or finds no group")
         for number, kind in enumerate(itertools.islice(itertools.cycle(kinds), given.flips)):
             seed = f"{given.seed} {number}"
@@ -98,8 +102,8 @@ def main() -> None:
                 if name == "fine-tuning" and kind not in _READ_BY_FINE_TUNING:
                     continue
                 answer, result = run(name, path, seed)
-                # A sheet may lack an image, if the command says so.
-                parts = 2 if "so the sheet lacks it" in answer.err else 3
+                # The page may lack an image, if the command says so.
+                parts = 2 if "so not on the page" in answer.err else 3
                 is_same = result is not None and result[:parts] == wanted[name][:parts]
                 counted.append((kind, verdict := bit_flips.judge(answer, is_same)))
                 if verdict.is_fault:

@@ -214,9 +214,14 @@ def skip(path: str, reason: str, skipped: dict[str, str]) -> None:
     skipped[path] = reason
 
 
-def extend_classes(old: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
-    """The old names in their places, then the new ones."""
+def extend_classes(
+    old: Sequence[str], names: Iterable[str], former: Iterable[str] = ()
+) -> tuple[str, ...]:
+    """Returns the old names in their places, then the new ones.
+
+    Warns of a new name that looks like another, or like a `former` name of a class.
+    """
     new = sort_names(set(names) - set(old))
-    for warning in lookalike_warnings(new, old):
+    for warning in lookalike_warnings(new, [*old, *former]):
         _log.warning("Warning: %s; if by mistake, roll back.", warning)
     return (*old, *new)

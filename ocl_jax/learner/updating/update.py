@@ -78,7 +78,7 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             raise UserError(
                 f"none of the {'labeled ' if request.labeled else ''}images can be used"
             )
-        classes = intake.extend_classes(old_classes, (name for _, name in named))
+        classes = intake.extend_classes(old_classes, (name for _, name in named), ledger.classes)
         numbers = {name: number for number, name in enumerate(classes)}
         labels, number = [numbers[name] for _, name in named], len(history) + 1
         new = Examples.of([image for image, _ in named], labels, embedder.width, number)

@@ -234,7 +234,7 @@ function showState() {
   const named = labels.filter(Boolean).length;
   const takenBack = named < labels.length ? ` Labels to take back: ${labels.length - named}.` : "";
   const warning = isKept ? "" : " This browser cannot keep your work, so save it before you leave.";
-  const saved = isSaved() ? ` Saved as ${work.saved.file} among your downloads.` : warning;
+  const saved = isSaved() ? ` Saved as ${work.saved.file}.` : warning;
   byId("status").textContent = `Images with a name: ${named}.${takenBack} Selected: ${selected.size}.${saved}`;
   const possible = {
     drop: selected.size && group() !== dropped(),
