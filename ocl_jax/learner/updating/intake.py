@@ -64,7 +64,7 @@ def survey(
     rows = [claim for source in labeled for claim in _claims(source, model, names)]
     same = unify_spellings((row.name for row in rows), names)
     originals = model.copies([*known, *ledger.sources()], (row.path for row in rows))
-    claims, changed, count, total = [], {}, 0, 0
+    claims, changed, count, total = [], dict[str, str](), 0, 0
     for row in _with_progress(rows):
         # A label is taken back by the image's key, so its file may be gone.
         digest = key_of(row.path) if row.name or not row.key else row.key
