@@ -8,7 +8,9 @@ from pathlib import Path
 
 from benchmarks.accelerators import cases
 
-STAGES = ("first_steps", "speed", "openacl", "cil_qud", "rcil_qud", "tables")
+STAGES = ("headline", "first_steps", "speed", "openacl", "cil_qud", "rcil_qud", "tables")
+PART = "cifar100_part"
+"""The folder of `pack.py`'s images, within `--data`."""
 
 ROOT = Path(__file__).absolute().parents[2]
 _COMMAND = (sys.executable, "-c", "import sys, ocl_jax.cli; sys.exit(ocl_jax.cli.main())")
@@ -38,15 +40,17 @@ class Job:
         stage: One of `STAGES`.
         name: Unique within its stage.
         command: It continues where it was stopped, or is short.
-        suffix: If given, what it prints is a result, and is kept in a file of this kind.
+        prints_result: Whether to keep what it prints. A run leaves a `results.json` instead.
         lacks: Why it cannot run here, if so.
+        on_cpu: Whether it must leave the accelerator alone.
     """
 
     stage: str
     name: str
     command: tuple[str, ...]
-    suffix: str = ""
+    prints_result: bool = False
     lacks: str = ""
+    on_cpu: bool = False
 
     @property
     def title(self) -> str:
@@ -72,16 +76,39 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
         needs = filter(None, (main, pool))
         return Job(stage, name, (*_COMMAND, "train", config, *flags), lacks=lacking(*needs))
 
-    for case in ["openacl"] if miniature else cases.METHOD_CASES:
+    def first_steps(stage: str, case: str) -> Job:
         command = _script("accelerators.first_steps", case, *["--miniature"] * miniature)
-        yield Job("first_steps", case, command, ".json")
+        return Job(stage, f"{case}_values", command, True)
 
-    no_torch = "" if importlib.util.find_spec("torch") else "PyTorch is not installed"
+    def speed(stage: str, name: str, *arguments: str, lacks: str = "") -> Job:
+        lacks = lacks if importlib.util.find_spec("torch") else "PyTorch is not installed"
+        return Job(stage, name, _script("training.speed", "--cases", *arguments), True, lacks)
+
+    # PyTorch's compiler takes minutes, so the headline's comparisons are with eager PyTorch alone.
+    part = data / (PART if (data / PART).exists() else "cifar100")
+    no_part = "" if part.exists() else f"it needs --data with {PART} or cifar100"
+    images = ("--config=configs/openacl.py:cifar100", f"--config.data.path={part}")
+    if miniature:
+        images = (*(("--config=configs/openacl.py",) if no_part else images), *tiny)
+    yield first_steps("headline", "openacl")
+    yield speed("headline", "openacl_step", "openacl_step", "--eager", "--together")
+
+    def whole_run(name: str, on_cpu: bool) -> Job:
+        command = (*_COMMAND, "train", *images, f"--workdir=runs/{name}")
+        return Job("headline", name, command, lacks="" if miniature else no_part, on_cpu=on_cpu)
+
+    yield whole_run("openacl_run", on_cpu=False)
+    yield speed("headline", "cil_qud_step", "cil_qud_step", "--eager", "--together")
+    yield speed("headline", "openacl_run_time", "run", "--eager", f"--data={part}", lacks=no_part)
+    yield whole_run("openacl_run_on_cpu", on_cpu=True)
+
+    for case in ["er"] if miniature else cases.METHOD_CASES:
+        if case != "openacl":
+            yield first_steps("first_steps", case)
+
     for name, group in ({"kmeans": ["kmeans"]} if miniature else _SPEED_CASES).items():
         option = f"--data={data / 'cifar100'}" if name == "run" else "--together"
-        command = _script("training.speed", "--cases", *group, option)
-        lacks = no_torch or lacking(*["cifar100"] * (name == "run"))
-        yield Job("speed", name, command, ".md", lacks)
+        yield speed("speed", name, *group, option, lacks=lacking(*["cifar100"] * (name == "run")))
 
     yield train("openacl", "openacl", "openacl.py:", "cifar100")
     yield train("openacl", "openacl_plus", "openacl.py:openacl_plus,", "cifar100")

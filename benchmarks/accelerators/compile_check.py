@@ -3,8 +3,8 @@
     .ci/compile_check --cases openacl --programs step
 
 It prints each program's kernels, loops, collectives and memory. It fails if one does not compile,
-holds a fusion that may give wrong values, or needs over 16 GB. `docs/accelerators.md` says what
-that does and does not prove.
+calls back to the host, holds a fusion that may give wrong values, or needs over 16 GB.
+`docs/accelerators.md` says what that does and does not prove.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import csv
 import dataclasses
 import hashlib
 import itertools
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -35,6 +36,7 @@ MOST_MEGABYTES = 16_000
 _IDENTITY = ("jax", "case", "precision", "target", "program")
 _FIGURES = (*(field.name for field in dataclasses.fields(gpu_compiler.Counts)), "megabytes")
 _COLUMNS = (*_IDENTITY, *_FIGURES, "outcome", "digest")
+_CALLBACK = re.compile(r"\b(\w+_callback|debug_print)\[")
 
 Row = dict[str, Any]
 
@@ -47,11 +49,12 @@ def lowered(case: str, precision: str, target: str, names: Sequence[str]) -> Ite
     shared = jax.sharding.use_abstract_mesh(mesh.abstract_mesh)
     with shared if mesh.size > 1 else contextlib.nullcontext():
         for program in programs.of_case(case, precision == "bfloat16"):
-            if not names or program.name in names:
+            if not names or program.name.rstrip("0123456789 ") in names:
                 yield program.name, _lower(program, mesh, target)
 
 
-def _lower(program: Program, mesh: Mesh, target: str) -> jax.stages.Lowered:
+def _lower(program: Program, mesh: Mesh, target: str) -> jax.stages.Lowered | None:
+    """None if it calls back to the host. That needs the CPU's backend, which a launch omits."""
     sharding = NamedSharding(mesh, PartitionSpec())
     if mesh.size == 1:
         sharding = None if target == "tpu" else jax.sharding.SingleDeviceSharding(mesh.devices[0])
@@ -59,6 +62,8 @@ def _lower(program: Program, mesh: Mesh, target: str) -> jax.stages.Lowered:
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), program.arguments
     )
     traced = jax.jit(program.function, donate_argnums=program.donated).trace(*arguments)
+    if _CALLBACK.search(str(traced.jaxpr)):
+        return None
     return traced.lower(lowering_platforms=("tpu" if target == "tpu" else "cuda",))
 
 
@@ -91,11 +96,12 @@ def check(arguments: argparse.Namespace, known: list[Row]) -> Iterator[Row]:
     with ThreadPoolExecutor(arguments.jobs) as pool:
         for case, precision, target in settings:
             for name, program in lowered(case, precision, target, arguments.programs):
-                text = f"{jax.__version__} {target} {program.as_text()}"
+                text = f"{jax.__version__} {target} {program and program.as_text()}"
                 digest = hashlib.sha256(text.encode()).hexdigest()[:12]
-                if digest not in figures:
-                    only_lowered = {"outcome": "ok"} if target == "tpu" else None
-                    figures[digest] = only_lowered or pool.submit(judged, program)
+                if program is None or target == "tpu":
+                    figures[digest] = {"outcome": "ok" if program else "calls back to the host"}
+                elif digest not in figures:
+                    figures[digest] = pool.submit(judged, program)
                 identity = jax.__version__, case, precision, target, name
                 waiting.append(dict(zip(_IDENTITY, identity, strict=True), digest=digest))
                 while len(waiting) >= arguments.jobs:

@@ -2,9 +2,9 @@
 
     python -m benchmarks.accelerators.first_half_hour --data=DIR --out=benchmarks/measured/h100
 
-In order: every method's first steps against the CPU's, the speed benchmark, OpenACL and OpenACL+ on
-CIFAR-100, CIL-QUD on CIFAR-10, RCIL-QUD, and the papers' tables. It uses no network, and the same
-command continues. `--out` names no path of the machine, and can be committed as it is.
+The first stage gives the headline figures, from data that `pack.py` makes small enough to carry.
+Then come every method's first steps, the speed benchmark, whole runs and the papers' tables. It
+uses no network, and the same command continues. `--out` names no path of the machine.
 """
 
 import argparse
@@ -28,23 +28,30 @@ from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.methods.inference import usable_cores
 
 _SECONDS_TO_SAVE = 15
+# Absolute, since the jobs run in the work folder.
+_SEARCHED = [
+    str(Path(p).absolute())
+    for p in (agenda.ROOT, *os.getenv("PYTHONPATH", "").split(os.pathsep))
+    if p
+]
 _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-    "PYTHONPATH": os.pathsep.join([str(agenda.ROOT), *filter(None, [os.getenv("PYTHONPATH")])]),
+    "PYTHONPATH": os.pathsep.join(_SEARCHED),
 }
 
 
 class Sitting:
-    """One call of the command. `jobs.json` says how each job has ended, over all calls."""
+    """One call of the command. `jobs.json` has each job's outcome and output, over all calls."""
 
     def __init__(self, out: Path, workdir: Path) -> None:
         self.out, self.workdir = out, workdir
         self.stop, self._lock = threading.Event(), threading.Lock()
         self._file = out / "jobs.json"
         try:
-            self.outcomes = dict(json.loads(self._file.read_bytes()) if self._file.exists() else {})
-        except (TypeError, ValueError):
+            self.records = json.loads(self._file.read_bytes()) if self._file.exists() else {}
+            self.outcomes = {title: record["outcome"] for title, record in self.records.items()}
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise UserError(f"{self._file} is damaged; delete it, and runs continue") from None
 
     def attend(self, job: Job) -> None:
@@ -52,26 +59,26 @@ class Sitting:
         if self.outcomes.get(job.title) == "done":
             return
         if job.lacks or self.stop.is_set():
-            outcome = f"skipped: {job.lacks}" if job.lacks else "not reached"
-            self._record(job, self.outcomes.get(job.title, outcome) if not job.lacks else outcome)
+            if job.lacks or job.title not in self.outcomes:
+                self._record(job, f"skipped: {job.lacks}" if job.lacks else "not reached")
             return
         started, log = time.monotonic(), self.workdir / f"{job.stage}-{job.name}.log"
         status = self._execute(job, log)
-        printed = log.with_suffix(".out")
-        stopped = status and self.stop.is_set()
-        if job.suffix and printed.stat().st_size and not stopped:
-            _copy(printed, self.out / f"{job.title}{job.suffix}")
-        outcome = "stopped" if stopped else "failed" if status else "done"
-        self._record(job, outcome)
-        hint = f"; see {log}" if outcome == "failed" else ""
-        print(f"{job.title}: {outcome} after {time.monotonic() - started:.0f} s{hint}", flush=True)
+        seconds, printed = round(time.monotonic() - started), log.with_suffix(".out").read_text()
+        outcome = "done" if not status else "stopped" if self.stop.is_set() else "failed"
+        kept = {"printed": printed.splitlines()} if job.prints_result else {}
+        self._record(job, outcome, seconds=seconds, **kept)
+        # The terminal may be all that is left of a machine, so it gets the cause of a failure too.
+        shown = log.read_text(errors="replace")[-1500:] if outcome == "failed" else ""
+        shown += printed if job.stage == "headline" else ""
+        print(f"{job.title}: {outcome} after {seconds} s\n{shown}".rstrip(), flush=True)
 
     def _execute(self, job: Job, log: Path) -> int:
         with log.open("a") as errors, log.with_suffix(".out").open("w") as printed:
             process = subprocess.Popen(
                 job.command,
                 cwd=self.workdir,
-                env=os.environ | _ENVIRONMENT,
+                env=os.environ | _ENVIRONMENT | ({"JAX_PLATFORMS": "cpu"} if job.on_cpu else {}),
                 stdout=printed,
                 stderr=errors,
                 start_new_session=True,
@@ -86,14 +93,15 @@ class Sitting:
                 os.killpg(process.pid, signal.SIGKILL)
         return process.wait()
 
-    def _record(self, job: Job, outcome: str) -> None:
+    def _record(self, job: Job, outcome: str, **details: object) -> None:
         with self._lock:
             for results in self.workdir.glob("runs/*/results.json"):
                 if not (kept := self.out / "runs" / results.parent.name / results.name).exists():
                     _copy(results, kept)
             self.outcomes[job.title] = outcome
+            self.records[job.title] = {"outcome": outcome, **details}
             with _files.written_whole(self._file, "w") as stream:
-                stream.write(json.dumps(self.outcomes, indent=1) + "\n")
+                stream.write(json.dumps(self.records, indent=1) + "\n")
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -106,12 +114,12 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--out", type=Path, required=True, help="the folder for the results")
-    add("--data", type=Path, help="a folder with cifar10, cifar100 and perhaps imagenet32")
+    add("--data", type=Path, help="a folder with cifar100_part, cifar10, cifar100, imagenet32")
     add("--minutes", type=float, default=30, help="the limit, of which 15 s are for saving (30)")
     add("--stages", nargs="+", choices=agenda.STAGES, default=agenda.STAGES, help="(all)")
     add("--workdir", type=Path, default=Path("runs/first_half_hour"), help="for logs and runs")
     add("--jobs", type=int, help="methods whose first steps are checked at once (up to 4)")
-    add("--miniature", action="store_true", help="a rehearsal: tiny networks, and the digits")
+    add("--miniature", action="store_true", help="a rehearsal: tiny networks on few images")
     arguments = parser.parse_args()
     if not 60 * arguments.minutes > _SECONDS_TO_SAVE:
         parser.error(f"--minutes must leave more than the {_SECONDS_TO_SAVE} s that saving takes")

@@ -57,7 +57,9 @@ def _as_an_accelerator(step: chunks.Step, *arguments: Any) -> chunks.Outcome:
     anywhere = [jax.export.DisabledSafetyCheck.platform()]
     steps = jax.jit(functools.partial(chunks.looped, step, count=_STEPS))
     program = jax.export.export(steps, platforms=["cuda"], disabled_checks=anywhere)(*arguments)
-    return program.call(*arguments)
+    # JAX 0.11 lowers a GPU's `cumsum` to a scan, which this pass of the CPU's compiler miscompiles.
+    options = {"xla_disable_hlo_passes": "associative-scan-rewriter"}
+    return jax.jit(program.call, compiler_options=options)(*arguments)
 
 
 def _noise_like(inputs: chunks.Inputs, data: TaskData) -> chunks.Inputs:

@@ -70,11 +70,14 @@ def matrix_rate(gpu: bool, bfloat16: bool) -> float:
 
 
 def start(
-    case: Case, context: multiprocessing.context.BaseContext, stack: contextlib.ExitStack
+    case: Case,
+    compiled: bool,
+    context: multiprocessing.context.BaseContext,
+    stack: contextlib.ExitStack,
 ) -> dict[str, Connection]:
     """Starts a process for each side, which lasts as long as `stack`."""
     pipes = {}
-    for side in (_OURS, "eager", "compiled") if case.gpu else (_OURS, "eager"):
+    for side in (_OURS, "eager", "compiled") if compiled else (_OURS, "eager"):
         pipes[side], far_end = context.Pipe()
         process = context.Process(target=serve, args=(case, side, far_end))
         process.start()
@@ -129,6 +132,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--data", default="", help="your CIFAR-100, in place of a download")
     parser.add_argument("--bfloat16", action="store_true", help="on both sides")
+    parser.add_argument("--eager", action="store_true", help="leave out the compiled twin")
     parser.add_argument(
         "--together", action="store_true", help="compile all sides at once, and time them in turns"
     )
@@ -152,7 +156,10 @@ def main() -> None:
     failed = []
     for group in [cases] if arguments.together else [[name] for name in cases]:
         with contextlib.ExitStack() as stack:
-            sides = {name: start(cases[name], context, stack) for name in group}
+            sides = {
+                name: start(cases[name], gpu and not arguments.eager, context, stack)
+                for name in group
+            }
             if arguments.together:
                 begin_at_once([pipe for pipes in sides.values() for pipe in pipes.values()])
             for name, pipes in sides.items():

@@ -20,7 +20,7 @@ from ocl_jax import methods
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.configuration.config import complete
-from ocl_jax.data import Batch, Column, ImageSet, Task, TaskData
+from ocl_jax.data import Batch, Column, ImageSet, Task, TaskData, load_dataset
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.evaluation.robustness import attack_head
 from ocl_jax.kmeans import cosine_kmeans
@@ -305,7 +305,9 @@ class _Run(Case):
     @property
     def flops(self) -> float:
         tests = 500 * (4 * self.tasks + self.tasks * (self.tasks + 1) // 2) + 2000
-        return forward_flops(20) * (self.tasks * 125 * 3 * 60 + (self.tasks - 1) * 2250 + tests)
+        steps = len(load_dataset("cifar100", self.data_path).train.labels) // 400
+        adapted = (self.tasks - 1) * (10 * steps + 1000)
+        return forward_flops(20) * (self.tasks * steps * 3 * 60 + adapted + tests)
 
     def _config(self) -> dict[str, Any]:
         data = {"name": "cifar100", "path": self.data_path, "first_tasks": self.tasks}

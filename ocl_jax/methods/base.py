@@ -191,7 +191,8 @@ class Method:
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
         """Returns the features `[N, d]` of images in [0, 1], in inference mode."""
-        return _embed(self.backbone, state.params["backbone"], state.batch_stats, pixels)
+        features = _embed(self.backbone, state.params["backbone"], state.batch_stats, pixels)
+        return sharding.paced(features)
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
         """Returns scores for images in [0, 1], with the columns of `logits`, none masked.

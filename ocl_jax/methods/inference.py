@@ -51,7 +51,7 @@ def logits_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
 def map_batches(function: Callable[[int], Any], starts: Iterable[int]) -> Iterator[Any]:
     """Like `map`, for device work. On the CPU several calls run at once."""
     if (threads := _threads()) == 1:
-        yield from map(function, starts)
+        yield from map(sharding.paced, map(function, starts))
         return
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(lambda start: jax.device_get(function(start)), starts)

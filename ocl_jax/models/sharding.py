@@ -36,6 +36,17 @@ def over_rows(
     return whole(share(features))[: len(pixels)], rest
 
 
+def paced(result: Any) -> Any:
+    """Waits for a result if several CPU devices share the work, and returns it.
+
+    JAX 0.10's CPU runtime runs programs on a pool of as few as one thread a device.
+    With 32 programs in flight, the next launch blocks one of those threads, and a program that
+    exchanges rows then waits for ever for its other part.
+    """
+    is_at_risk = device_count() > 1 and jax.default_backend() == "cpu"
+    return jax.block_until_ready(result) if is_at_risk else result
+
+
 def whole(tree: Any) -> Any:
     """Gives every device all of each array."""
     if device_count() == 1:

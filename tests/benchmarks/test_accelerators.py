@@ -1,5 +1,6 @@
 """What an accelerator is given, and the scripts that check it. `.ci/run` runs its real compiler."""
 
+import argparse
 import json
 import os
 import re
@@ -29,7 +30,7 @@ from tests.support import QUICK_COMPILER, ROOT, STEPPING, lowered_for
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(6, 4)).astype(np.float32)
-STAGES = ("first_steps", "speed", "cil_qud")  # `.ci/run` rehearses all.
+STAGES = ("headline",)  # `.ci/run` rehearses all.
 # As XLA prints a compiled program.
 HLO = """HloModule step
 
@@ -117,6 +118,22 @@ def test_the_check_counts_what_is_launched_and_finds_a_risky_fusion():
     )
 
 
+@pytest.mark.parametrize(
+    ("step", "outcome"),
+    [
+        (jax.jit(lambda x: jax.pure_callback(np.sort, x, x)), "calls back to the host"),
+        (lambda x: jax.debug.print("{}", x), "calls back to the host"),
+        (jax.numpy.sort, "ok"),
+    ],
+)
+def test_the_check_fails_on_a_host_callback(step, outcome, monkeypatch):
+    monkeypatch.setattr(gpu_compiler, "cards", lambda _: jax.devices()[:1])
+    monkeypatch.setattr(programs, "of_case", lambda *_: [programs.Program("step", step, (POINTS,))])
+    chosen = {"cases": ["er"], "precisions": ["float32"], "targets": ["tpu"], "programs": ()}
+    (row,) = compile_check.check(argparse.Namespace(**chosen, jobs=1), [])
+    assert row["outcome"] == outcome
+
+
 def test_the_documented_table_is_the_stored_checks_and_has_every_method():
     rows = compile_check.read(compile_table.MEASURED)
     assert compile_table.table(rows) in (ROOT / "docs/compile_check.md").read_text()
@@ -150,19 +167,19 @@ def test_the_first_half_hour_stops_in_time_continues_and_can_be_committed(tmp_pa
     out = tmp_path / "out/miniature"
     hurried = half_hour(tmp_path, "--miniature", "--minutes=0.26")
     assert hurried.returncode == 0, hurried.stderr
-    outcomes = json.loads((out / "jobs.json").read_text())
+    outcomes = {k: v["outcome"] for k, v in json.loads((out / "jobs.json").read_text()).items()}
     assert tuple(dict.fromkeys(title.split("/")[0] for title in outcomes)) == agenda.STAGES
-    assert outcomes["first_steps/openacl"] == "stopped"
+    assert outcomes["headline/openacl_values"] == "stopped"
     assert outcomes["cil_qud/cil_qud"] == "not reached"
 
     some = "--miniature", "--stages", *STAGES
     whole = half_hour(tmp_path, *some)
     assert whole.returncode == 0, whole.stdout
-    outcomes = json.loads((out / "jobs.json").read_text())
-    outcomes = {title: end for title, end in outcomes.items() if title.startswith(STAGES)}
-    assert set(outcomes.values()) <= {"done", "skipped: PyTorch is not installed"}
-    assert json.loads((out / "first_steps/openacl.json").read_text())["agrees"]
-    assert len(list(out.glob("runs/*/results.json"))) == 1
+    records = json.loads((out / "jobs.json").read_text())
+    outcomes = {record["outcome"] for title, record in records.items() if title.startswith(STAGES)}
+    assert all(outcome.startswith(("done", "skipped")) for outcome in outcomes)
+    assert json.loads("".join(records["headline/openacl_values"]["printed"]))["agrees"]
+    assert len(list(out.glob("runs/*/results.json"))) == 2
     for text in (path.read_text() for path in out.rglob("*.*")):
         assert str(tmp_path) not in text and str(ROOT) not in text
     assert cli.main(["report", str(out / "runs")]) == 0
@@ -172,12 +189,13 @@ def test_the_first_half_hour_stops_in_time_continues_and_can_be_committed(tmp_pa
 def test_the_first_half_hours_real_commands_are_accepted(monkeypatch, tmp_path):
     monkeypatch.setattr(cli.process, "prepare", lambda: None)
     monkeypatch.chdir(tmp_path)
-    assert all(job.lacks for job in agenda.jobs(tmp_path, False) if job.stage in agenda.STAGES[2:])
+    assert all(job.lacks for job in agenda.jobs(tmp_path, False) if job.stage in agenda.STAGES[3:])
     for name in ("cifar10", "cifar100"):
         (tmp_path / name).mkdir()
     jobs = list(agenda.jobs(tmp_path, False))
-    assert {job.name for job in jobs if job.stage == "first_steps"} == STEPPING.keys()
-    for job in (job for job in jobs if job.stage in agenda.STAGES[2:]):
+    assert {job.name for job in jobs} >= {f"{name}_values" for name in STEPPING}
+    assert {job.stage for job in jobs[:6]} == {"headline"}
+    for job in (job for job in jobs if not job.prints_result):
         verb, *words = (word for word in job.command[3:] if not word.startswith("--data="))
         assert not job.lacks
         assert cli.main([verb, *words, "--dry_run" if verb == "sweep" else "--help"]) == 0

@@ -91,6 +91,20 @@ def test_scaling(script):
     assert re.search(r"\| Tiny \| \d", script("scaling", _CASES={"Tiny": (320, 16, 32)}))
 
 
+def test_pack(script, tmp_path):
+    images, labels = (
+        np.random.default_rng(0).integers(256, size=(300, 32, 32, 3), dtype="u1"),
+        np.arange(300) % 100,
+    )
+    np.savez(
+        "all.npz", x_train=images, y_train=labels, x_test=images[:200, ::-1], y_test=labels[:200]
+    )
+    script("pack", "carried", "--data=all.npz", TRAINING_IMAGES_A_CLASS=1)
+    part = load_dataset("cifar100", "carried/cifar100_part")
+    assert np.array_equal(part.train.images, images[:100])
+    assert np.array_equal(part.test.labels, labels[:200])
+
+
 def test_head_or_features(script):
     config = offline_config("il2m", "digits")
     config.data.first_tasks = 2

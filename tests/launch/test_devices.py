@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import os
 import re
 import signal
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -14,6 +17,7 @@ from ocl_jax.models import ResNet
 from ocl_jax.training import chunks, devices, loop, run
 from ocl_jax.training.checkpoints import _read
 from tests.support import (
+    ROOT,
     TINY_RUN,
     checkpoints_in,
     digits,
@@ -75,6 +79,29 @@ def test_each_device_convolves_only_its_share_of_the_rows():
         program = jax.jit(method.step).lower(*arguments).compile().as_text()
     rows = {int(count) for count in re.findall(r"f32\[8,8,(\d+),4\]", program)}
     assert rows == {4}  # 14 rows, padded to 16.
+
+
+MANY_BATCHES = """
+import jax, numpy as np
+from ocl_jax.data import ImageSet, Task
+from ocl_jax.evaluation.clean import evaluate
+from ocl_jax.methods import OpenACL
+from ocl_jax.training import devices
+method, task = OpenACL(num_classes=80, num_tasks=16), Task.at(0, np.arange(80) // 5)
+images = ImageSet.of(np.zeros((2000, 32, 32, 3), np.uint8), np.zeros(2000, int))
+with devices.in_use():
+    state = jax.jit(method.init, static_argnums=1)(jax.random.key(0), (32, 32, 3))
+    print(devices.count(), len(evaluate(method, state, images, task, task).confidence))
+"""
+
+
+@pytest.mark.slow
+def test_two_devices_with_a_thread_each_evaluate_at_the_papers_size():
+    """In a process of its own, since XLA aborts one whose devices wait for each other."""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PJRT_NPROC": "2"}
+    command = [sys.executable, "-c", MANY_BATCHES]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["2", "2000"], done.stderr[-2000:]
 
 
 def test_a_run_continues_on_another_number_of_devices(tmp_path, monkeypatch):
