@@ -3,15 +3,16 @@
 import argparse
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from ocl_jax._text import slug
 from ocl_jax.cli import studies
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.experiments import names, tables
-from ocl_jax.experiments.collect import Group, collect, matching, with_seeds
+from ocl_jax.experiments.collect import Group, collect, matching
 from ocl_jax.experiments.layout import lay_out
 from ocl_jax.experiments.spreadsheet import as_csv
 from ocl_jax.reporting.tables import LAYOUTS, Grid
@@ -35,19 +36,17 @@ def main(arguments: Sequence[str]) -> None:
             raise UserError(f"--out must end in one of {', '.join(_SUFFIXES)}, not {out.name}")
     if (given.feature_maps or given.plot_against) and not given.plots:
         raise UserError("--feature_maps and --plot_against need --plots=DIR")
-    groups, unread = collect(Path(place).expanduser() for place in given.places)
-    if not groups and not request:
-        raise UserError(f"there is no readable results.json in {', '.join(given.places)}")
+    trial_seeds = request.tuning.seeds if request and request.tuning else ()
+    seeds = [*studies.seeds(given.seeds, "--seeds"), *trial_seeds] if given.seeds else []
+    groups, unread = collect([Path(place).expanduser() for place in given.places], seeds)
     grids, sections = arrange(given, request, groups)
     lines = [line for section in sections for line in section.lines]
     missing = sum(not (line.runs or line.diverged) for line in lines)
     # A tuning's trials are results too. An empty table must not replace a file of earlier results.
     trials = request.tuning.as_study().cells if request and request.tuning else ()
     if missing == len(lines) and not any(matching(groups, cell.setup) for cell in trials):
-        raise UserError(
-            f"no row has a result in {', '.join(given.places)}; "
-            "give the sweep's own options, such as --digits and --seeds"
-        )
+        advice = "; give the sweep's own options, such as --digits" if groups else ""
+        raise UserError(f"no row has a result in {', '.join(given.places)}{advice}")
     for out in outs:
         text = _text(given.format or _SUFFIXES[out.suffix.lower()], grids, sections)
         with reporting_os_errors(out):
@@ -68,9 +67,6 @@ def arrange(
     given: argparse.Namespace, request: studies.Request | None, groups: Sequence[Group]
 ) -> tuple[list[Grid], list[tables.Section]]:
     """Any tuning's tables, and the sections with the columns that the options ask for."""
-    if given.seeds:
-        trials = request.tuning.seeds if request and request.tuning else ()
-        groups = with_seeds(groups, [*studies.seeds(given.seeds, "--seeds"), *trials])
     grids, sections = request.tables(groups) if request else ([], tables.of_groups(groups))
     return grids, _keyed(studies.with_columns(given, sections), given.label or given.recipe or "")
 
@@ -117,17 +113,20 @@ def _text(kind: str, grids: Sequence[Grid], sections: Sequence[tables.Section]) 
 def _draw(sections: Sequence[tables.Section], folder: Path, given: argparse.Namespace) -> None:
     from ocl_jax.experiments import feature_map, plots  # Matplotlib is slow to load.
 
+    def named() -> Iterator[tuple[str, str, Any]]:
+        field, label = given.plot_against, slug(given.label or given.recipe or "")
+        measured = (m for s in sections for m in s.metrics if any(x.values(m) for x in s.lines))
+        for metric in dict.fromkeys(measured) if field else ():
+            name = f"{metric} by {field.rpartition('.')[2]}"
+            yield label, name, plots.sensitivity(sections, field, metric)
+        for section in sections:
+            yield from ((section.key, *pair) for pair in plots.figures(section))
+            if given.feature_maps:
+                maps = list(feature_map.figures(section, studies.data_paths(given.data)))
+                if not maps:
+                    _log.warning("No feature map was drawn; one needs a checkpoint with proxies.")
+                yield from ((section.key, *pair) for pair in maps)
+
     with reporting_os_errors(folder):
-        label = slug(given.label or given.recipe or "")
-        saved = (
-            plots.save_sensitivity(sections, given.plot_against, folder, label)
-            if given.plot_against
-            else []
-        )
-        saved += plots.save_all(sections, folder)
-        if given.feature_maps:
-            maps = feature_map.save_all(sections, folder, studies.data_paths(given.data))
-            if not maps:
-                _log.warning("No feature map was drawn; one needs a checkpoint with proxies.")
-            saved += maps
-    _log.info("Figures saved in %s, each as PNG and PDF: %d", folder, len(saved))
+        count = plots.save_all(named(), folder)
+    _log.info("Figures saved in %s, each as PNG and PDF: %d", folder, count)

@@ -71,12 +71,12 @@ class Group:
 
     @property
     def code(self) -> str:
-        """The digest of the user's own code in them; empty if there is none."""
+        """The digest of the user's own code in the runs; empty if there is none."""
         return str(dict(self.fingerprints).get("code", ""))
 
 
-def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
-    """Reads the results at or below each place. Names and counts the files that it cannot read."""
+def collect(places: Iterable[Path], seeds: Sequence[int] = ()) -> tuple[list[Group], int]:
+    """Reads the results in some places, of these seeds or all, and counts the unreadable files."""
     groups: dict[Any, Group] = {}
     unread = 0
     for path in dict.fromkeys(path for place in places for path in _result_files(place)):
@@ -85,6 +85,8 @@ def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
         except UserError as error:
             _log.warning("Left out: %s", printable(str(error)))
             unread += 1
+            continue
+        if seeds and {*group.runs, *group.diverged}.isdisjoint(seeds):
             continue
         key = frozenset(group.fields.items()), group.fingerprints
         merged = groups.setdefault(key, group)
@@ -95,19 +97,6 @@ def collect(places: Iterable[Path]) -> tuple[list[Group], int]:
         merged.diverged.update(group.diverged)
         merged.diverged.difference_update(merged.runs)
     return list(groups.values()), unread
-
-
-def with_seeds(groups: Sequence[Group], seeds: Sequence[int]) -> list[Group]:
-    """The groups that have any of these seeds, with no others."""
-    kept = (
-        dataclasses.replace(
-            group,
-            runs={seed: run for seed, run in group.runs.items() if seed in seeds},
-            diverged=group.diverged & set(seeds),
-        )
-        for group in groups
-    )
-    return [group for group in kept if group.runs or group.diverged]
 
 
 def matching(groups: Sequence[Group], setup: Setup) -> list[Group]:

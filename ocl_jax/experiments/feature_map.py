@@ -1,13 +1,14 @@
 """A t-SNE map of a finished run's test features and proxies, from its checkpoint."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 import sklearn.manifold
+from matplotlib.figure import Figure
 
 from ocl_jax._text import printable
 from ocl_jax.data.scenarios.scenario import evaluated, never_learned
@@ -23,27 +24,18 @@ _NAMED_CLASSES = 10
 _log = logging.getLogger(__name__)
 
 
-def save_all(sections: Sequence[Section], folder: Path, paths: Mapping[str, str]) -> list[Path]:
+def figures(section: Section, paths: Mapping[str, str]) -> Iterator[tuple[str, Figure]]:
     """Maps the first seed of each line that has proxies. `paths` says where data has moved to."""
-    saved: list[Path] = []
-    for section, line in [(each, line) for each in sections for line in each.lines]:
-        run = next(iter(line.runs.values()), None)
-        if run and "num_proxies" in run.results["config"]["method"]:
-            with matplotlib.rc_context(plots.STYLE):
-                figure, axes = plots.canvas(section, line)
-                try:
-                    draw(
-                        axes, run.path.parent, paths.get(run.results["config"]["data"]["name"], "")
-                    )
-                except UserError as error:
-                    _log.warning("No feature map of %s", printable(f"{line.name}: {error}"))
-                    continue
-                saved.append(
-                    plots.save(
-                        figure, folder, section.key, plots.of_line("map", section, line), saved
-                    )
-                )
-    return saved
+    for line in section.lines:
+        if line.runs and "method.num_proxies" in line.fields:
+            figure, axes = plots.canvas(section, line)
+            folder = next(iter(line.runs.values())).path.parent
+            try:
+                draw(axes, folder, paths.get(line.fields["data.name"], ""))
+            except UserError as error:
+                _log.warning("No feature map of %s", printable(f"{line.name}: {error}"))
+            else:
+                yield plots.of_line("map", section, line), figure
 
 
 def draw(axes: Any, workdir: Path, data_path: str = "") -> None:

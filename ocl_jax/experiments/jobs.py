@@ -29,8 +29,8 @@ class Job:
         label: Its cell and its seed, in words.
         arguments: Those of `ocl-jax train`, without the folder.
         folder: Its work folder; None if it cannot be run.
-        obstacle: Why not.
-        lacks_data: That is only because a data set is not on this machine.
+        obstacle: Why the run cannot start, if it cannot.
+        lacks_data: The only obstacle is that a data set is not on this machine.
     """
 
     label: str
@@ -47,11 +47,11 @@ class Job:
 
     @property
     def log(self) -> Path:
-        """What its processes printed."""
+        """The file with what the run's processes printed."""
         return self.place / "log.txt"
 
     def is_finished(self) -> bool:
-        """Whether it has a result that can be read."""
+        """Whether the run has a result that can be read."""
         try:
             stored_results.read(self.place / "results.json")
         except (OSError, UserError):
@@ -63,7 +63,7 @@ class Job:
         return (self.place / DIVERGED).exists()
 
     def last_words(self) -> str:
-        """The last line of its log, if any."""
+        """The last line of the run's log, if any."""
         tail = self.log.read_bytes()[-_LOG_TAIL_BYTES:] if self.log.exists() else b""
         lines = tail.decode(errors="replace").strip().splitlines()
         return lines[-1].removeprefix("error: ") if lines else ""

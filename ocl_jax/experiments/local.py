@@ -85,7 +85,7 @@ def run(jobs: Sequence[Job], room: Sequence[Slot], *stop_signals: int) -> Iterat
 
     Args:
         jobs: What to run.
-        room: Where.
+        room: The slots, each of which holds one run at a time.
         *stop_signals: Any beyond those of `signals.deferred`.
     """
     waiting = collections.deque(jobs)

@@ -1,8 +1,8 @@
 """Figures for a paper, from results alone. A band or a bar is one standard deviation over seeds."""
 
+import collections
 import dataclasses
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +30,20 @@ _LEGEND_ROWS = 18
 _SPLIT_FIELDS = ("data.num_tasks", "data.classes_per_task", "data.task_sizes")
 
 
-def save_all(sections: Sequence[Section], folder: Path) -> list[Path]:
-    """Saves, as PNG and as PDF, every figure that a section's results can make."""
-    saved: list[Path] = []
-    with matplotlib.rc_context(STYLE):
-        for section in sections:
-            for name, figure in figures(section):
-                saved.append(save(figure, folder, section.key, name, saved))
-    return saved
-
-
-def save_sensitivity(sections: Sequence[Section], field: str, folder: Path, key: str) -> list[Path]:
-    """Saves a plot of each of the sections' metrics against a config field."""
-    lines = [line for section in sections for line in section.lines]
-    metrics = dict.fromkeys(metric for section in sections for metric in section.metrics)
-    saved: list[Path] = []
-    with matplotlib.rc_context(STYLE):
-        for metric in (m for m in metrics if any(line.values(m) for line in lines)):
-            name = f"{metric} by {field.rpartition('.')[2]}"
-            saved.append(save(sensitivity(sections, field, metric), folder, key, name, saved))
-    return saved
+def save_all(named: Iterable[tuple[str, str, Figure]], folder: Path) -> int:
+    """Saves figures as PNG and PDF, each under its table's key and its name, and counts them."""
+    taken: collections.Counter[str] = collections.Counter()
+    folder.mkdir(parents=True, exist_ok=True)
+    with matplotlib.rc_context(STYLE):  # A generator draws its figures within this style.
+        for key, name, figure in named:
+            stem = "-".join(filter(None, [key, slug(name)]))
+            taken[stem] += 1
+            stem += f"_{taken[stem]}" if taken[stem] > 1 else ""
+            figure.savefig(folder / f"{stem}.png", bbox_inches="tight")
+            figure.savefig(
+                folder / f"{stem}.pdf", bbox_inches="tight", metadata={"CreationDate": None}
+            )
+    return taken.total()
 
 
 def figures(section: Section) -> Iterator[tuple[str, Figure]]:
@@ -122,17 +116,6 @@ def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
     axes = figure.subplots()
     axes.set_title("\n".join(map(printable, title)), fontsize=9)
     return figure, axes
-
-
-def save(figure: Figure, folder: Path, key: str, name: str, taken: Sequence[Path]) -> Path:
-    """Saves a figure as PNG and PDF, named after a section's key. Returns the PNG's path."""
-    stem = "-".join(filter(None, [key, slug(name)]))
-    paths = (folder / (f"{stem}-{n}.png" if n > 1 else f"{stem}.png") for n in itertools.count(1))
-    path = next(path for path in paths if path not in taken)
-    folder.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, bbox_inches="tight")
-    figure.savefig(path.with_suffix(".pdf"), bbox_inches="tight", metadata={"CreationDate": None})
-    return path
 
 
 def legend(axes: Any) -> None:

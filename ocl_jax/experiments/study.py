@@ -36,27 +36,27 @@ class Setup:
 
     @property
     def config(self) -> Config:
-        """Complete."""
+        """The complete config."""
         return self._loaded[0]
 
     @property
     def code(self) -> str:
-        """The digest of the user's own code in it, as the files are now."""
+        """The digest of the user's own code in the config, as the files are now."""
         return self._loaded[1]
 
     @functools.cached_property
     def _loaded(self) -> tuple[Config, str]:
-        """Together, since the next file may register the same names."""
+        """The config and its code's digest together, since the next file may reuse its names."""
         config = flags.parse(self.arguments, absl_flags.FlagValues())
         return config, registry.code_digest(config)
 
     @functools.cached_property
     def fields(self) -> flat_configs.FlatConfig:
-        """What its results will say of it."""
+        """The flat config that this setup's results will have."""
         return flat_configs.of_plan(self.config)
 
     def changed(self, overrides: Iterable[tuple[str, str]]) -> "Setup":
-        """With these fields changed too."""
+        """Returns the setup with these fields changed too."""
         merged = tuple((dict(self.overrides) | dict(overrides)).items())
         return self if merged == self.overrides else Setup(self.spec, merged)
 

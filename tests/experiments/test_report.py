@@ -298,8 +298,10 @@ def test_a_long_label_keeps_its_method_in_legends_and_file_names(tmp_path):
     section.lines[0] = dataclasses.replace(section.lines[0], name=row)
     *_, (name, matrix) = figures = list(plots.figures(section))
     assert figures[0][1].axes[0].get_legend_handles_labels()[1][0].startswith(" OpenACL+")
-    path = plots.save(matrix, tmp_path, "", name, [])
-    assert path.name.startswith("matrix-openacl-plus-1-1") and len(path.name) < 50
+    assert plots.save_all([("", name, matrix)] * 2, tmp_path) == 2
+    stems = {path.stem for path in tmp_path.glob("*.png")}
+    assert len(stems) == 2
+    assert all(stem.startswith("matrix-openacl-plus-1-1") and len(stem) < 50 for stem in stems)
 
 
 def test_latex_labels_are_short_and_distinct(capsys):
