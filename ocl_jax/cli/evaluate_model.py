@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ocl_jax._text import printable
+from ocl_jax.cli import layout
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
 from ocl_jax.learner.writing.evaluation_files import PLOT
@@ -21,6 +22,11 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("labeled", nargs="+", metavar="DIR_OR_CSV")
     parser.add_argument("--top", type=int, default=3, metavar="K", help="for top-K accuracy (3)")
     parser.add_argument("--out", default="evaluation", metavar="DIR", help="(evaluation)")
+    layout.add_flags(parser)
     given = parser.parse_intermixed_args(arguments)
-    print(Learner(given.model).evaluate(given.labeled, given.out, top=given.top))
+    print(
+        Learner(given.model).evaluate(
+            given.labeled, given.out, top=given.top, **layout.given_flags(given)
+        )
+    )
     print(printable(f"The confusion plot is {Path(given.out, PLOT)}."))

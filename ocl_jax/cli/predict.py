@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ocl_jax._files import path_of
 from ocl_jax._text import printable
+from ocl_jax.cli import layout
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import Learner
@@ -27,8 +28,11 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("images", nargs="+", metavar="DIR_OR_FILE")
     parser.add_argument("--out", metavar="FILE", help="the CSV file (the standard output)")
     parser.add_argument("--top", type=int, default=3, metavar="K", help="classes an image (3)")
+    layout.add_flags(parser, ("ignore",))
     given = parser.parse_intermixed_args(arguments)
-    predictions = Learner(given.model).predict(given.images, top=given.top)
+    predictions = Learner(given.model).predict(
+        given.images, top=given.top, **layout.given_flags(given)
+    )
     counts: collections.Counter[str] = collections.Counter()
     with reporting_os_errors(given.out or "the standard output"), contextlib.ExitStack() as stack:
         if given.out:

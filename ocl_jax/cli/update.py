@@ -5,6 +5,7 @@ from typing import Any
 
 from ocl_jax._files import path_of
 from ocl_jax._text import shortened
+from ocl_jax.cli import layout
 from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import Learner
@@ -71,4 +72,5 @@ def _parser() -> Parser:
     add("--calibrate", metavar="DIR_OR_CSV", help="test images to set that rate on", **many)
     add("--rollback", action="store_true", help="undo the last update, for good")
     add("--history", action="store_true", help="list the updates")
+    layout.add_flags(parser)
     return parser

@@ -9,6 +9,7 @@ from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import counts
 from ocl_jax.configuration.config import Config
 from ocl_jax.data import Dataset, Scenario
+from ocl_jax.data.manifest.layout import options_of
 from ocl_jax.data.scenarios import splitting
 from ocl_jax.data.scenarios.domains import domain_folders
 from ocl_jax.data.scenarios.options import DataOptions
@@ -29,7 +30,10 @@ def load_scenario(config: Config, data: DataOptions, load: Load) -> tuple[Scenar
     """
     builder, seed = configs.build_group(config, "scenario"), config["seed"]
     paths = domain_folders(data) if data.domains else {"": data.path}
-    sets = {k: load(data.name, str(v), image_size=data.image_size) for k, v in paths.items()}
+    sets = {
+        k: load(data.name, str(v), image_size=data.image_size, **options_of(data))
+        for k, v in paths.items()
+    }
     first = next(iter(sets.values()))
     external = _external(load, data, first) if data.external_name else None
     if data.domains:

@@ -22,14 +22,14 @@ import numpy as np
 import platformdirs
 
 from ocl_jax._files import written_whole
+from ocl_jax.data import copies
 from ocl_jax.data.dataset import Dataset, Split
-from ocl_jax.data.decode import Block
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.source import DISK_FULL
+from ocl_jax.data.decode import TRAIN, Block
+from ocl_jax.data.source import DISK_FULL, Origin
 from ocl_jax.errors import UserError, describe
 
 # Raise this whenever the same files would decode to other pixels or labels.
-VERSION = 2
+VERSION = 3
 
 _TRAILER = struct.Struct("<QI")
 
@@ -42,9 +42,9 @@ def cache_dir() -> Path:
     return Path(folder).expanduser().absolute()
 
 
-def entry_path(name: str, source: Path, image_size: int) -> Path:
-    """Returns the file that holds `source` decoded as `name` at `image_size`."""
-    key = hashlib.sha256(ascii((name, str(source), image_size)).encode()).hexdigest()[:16]
+def entry_path(name: str, source: Path, image_size: int, *options: object) -> Path:
+    """Returns the file that holds `source` decoded as `name` at `image_size`, with any options."""
+    key = hashlib.sha256(ascii((name, str(source), image_size, *options)).encode()).hexdigest()[:16]
     readable = "".join(letter if letter.isalnum() else "_" for letter in name[:40])
     return cache_dir() / f"decoded-v{VERSION}" / f"{readable}-{key}.bin"
 
@@ -87,7 +87,7 @@ def load_or_build(
         if found := _read(entry, name, stamp):  # Another process held the lock and wrote it.
             return found
         with written_whole(entry) as stream:
-            _write(stream, stamp, *build())
+            _write(stream, name, stamp, *build())
         if found := _read(entry, name, stamp):
             return found
         raise OSError("what was written does not read back")
@@ -106,7 +106,12 @@ def fingerprint(pixels: bytes, shape: Iterable[int], labels: Iterable[np.ndarray
 
 
 def _write(
-    stream: IO[bytes], stamp: str, names: tuple[str, ...], origin: Origin, blocks: Iterable[Block]
+    stream: IO[bytes],
+    name: str,
+    stamp: str,
+    names: tuple[str, ...],
+    origin: Origin,
+    blocks: Iterable[Block],
 ) -> None:
     crc = 0
 
@@ -117,22 +122,35 @@ def _write(
 
     pixels, labels = hashlib.sha256(), (bytearray(), bytearray())
     shape: tuple[int, ...] = ()
+    trained: set[bytes] = set()
+    fresh = []  # For each test image, whether it is no copy of a training image.
     for block in blocks:
-        append(block.images.data)
-        pixels.update(block.images.data)
+        images, digests = (
+            block.images,
+            copies.digests(block.images) if name in copies.OWN_DATA else [],
+        )
+        pixels.update(images.data)
         labels[block.part].extend(block.labels.tobytes())
-        shape = block.images.shape[1:]
-    arrays = [np.frombuffer(part, "<i4") for part in labels]
+        shape = images.shape[1:]
+        if block.part == TRAIN:
+            trained.update(filter(None, digests))
+        else:
+            fresh += [digest not in trained for digest in digests] or [True] * len(images)
+            images = images[fresh[-len(images) :]]
+        append(images.tobytes())
+    read = [np.frombuffer(part, "<i4") for part in labels]
+    arrays = [read[0], read[1][fresh]]
+    origin = origin.with_warnings(*copies.warnings_of(fresh.count(False), fresh.count(True)))
     description = {
         "stamp": stamp,
         "class_names": names,
         "origin": dataclasses.asdict(origin),
         "shape": shape,
         "counts": [len(part) for part in arrays],
-        "fingerprint": fingerprint(pixels.digest(), shape, arrays),
+        "fingerprint": fingerprint(pixels.digest(), shape, read),
     }
     text = json.dumps(description).encode()
-    append(b"".join(labels) + text)
+    append(b"".join(part.tobytes() for part in arrays) + text)
     stream.write(_TRAILER.pack(len(text), crc))
 
 

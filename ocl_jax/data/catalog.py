@@ -3,13 +3,11 @@
 import dataclasses
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator
-
-import numpy as np
+from collections.abc import Callable
 
 from ocl_jax.data.naming import numerals, sort_names
 from ocl_jax.data.readers import stanford_cars
-from ocl_jax.data.source import NO_LABEL, Encoded, Record, Source
+from ocl_jax.data.source import Source
 from ocl_jax.errors import UserError
 
 TFDS_PREFIX = "tfds:"
@@ -175,14 +173,4 @@ def conform(name: str, source: Source) -> Source:
     if len(set(stored)) < len(stored):  # ImageNet has two classes called "crane".
         return source
     official, ordered = entry.order(stored)
-    # The last element is what `NO_LABEL`, as an index, selects.
-    numbers = np.array([*map(ordered.index, stored), NO_LABEL])
-
-    def renumber(records: Iterable[Record]) -> Iterator[Record]:
-        for record in records:
-            if isinstance(record, Encoded):
-                yield dataclasses.replace(record, label=int(numbers[record.label]))
-            else:
-                yield dataclasses.replace(record, labels=numbers[record.labels])
-
-    return Source(official, renumber(source.train), renumber(source.test), source.origin)
+    return source.renumbered(official, [*map(ordered.index, stored)])

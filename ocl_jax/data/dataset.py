@@ -27,8 +27,9 @@ class Dataset:
         name: What results call it. Never a local path.
         class_names: One name for each label.
         train: The training images.
-        test: The test images. Has no rows when the source has no test part.
-        fingerprint: A digest of the pixels and labels, in their order.
+        test: The test images, without any copy of a training image unless the set is a published
+            one. Has no rows when the source has no test part.
+        fingerprint: A digest of the pixels and labels, in their order, as the files have them.
     """
 
     name: str

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import gzip
 import hashlib
+import logging
 import lzma
 import os
 import re
@@ -18,15 +19,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ocl_jax.data import text
 from ocl_jax.data.images import is_image_name
 from ocl_jax.data.parts import is_divided, role_of
 from ocl_jax.data.source import Encoded, reading
 from ocl_jax.errors import UserError
 
+UTF8 = ("ascii", "utf-8", "utf-8-sig")
+
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$", re.IGNORECASE)
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
-_DEBRIS = ("__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+# What operating systems and network drives add to a folder, in lower case.
+_DEBRIS = (
+    *("__macosx", "@eadir", "#recycle", "@recycle", "$recycle.bin", "thumbs.db", "desktop.ini"),
+    *("#snapshot", "~snapshot", "@recently-snapshot", "lost+found", "system volume information"),
+)
+# The first is the usual one. With more, short Western texts are taken for one of those.
+_ENCODINGS = (
+    *("cp1252", "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1251", "cp932", "gb18030", "big5hkscs", "cp949"),
+)
+_ZIP_ENCODINGS = ("cp437", "ascii", "utf-8", "gb18030", "cp949")
 _ZIP_UTF8_FLAG = 1 << 11
 
 
@@ -37,12 +49,10 @@ class File:
     Attributes:
         name: Its path below the data set's root, with `/` between the parts.
         location: Its path on disk, or the function that opens it in its archive.
-        name_encoding: The encoding in which its archive stores the name.
     """
 
     name: str
     location: str | Callable[[], Any]
-    name_encoding: str = text.UTF8
 
     @classmethod
     def at(cls, path: Path) -> "File":
@@ -80,6 +90,19 @@ class File:
                 return Encoded(self.name, stream.read(), label)
         except Exception as error:  # Reported together with the other damaged images.
             return Encoded(self.name, error, label)
+
+
+def encoding_of(content: bytes, candidates: Sequence[str] = _ENCODINGS) -> str:
+    """Returns the likeliest encoding of text that declares none.
+
+    >>> encoding_of("héron".encode()), encoding_of("héron cendré".encode("cp1252"))
+    ('utf-8', 'cp1252')
+    """
+    import chardet
+
+    limits: dict[str, Any] = {"include_encodings": candidates, "no_match_encoding": candidates[0]}
+    found = chardet.detect(content, max_bytes=len(content) + 1, compat_names=False, **limits)
+    return found["encoding"] or "utf-8"  # Control characters make it answer "no text".
 
 
 def find_one(files: Sequence[File], base: str) -> File | None:
@@ -173,7 +196,7 @@ def open_archives(files: Sequence[File], stack: contextlib.ExitStack, scratch: P
 def _is_hidden(part: str) -> bool:
     # Excel keeps `~$labels.xlsx` beside a workbook that is open.
     is_lock = part.startswith("~$") and part.endswith(".xlsx")
-    return is_lock or part.startswith(".") or part in _DEBRIS
+    return is_lock or part.startswith(".") or part.lower() in _DEBRIS
 
 
 def _state(name: str, status: os.stat_result) -> bytes:
@@ -209,30 +232,35 @@ def _walk(
 
 def _members(archive: File, stack: contextlib.ExitStack, scratch: Path) -> Iterator[File]:
     stream = stack.enter_context(archive.open())
+    encodings: Sequence[str]
     members: list[tuple[str | bytes, Callable[[], Any]]]
     if archive.name.lower().endswith(".zip"):
-        zipped, encodings = stack.enter_context(zipfile.ZipFile(stream)), text.OF_ZIP_NAMES
+        zipped, encodings = stack.enter_context(zipfile.ZipFile(stream)), _ZIP_ENCODINGS
         members = [
             (_zip_name(info), functools.partial(zipped.open, info))
             for info in zipped.infolist()
             if not info.is_dir()
         ]
     else:
-        tar, encodings = _open_tar(stream, stack, scratch), text.OF_FILES
+        tar, encodings = _open_tar(stream, stack, scratch), _ENCODINGS
         members = [
             (os.fsencode(info.name), functools.partial(tar.extractfile, info))
             for info in tar
             if info.isfile() or info.islnk() or info.issym()
         ]
     undeclared = b"\n".join(name for name, _ in members if isinstance(name, bytes))
-    encoding = text.encoding_of(undeclared, encodings)
+    encoding = encoding_of(undeclared, encodings)
+    if encoding not in UTF8:
+        logging.getLogger(__name__).warning(
+            "Warning: the names in an archive were read as %s.", encoding
+        )
     for stored, opener in members:
         name = stored if isinstance(stored, str) else stored.decode(encoding, "surrogateescape")
         parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]
         if ".." in parts:
             raise UserError(f"{archive.name} holds a path that leaves the archive: {name!r}.")
         if parts and not any(map(_is_hidden, parts)):
-            yield File("/".join(parts), opener, encoding)
+            yield File("/".join(parts), opener)
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str | bytes:

@@ -1,10 +1,10 @@
 """Loads a data set by its name or from a path."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +12,13 @@ import numpy as np
 from ocl_jax.data import cache, catalog, download
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.decode import MAX_SIDE, TEST, TRAIN, decode
-from ocl_jax.data.files import File, is_archive_name, list_files, stamp_of
-from ocl_jax.data.labels import label_tables
-from ocl_jax.data.labels.table_files import is_table_name
+from ocl_jax.data.files import list_files, stamp_of
+from ocl_jax.data.manifest import importers
+from ocl_jax.data.manifest.grids import is_table_name
+from ocl_jax.data.manifest.layout import Layout, options_of
 from ocl_jax.data.naming import lookalike_warnings
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.readers import digits, features, folders, layouts
-from ocl_jax.data.source import NO_LABEL, reading
+from ocl_jax.data.readers import digits, features, layouts
+from ocl_jax.data.source import NO_LABEL, Origin, reading
 from ocl_jax.errors import MissingDataError, UserError
 
 __all__ = ["load_dataset"]
@@ -30,7 +30,7 @@ _LABEL_ADVICE = (
 
 
 def load_dataset(
-    name: str, path: str = "", *, image_size: int = 0, need_labels: bool = True
+    name: str, path: str = "", *, image_size: int = 0, need_labels: bool = True, **layout: str
 ) -> Dataset:
     """Returns a data set, decoding it into the cache the first time.
 
@@ -44,6 +44,9 @@ def load_dataset(
         image_size: The side of the square to stretch the images to. With 0 they keep their size,
             which must then be the same for all; `stanford_cars` takes 224.
         need_labels: Whether to refuse images that have no label. Otherwise their label is -1.
+        **layout: For files that could be read in several ways, any of `table`, `image_column`,
+            `label_column`, `part_column`, `train_part`, `test_part`, `ignore`, `allow_classes` and
+            `no_label`. A refusal names the one that it needs.
 
     Raises:
         UserError: If the data is missing, damaged, or not what `name` says.
@@ -53,7 +56,7 @@ def load_dataset(
         >>> digits.train.images.shape, digits.test.images.shape
         ((1442, 8, 8, 3), (355, 8, 8, 3))
     """
-    entry = catalog.look_up(name)
+    entry, options = catalog.look_up(name), Layout(**{k: str(v) for k, v in layout.items()})
     if not 0 <= image_size <= MAX_SIDE:
         raise UserError(f"--config.data.image_size must be 0 to {MAX_SIDE}, not {image_size}.")
     size = image_size or entry.default_size
@@ -64,9 +67,10 @@ def load_dataset(
     elif name == features.NAME:
         if size:
             raise UserError("Features cannot be resized; leave --config.data.image_size out.")
-        dataset, origin = features.read(list_files(_locate(name, path), cache.cache_dir())[0])
+        files, _ = list_files(_locate(name, path), cache.cache_dir())
+        dataset, origin = features.read([f for f in files if not options.ignores(f.name)])
     else:
-        dataset, origin = _load_files(name, _locate(name, path), size, need_labels)
+        dataset, origin = _load_files(name, _locate(name, path), size, need_labels, options)
     if need_labels:
         for part, split in (("training", dataset.train), ("test", dataset.test)):
             if count := np.count_nonzero(split.labels == NO_LABEL):
@@ -100,23 +104,24 @@ def _locate(name: str, path: str) -> Path:
         )
 
 
-def _load_files(name: str, location: Path, size: int, need_labels: bool) -> tuple[Dataset, Origin]:
-    entry, listed = cache.entry_path(name, location, size), None
+def _load_files(
+    name: str, location: Path, size: int, need_labels: bool, layout: Layout
+) -> tuple[Dataset, Origin]:
     files, stamp = list_files(location, exclude=cache.cache_dir())
-    # Excel's "Unicode text" and Label Studio's JSON-MIN are too common as names to be looked for.
-    is_text = name == "custom" and location.suffix.lower() in (".txt", ".json")
-    if location.is_file() and (is_table_name(location.name) or is_text):
-        listed = label_tables.read_alone(location, exclude=cache.cache_dir())
-        stamp += stamp_of(file for file, _ in (*listed.train, *listed.test))
-    elif not need_labels and _may_have_label_table(name, files):
-        entry = entry.with_stem(f"{entry.stem}-pool")  # It has the unlisted images too.
+    pool, listed = name == "custom" and not need_labels, None
+    entry = cache.entry_path(name, location, size, pool, options_of(layout))
+    if name != "custom":  # A published set's classes are beyond doubt.
+        layout = dataclasses.replace(layout, allow_classes="*")
+    if location.is_file() and is_table_name(location.name):
+        listed = importers.of_table(location, layout, cache.cache_dir()).divided(layout)
+        stamp += stamp_of(row.file for row in (*listed.train, *listed.test))
     with contextlib.ExitStack() as stack:
 
         def build() -> cache.Decoded:
             if listed:
                 source = listed.source()
             else:
-                source = layouts.read(name, location, files, stack, entry.parent, need_labels)
+                source = layouts.read(name, location, files, stack, entry.parent, layout, pool)
             source = catalog.conform(name, source)
             if need_labels and not source.class_names:
                 raise UserError(f"The images in {location} have no labels; {_LABEL_ADVICE}.")
@@ -126,11 +131,6 @@ def _load_files(name: str, location: Path, size: int, need_labels: bool) -> tupl
             return source.class_names, source.origin, blocks
 
         return cache.load_or_build(entry, name, stamp, build)
-
-
-def _may_have_label_table(name: str, files: Sequence[File]) -> bool:
-    is_packed = name == "custom" and any(is_archive_name(file.name) for file in files)
-    return is_packed or bool(folders.label_tables_among(files))
 
 
 def _load_digits(size: int) -> tuple[Dataset, Origin]:

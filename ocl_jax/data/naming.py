@@ -1,5 +1,6 @@
 """The names that people give to classes, and the numbers that classes get."""
 
+import collections
 import decimal
 import re
 import unicodedata
@@ -11,19 +12,63 @@ from ocl_jax.data.source import NO_LABEL
 from ocl_jax.errors import UserError
 
 IGNORE = "ignore"
+# In cells and in folders alike, as `plainly` spells them.
+NO_LABEL_WORDS = (IGNORE, "unlabeled", "unlabelled", "notlabeled", "notlabelled", "nolabel")
+_MAYBE_NO_LABEL = (
+    *("na", "nan", "null", "none", "nil", "unknown", "undefined", "missing", "tbd", "todo"),
+    *("unsorted", "unclassified", "uncategorized", "uncategorised", "unassigned", "unsure"),
+)
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
-def class_name(text: str) -> str:
-    """Returns the class that a folder's name or a cell stands for; "" if it says to ignore.
-
-    >>> class_name(" heron "), class_name("Ignore")
-    ('heron', '')
-    """
+def tidy(text: str) -> str:
+    """Returns a folder's name or a cell without outer spaces, and with its accents composed."""
     # macOS stores accents decomposed, so one class could otherwise have two spellings.
-    name = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
-    return "" if name.casefold() == IGNORE else name
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def plainly(name: str) -> str:
+    """Returns only the letters and digits of a name, in lower case."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def class_name(text: str) -> str:
+    """Returns the class that a text stands for; "" if it is a word for no label.
+
+    >>> class_name(" heron "), class_name("Ignore"), class_name("_unlabeled")
+    ('heron', '', '')
+    """
+    return "" if plainly(text) in NO_LABEL_WORDS else tidy(text)
+
+
+def may_mean_no_label(name: str) -> bool:
+    """Returns whether people use a name both for a class and for the lack of one.
+
+    >>> [may_mean_no_label(name) for name in ("-1", "N/A", "?", "Unknown", "1", "nail")]
+    [True, True, True, True, False, False]
+    """
+    return plainly(name) in _MAYBE_NO_LABEL or bool(
+        re.fullmatch(r"-(1|9+|100)([.,]0+)?|[-?]+", name)
+    )
+
+
+def is_undecodable(text: str) -> bool:
+    """Returns whether text carries bytes that were not UTF-8, as Python's file names may."""
+    return any("\udc80" <= character <= "\udcff" for character in text)
+
+
+def among_classes(labels: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
+    """Maps each test label to itself or, if it is no class, to the one class of the same number.
+
+    >>> among_classes(["7", "8", "9"], ["007", "8", "08"])
+    {'7': '007', '8': '8', '9': '9'}
+    """
+    padded = collections.defaultdict(list)
+    for name in filter(str.isdecimal, classes):
+        padded[name.lstrip("0")].append(name)
+    same = {label: padded[label.lstrip("0")] if label.isdecimal() else [] for label in labels}
+    return {label: found[0] if len(found) == 1 else label for label, found in same.items()}
 
 
 def unify_spellings(names: Iterable[str], known: Sequence[str] = ()) -> dict[str, str]:

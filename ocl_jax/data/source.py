@@ -1,17 +1,73 @@
-"""What a reader returns, and how it reports a file that it cannot read."""
+"""What a reader returns, the line that says what it found, and how it blames a file."""
 
 import contextlib
 import dataclasses
 import errno
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ocl_jax.data.origin import Origin
+from ocl_jax._text import counted, printable
 from ocl_jax.errors import UserError, describe
 
 NO_LABEL = -1
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_CLASSES_NAMED = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """How a reader understood its files.
+
+    Attributes:
+        layout: The layout's name, such as "class folders".
+        train: What the files call the training part, if they name it.
+        test: What they call the test part, likewise.
+        unused: The other parts.
+        warnings: What the user should check, such as an encoding or files that were left out.
+    """
+
+    layout: str
+    train: str = ""
+    test: str = ""
+    unused: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    def with_warnings(self, *warnings: str) -> "Origin":
+        """Returns a copy with more warnings."""
+        return dataclasses.replace(self, warnings=(*self.warnings, *warnings))
+
+    def announce(self, place: str, class_names: Sequence[str], train: int, test: int) -> None:
+        """Logs the line, as a warning if it holds one.
+
+        Args:
+            place: The path or the name that the user gave.
+            class_names: The classes that were found.
+            train: The number of training images.
+            test: The number of test images.
+        """
+        classes = counted(len(class_names), "class", "classes")
+        if class_names:
+            more = ["..."] if len(class_names) > _CLASSES_NAMED else []
+            classes += f" ({', '.join([*class_names[:_CLASSES_NAMED], *more])})"
+        tested = [_part(test, "test image", self.test)] if test else []
+        self.log(place, classes, _part(train, "training image", self.train), *tested)
+
+    def log(self, place: str, *counts: str) -> None:
+        """Logs the line with any counts."""
+        unused = [f"not used: {', '.join(self.unused)}"] if self.unused else []
+        line = f"{place}: {'; '.join([self.layout, *counts, *unused])}."
+        if self.warnings:
+            line += f" Warning: {'; '.join(warning.rstrip('.') for warning in self.warnings)}."
+        level = logging.WARNING if self.warnings else logging.INFO
+        logging.getLogger(__name__).log(level, "%s", printable(line))
+
+
+def _part(count: int, noun: str, name: str) -> str:
+    return f"{counted(count, noun)} from {name}" if name else counted(count, noun)
+
+
 OFFICIAL_FILES = Origin("the official files")
 
 
@@ -57,6 +113,27 @@ class Source:
     train: Iterable[Record]
     test: Iterable[Record] = ()
     origin: Origin = OFFICIAL_FILES
+
+    def renumbered(
+        self, names: tuple[str, ...], numbers: Sequence[int | None], *warnings: str
+    ) -> "Source":
+        """Returns other classes, given each label's new number, or None to drop its images."""
+        # The last element is what `NO_LABEL`, as an index, selects.
+        is_kept = np.array([*(number is not None for number in numbers), True])
+        new = np.array([*(number or 0 for number in numbers), NO_LABEL])
+
+        def part(records: Iterable[Record]) -> Iterator[Record]:
+            for record in records:
+                if isinstance(record, Pixels):
+                    rows = is_kept[record.labels]
+                    images = record.images if rows.all() else record.images[rows]
+                    yield Pixels(record.name, images, new[record.labels[rows]])
+                elif is_kept[record.label]:
+                    yield dataclasses.replace(record, label=int(new[record.label]))
+
+        return Source(
+            names, part(self.train), part(self.test), self.origin.with_warnings(*warnings)
+        )
 
 
 @contextlib.contextmanager

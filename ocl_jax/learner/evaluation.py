@@ -9,6 +9,7 @@ import numpy as np
 import sklearn.metrics
 
 from ocl_jax._text import counted, shortened
+from ocl_jax.data.manifest.layout import Layout
 from ocl_jax.errors import UserError
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
@@ -90,12 +91,19 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model, folder: Folder, sources: Sequence[Path], top: int, stated_rate: float | None
+    model: Model,
+    folder: Folder,
+    sources: Sequence[Path],
+    top: int,
+    stated_rate: float | None,
+    layout: Layout,
 ) -> Evaluation:
-    """Images that the model has learned from are left out."""
+    """Images that the model has learned from, with a label or in a pile, are left out."""
     skipped: dict[str, str] = {}
-    learned = set(model.examples[model.examples.labeled].key_list())
-    tests = intake.embed_tests(model.embedder, sources, folder, model.classes, learned, skipped)
+    learned = set(model.examples.key_list())
+    tests = intake.embed_tests(
+        model.embedder, sources, folder, model.classes, learned, skipped, layout
+    )
     if seen := model.calibration.with_keys({image.key for image, _ in tests}).sum():
         _log.warning("The threshold was set on %d of these, so its rate will look right.", seen)
     used = np.flatnonzero(model.class_sizes)

@@ -49,6 +49,7 @@ class Learner:
         finetune_epochs: int = 0,
         false_alarm_rate: float | None = None,
         calibrate: Places = (),
+        **layout: str,
     ) -> UpdateReport:
         """Learns from new images, and creates the model if the folder has none.
 
@@ -65,6 +66,8 @@ class Learner:
                 By default the last update's, and at first 0.05.
             calibrate: Labeled test images, on which this and later updates set that rate. They are
                 not learned from.
+            **layout: The options of `load_dataset` for files that could be read in several ways,
+                such as `label_column` and `ignore`. A refusal names the one that it needs.
         """
         request = update.Request(
             listing.existing(labeled),
@@ -74,6 +77,7 @@ class Learner:
             finetune_epochs,
             false_alarm_rate,
             listing.existing(calibrate),
+            listing.Flags(**layout),
         )
         with reporting_os_errors(self._folder.path):
             return update.update(self._folder, request)
@@ -142,15 +146,21 @@ class Learner:
         """
         return self._edit(edits.revoke, _several(classes), _several(images), list(updates))
 
-    def predict(self, images: Places, *, top: int = 3) -> Iterator[Prediction]:
-        """Streams a prediction for each named file, and for each image below each named folder."""
-        places, top = listing.existing(images), _checked_top(top)
-        return self._classifier().predict(listing.images(places, self._folder.path), top)
+    def predict(self, images: Places, *, top: int = 3, ignore: str = "") -> Iterator[Prediction]:
+        """Streams a prediction for each named file, and for each image below each named folder.
 
-    def evaluate(self, labeled: Places, out: Place | None = None, *, top: int = 3) -> Evaluation:
+        `ignore` names files and folders to leave out, with commas between them.
+        """
+        places, top = listing.existing(images), _checked_top(top)
+        paths = listing.images(places, self._folder.path, listing.Flags(ignore=ignore))
+        return self._classifier().predict(paths, top)
+
+    def evaluate(
+        self, labeled: Places, out: Place | None = None, *, top: int = 3, **layout: str
+    ) -> Evaluation:
         """Scores the model on labeled images, laid out as for `update`, or on their test part.
 
-        With `out`, also writes a table and a confusion plot there.
+        With `out`, also writes a table and a confusion plot there. `layout` is as for `update`.
         """
         places, top, model = listing.existing(labeled), _checked_top(top), self._classifier()
         target = None if out is None else path_of(out)
@@ -158,7 +168,9 @@ class Learner:
             if target:
                 destinations.require_outside(target, self._folder.path, *places)
                 evaluation_files.check_place(target)
-            scored = evaluation.evaluate(model, self._folder, places, top, self._stated_rate())
+            scored = evaluation.evaluate(
+                model, self._folder, places, top, self._stated_rate(), listing.Flags(**layout)
+            )
             if target:
                 evaluation_files.save(scored, target)
         return scored

@@ -16,6 +16,7 @@ from PIL import Image
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import labels as update_labels
+from ocl_jax.learner.inputs.listing import Flags
 
 
 def noise(count, side=4, seed=0):
@@ -111,22 +112,22 @@ def class_folders(root, names=("a", "b"), side=4, seed=0):
     return images
 
 
-def training_labels(path):
+def training_labels(path, **options):
     """Each training image's class, in the order of the paths, on which both readers must agree."""
-    dataset = load(path)
+    dataset = load(path, **options)
     names = [dataset.class_names[label] for label in dataset.train.labels]
-    rows = sorted(update_labels.read(Path(path), Path("model")))
+    rows = sorted(update_labels.read(Path(path), Path("model"), (), Flags(**options)))
     assert [name for _, name in rows] == names
     for (file, _), image in zip(rows, dataset.train.images, strict=True):
         np.testing.assert_array_equal(Image.open(file), image)
     return names
 
 
-def common_refusal(path):
+def common_refusal(path, **options):
     """The line with which both a research run and an update refuse a folder or a table."""
     with pytest.raises(UserError) as caught:
-        update_labels.read(Path(path), Path("model"))
-    assert refusal(path) == str(caught.value)
+        update_labels.read(Path(path), Path("model"), (), Flags(**options))
+    assert refusal(path, **options).replace("--config.data.", "--") == str(caught.value)
     return str(caught.value)
 
 

@@ -50,10 +50,10 @@ def test_doubled_part_folders(data):
 
 
 def test_an_archive_for_each_part(data):
-    for part in ("train", "test"):
+    for seed, part in enumerate(("train", "test")):
         with zipfile.ZipFile(data / f"{part}.zip", "w") as archive:
             for name in "ab":
-                archive.writestr(f"{name}/0.png", mini.encode(noise(1)[0]))
+                archive.writestr(f"{name}/0.png", mini.encode(noise(1, seed=seed)[0]))
     dataset = load(data)
     assert dataset.train.labels.tolist() == dataset.test.labels.tolist() == [0, 1]
 

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from ocl_jax._text import as_text_cell
 from ocl_jax.learner.inputs import labels
+from ocl_jax.learner.inputs.listing import Flags
 from ocl_jax.learner.writing import csv_files
 from tests.data.miniatures import (
     common_refusal,
@@ -128,7 +129,7 @@ def test_a_competition(data, caplog):
     assert training_labels(data) == training_labels(data / "train.csv") == ["1", "0"]
     assert caplog.messages[0] == (
         f"{data}: labels from train.csv, with the column has_cactus; 2 classes (0, 1); 2 training "
-        "images from train; not used: 2 held-out images without labels."
+        "images from train_images; not used: test_images."
     )
     assert "placeholder labels" in common_refusal(data / "sample_submission.csv")
     (data / "train_images/0.jpg").unlink()  # The test image with its id must not stand in.
@@ -226,7 +227,7 @@ def test_a_table_outranks_folders_that_are_no_classes(data):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("filename,a,b\n01.png,1,0\n02.png,1,1\n", "line 3 of .* marks both a and b"),
+        ("filename,a,b\n01.png,1,0\n02.png,1,1\n", "line 3 of .* several classes"),
         ('image,choice\n01.png,"{""choices"": [""a"", ""b""]}"\n', "line 2 .* several classes"),
         ("path,label\n01.png,#N/A\n", "a spreadsheet's error"),
         ("path,label\n01.png,#NV\n", "a spreadsheet's error"),
@@ -235,8 +236,8 @@ def test_a_table_outranks_folders_that_are_no_classes(data):
         ("path,label,split\n01.png,a,0\n02.png,a,1\n", "does not say which rows to train on"),
         ("id,label\n04,a\n", "line 2 .* may mean images/04.jpg or images/04.png"),
         ("left,right,kind\n01.png,02.png,a\n", "several columns of images"),
-        ("path,site,kind\n01.png,x,a\n", "needs a header row with the columns path and label"),
-        ("01.png,a,b\n", "needs a header row"),
+        ("path,site,kind\n01.png,x,a\n", "column site .* or kind .*--label_column=site"),
+        ("01.png,a,b\n", "column 2 .* or 3 .*--label_column=2"),
         ("path,score,unknown,error\n01.png,0.5,false,\n", "needs a header row"),
     ],
 )
@@ -285,7 +286,7 @@ def test_decimal_points_and_spaces_make_no_second_class(images):
 
 
 def is_a_class_name(text):
-    is_special = text.casefold() in ("ignore", "label") or text.startswith(("'", "#", '{"choices"'))
+    is_special = text.casefold() == "label" or text.startswith(("'", "#", "[", '{"choices"'))
     return (
         text.isprintable() and text == unicodedata.normalize("NFC", text).strip() and not is_special
     )
@@ -315,4 +316,5 @@ def test_label_tables_round_trip(names, stem, resaved):
             cells = ([as_text_cell(cell) for cell in row] for row in [("path", "label"), *rows])
             csv.writer(text, delimiter=resaved[0]).writerows(cells)
             table.write_bytes(text.getvalue().encode(resaved[1]))
-        assert [(Path(path).name, name) for path, name in labels.read(table, Path("model"))] == rows
+        read = labels.read(table, Path("model"), (), Flags(allow_classes="*"))
+        assert [(Path(path).name, name) for path, name in read] == rows

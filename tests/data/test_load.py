@@ -47,7 +47,7 @@ def test_bad_arguments(name, path, options, cause):
 
 def test_a_path_without_data(data):
     assert "holds no data set" in refusal(data)
-    assert "holds no data set" in refusal(put(data / "notes.txt", "hello"), "cifar10")
+    assert "holds no data set" in refusal(put(data / "notes.md", "hello"), "cifar10")
 
 
 def test_a_tfds_set_without_its_library_names_the_package(monkeypatch):

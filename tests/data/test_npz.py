@@ -31,8 +31,8 @@ def test_key_spellings(data, keys):
 
 def test_a_file_for_each_part(data):
     np.savez(data / "train.npz", IMAGES, LABELS)
-    np.savez(data / "test.npz", data=IMAGES[:1], targets=LABELS[:1])
-    assert_split(load(data).test, IMAGES[:1], [1])
+    np.savez(data / "test.npz", data=~IMAGES[:1], targets=LABELS[:1])
+    assert_split(load(data).test, ~IMAGES[:1], [1])
     np.savez(data / "other.npz", IMAGES, LABELS)
     assert "give the path of one" in refusal(data)
 

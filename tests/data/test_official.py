@@ -41,7 +41,7 @@ def test_newer_pickle_protocols(data, protocol):
 
 def test_a_python_2_pickle(data):
     folder, images, _ = mini.cifar(data, binary=False)
-    content = mini.planes(images[:1]).tobytes()
+    content = mini.planes(images[-1:]).tobytes()
     put(
         folder / "test_batch",
         b"\x80\2}(U\4datacnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\0\x85U\1b\x87R"
@@ -49,7 +49,7 @@ def test_a_python_2_pickle(data):
         b"(K\3U\1|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\0tb"
         b"\x89T" + struct.pack("<I", len(content)) + content + b"tbU\6labels](K\7eu.",
     )
-    assert_split(load(data).test, images[:1], [7])
+    assert_split(load(data).test, images[-1:], [7])
 
 
 def test_pickles_admit_only_arrays(data):

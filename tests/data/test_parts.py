@@ -79,9 +79,9 @@ def test_classes_may_sound_like_parts(data, folders):
         ("train/a train/b others/a others/b", "train holds 2 folders and lies beside others"),
         ("test/a test/b val/a val/b", "the parts test and val, but no training part"),
         ("train1/a train1/b train2/a test/a", "train1 and train2 claim the same part"),
-        ("set/train/a set/test/a samples", "set holds a training and a test part"),
-        ("a b test/a test/b", "test looks like a test part"),
-        ("photos/a photos/b test/a test/b", "test looks like a test part"),
+        ("set/train/a set/test/a samples", "test looks like a part"),
+        ("a b test/a test/b", "test looks like a part"),
+        ("photos/a photos/b test/a test/b", "test looks like a part"),
     ],
 )
 def test_ambiguous_folders_are_refused(data, folders, cause):
@@ -110,8 +110,6 @@ def test_a_delivery_may_have_one_class(data, folders, known, expected):
     ("folders", "warning"),
     [
         ("lernen/a lernen/b prüfen/a prüfen/b", "though they hold the same folders"),
-        ("train/images test/images", "a label table may be missing"),
-        ("a b test", "the folder test is a class, not a part"),
         ("test/a test/b", "test is trained on, since there is no other part"),
         ("grey_heron Grey-Heron", "'grey_heron' and 'Grey-Heron' are two classes"),
     ],
@@ -119,20 +117,6 @@ def test_a_delivery_may_have_one_class(data, folders, known, expected):
 def test_doubtful_folders_are_warned_about(data, folders, warning, caplog):
     in_folders(data, folders)
     load(data)
-    assert warning in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "warning"),
-    [
-        ("meta/test.txt", "a/0", "meta/test.txt is not read"),
-        ("data.csv", "path,label\na/0.png,x\nb/0.png,x\n", "data.csv has other labels"),
-    ],
-)
-def test_a_list_that_the_folders_override_is_named(data, name, content, warning, caplog):
-    in_folders(data, "a b")
-    put(data / name, content)
-    assert training_labels(data) == ["a", "b"]
     assert warning in caplog.text
 
 
@@ -208,7 +192,7 @@ def test_every_load_says_what_it_found_also_from_the_cache(data, caplog, monkeyp
 )
 def test_shards_are_named_as_on_the_hub(data, names, counts):
     for count, name in enumerate(names.split(), 1):
-        shard(data / f"{name}.parquet", noise(count), ["a"], label=[0] * count)
+        shard(data / f"{name}.parquet", noise(count, seed=count), ["a"], label=[0] * count)
     dataset = load(data)
     assert (len(dataset.train.labels), len(dataset.test.labels)) == counts
 
@@ -222,10 +206,10 @@ def test_held_out_shards_alone_are_not_trained_on(data):
 def test_shards_match_their_classes_by_name(data):
     shard(data / "train_0.parquet", noise(2), ["a", "b", "c"], label=[0, 2])
     shard(data / "train_1.parquet", noise(1), ["b"], label=[0])
-    shard(data / "test.parquet", noise(2), ["c", "z", "a"], label=[0, 2])
+    shard(data / "test.parquet", noise(2, seed=1), ["c", "z", "a"], label=[0, 2])
     dataset = load(data)
     assert (dataset.train.labels.tolist(), dataset.test.labels.tolist()) == ([0, 2, 1], [2, 0])
-    shard(data / "test.parquet", noise(1), label=["b"])
+    shard(data / "test.parquet", noise(1, seed=1), label=["b"])
     assert load(data).test.labels.tolist() == [1]
     shard(data / "test.parquet", noise(1), ["c", "z", "a"], label=[1])
     assert "test.parquet has the label 'z', which is none of the 3 classes" in refusal(data)
@@ -233,7 +217,7 @@ def test_shards_match_their_classes_by_name(data):
 
 def test_arrays_match_their_classes_by_name(data):
     np.savez(data / "train.npz", x=noise(2), y=[0, 1], classes=["a", "b"])
-    np.savez(data / "eval.npz", x=noise(1), y=[0], classes=["b", "a"])
+    np.savez(data / "eval.npz", x=noise(1, seed=1), y=[0], classes=["b", "a"])
     dataset = load(data)
     assert (dataset.class_names, dataset.test.labels.tolist()) == (("a", "b"), [1])
 

@@ -2,15 +2,18 @@
 
 import csv
 import os
+import shutil
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import features, labels
+from ocl_jax.learner.inputs.listing import Flags
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.writing import csv_files
 from tests.learner.pictures import picture, save, write_classes, write_pile
@@ -22,7 +25,7 @@ def read_labels(content):
     for name in ("a.png", "é b.png"):
         save(picture(0, 0), f"data/images/{name}")
     Path("data/labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return labels.read(Path("data/labels.csv"), Path("model"))
+    return labels.read(Path("data/labels.csv"), Path("model"), (), Flags(allow_classes="NA"))
 
 
 def table(path):
@@ -141,8 +144,8 @@ def test_predictions_read_back_with_a_file_name_that_is_not_utf8():
     path = os.fsdecode(b"latin\xe9.png")
     save(picture(0, 0), path)
     with csv_files.writing(Path("p.csv"), ("path", "label")) as write:
-        write([path, "héron"])
-    assert labels.read(Path("p.csv"), Path("model")) == [(path, "héron")]
+        write([csv_files.as_text_path(path), "héron"])
+    assert labels.read(Path("p.csv"), Path("model")) == [(str(Path.cwd() / path), "héron")]
 
 
 def test_a_respelled_label_is_its_old_class_or_a_warning(learner, caplog):
@@ -185,3 +188,32 @@ def test_piles_stream(learner, monkeypatch):
     assert len(decoded) == 20
     next(learner.predict(pile))
     assert len(decoded) <= 20 + features.FILES_AT_ONCE
+
+
+def test_a_pile_loses_the_test_images_under_any_name(learner):
+    write_classes("set/train", {"ant": 3, "bee": 4})
+    write_classes("set/test", {"ant": 3, "bee": 4}, count=2, seed=1)
+    write_classes("exam", {"ant": 3}, count=19, seed=2)
+    for number, folder in enumerate(("set/test/ant", "exam/ant")):
+        shutil.copytree(folder, f"pile/{number}")
+    save(picture(3, 0, seed=7), "pile/new.png")
+    assert learner.update(
+        "set", ["set", "pile"], calibrate="exam", ignore="train/bee"
+    ).unlabeled == 1 + len(list(Path("set/train/ant").iterdir()))
+    assert np.sum(learner.evaluate("set").confusion) + learner.evaluate("set").unknown_images == 4
+    learner.update(unlabeled="set/test/bee")
+    assert learner.evaluate("set").unknown_images == 0  # The pile has shown it these.
+
+
+def test_the_verbs_take_the_options_that_a_refusal_names(learner, capsys):
+    write_classes("set", {"NA": 3, "ant": 4, "masks": 5}, count=2)
+    write_classes("exam", {"NA": 3, "masks": 5}, count=2, seed=1)
+    assert cli.main(["update", "model", "--labeled=set"]) == 1
+    assert "--ignore=masks" in capsys.readouterr().err
+    assert (
+        cli.main(["update", "model", "--labeled=set", "--ignore=masks", "--allow_classes=NA"]) == 0
+    )
+    assert learner.classes[3:] == ("NA", "ant")
+    assert cli.main(["evaluate", "model", "exam", "--ignore=masks"]) == 0
+    assert cli.main(["predict", "model", "set", "--ignore=masks,ant", "--out=p.csv"]) == 0
+    assert {Path(row["path"]).parent.name for row in table("p.csv")} == {"NA"}

@@ -5,8 +5,7 @@ import importlib.metadata
 import numpy as np
 
 from ocl_jax.data.naming import numerals
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.source import Pixels, Source
+from ocl_jax.data.source import Origin, Pixels, Source
 
 _FILE = "sklearn/datasets/data/digits.csv.gz"
 

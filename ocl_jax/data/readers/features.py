@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ocl_jax.data import cache
+from ocl_jax.data import cache, copies
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.data.files import File
-from ocl_jax.data.origin import Origin
 from ocl_jax.data.readers import npz
+from ocl_jax.data.source import Origin
 from ocl_jax.errors import UserError
 
 NAME = "features"
@@ -30,7 +30,11 @@ def read(files: Sequence[File]) -> tuple[Dataset, Origin]:
     content = hashlib.sha256(b"".join(split.images.data for split in splits)).digest()
     fingerprint = cache.fingerprint(content, train.images.shape[1:], (s.labels for s in splits))
     origin = dataclasses.replace(origin, layout=f"{train.images.shape[1]:,} features an image")
-    return Dataset(NAME, names, *splits, fingerprint), origin
+    trained = set(copies.digests(train.images)) - {b""}
+    fresh = [digest not in trained for digest in copies.digests(splits[1].images)]
+    origin = origin.with_warnings(*copies.warnings_of(fresh.count(False), fresh.count(True)))
+    tested = Split(splits[1].images[fresh], splits[1].labels[fresh])
+    return Dataset(NAME, names, train, tested, fingerprint), origin
 
 
 def _count(array: npz.Array) -> int:

@@ -1,18 +1,18 @@
 """Tells which reader a list of files needs."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from ocl_jax.data import parts, text
+from ocl_jax.data import parts
 from ocl_jax.data.files import File, is_archive_name, open_archives
 from ocl_jax.data.images import is_image_name
+from ocl_jax.data.manifest import importers, rules
+from ocl_jax.data.manifest.layout import Layout, options_of
 from ocl_jax.data.readers import (
     cifar,
-    folders,
     imagenet32,
     npz,
     parquet,
@@ -39,8 +39,8 @@ _OFFICIAL: dict[str, _Reader] = {
     "stanford_cars": stanford_cars,
     "imagenet32": imagenet32,
 }
-# The layouts that can hold any data set, in the order in which they are tried.
-_GENERAL: tuple[_Reader, ...] = (tfds, parquet, npz, folders)
+# The layouts that can hold any data set, in the order in which they are tried before image files.
+_GENERAL: tuple[_Reader, ...] = (tfds, parquet, npz)
 
 
 def read(
@@ -49,7 +49,8 @@ def read(
     files: Sequence[File],
     stack: contextlib.ExitStack,
     scratch: Path,
-    need_labels: bool,
+    layout: Layout,
+    pool: bool,
 ) -> Source:
     """Detects the layout of `files` and reads it.
 
@@ -59,22 +60,38 @@ def read(
         files: The files on disk.
         stack: Keeps archives open while the result is in use.
         scratch: The folder for temporary files.
-        need_labels: Whether only the images that a label table lists are wanted.
+        layout: The user's options.
+        pool: Whether image files without a label are wanted too.
     """
-    reader, files = _detect(
-        name, path, tfds.narrow(files, name.removeprefix("tfds:")), stack, scratch
-    )
-    is_pool = reader is folders and not need_labels
-    source = folders.read_pool(files) if is_pool else reader.read(files)
-    encodings = sorted({f.name_encoding for f in files if not text.is_utf8(f.name_encoding)})
-    warnings = (f"the names in an archive were read as {encoding}" for encoding in encodings)
-    return dataclasses.replace(source, origin=source.origin.with_warnings(*warnings))
+    files = tfds.narrow(files, name.removeprefix("tfds:"))
+    kept = [file for file in files if is_image_name(file.name) or not layout.ignores(file.name)]
+    reader, files = _detect(name, path, kept, stack, scratch, bool(layout.table))
+    if reader is None:
+        found = (
+            importers.of_pool(files) if pool else importers.of_folder(files, layout).divided(layout)
+        )
+        return found.source()
+    source = reader.read([file for file in files if not layout.ignores(file.name)])
+    if options := options_of(layout).keys() - {"ignore", "allow_classes", "no_label"}:
+        raise UserError(
+            f"{layout.prefix}{min(options)} is for image files, but {path} holds "
+            f"{source.origin.layout}."
+        )
+    return rules.labeled_only(source, layout) if name == "custom" and not pool else source
 
 
 def _detect(
-    name: str, path: Path, files: Sequence[File], stack: contextlib.ExitStack, scratch: Path
-) -> tuple[_Reader, Sequence[File]]:
-    """Returns the reader and its files. Archives are opened only if loose files do not suffice."""
+    name: str,
+    path: Path,
+    files: Sequence[File],
+    stack: contextlib.ExitStack,
+    scratch: Path,
+    has_table: bool,
+) -> tuple[_Reader | None, Sequence[File]]:
+    """Returns the reader, or None for image files, and its files.
+
+    Archives are opened only if loose files do not suffice.
+    """
     unpacked = functools.cache(lambda: open_archives(files, stack, scratch))
     own = _OFFICIAL.get(name)
     if own and own.matches(files):
@@ -89,8 +106,10 @@ def _detect(
             remedy = f", not {name}." if own else "; name the one to read."
             raise UserError(f"{path} holds the files of {' and '.join(found)}{remedy}")
         for reader in (*(_OFFICIAL[other] for other in found), *_GENERAL):
-            if reader.matches(view()):
+            if reader.matches(view()) and not has_table:
                 return reader, view()
+        if any(is_image_name(file.name) for file in view()):
+            return None, view()
     raise UserError(
         f"{path} holds no data set: expected official files, folders of images, a label table, "
         ".npz, Parquet or a prepared TFDS folder."
@@ -103,6 +122,6 @@ def _trains_on_an_archive(files: Sequence[File]) -> bool:
     loose = (file for file in files if file.folder and is_image_name(file.name))
     return (
         any(parts.role_of(file.name) == parts.TRAIN for file in packed)
-        and not any(reader.matches(files) for reader in _GENERAL if reader is not folders)
+        and not any(reader.matches(files) for reader in _GENERAL)
         and all(parts.role_of(file.name.partition("/")[0]) in parts.HELD_OUT for file in loose)
     )

@@ -13,8 +13,7 @@ import numpy as np
 from ocl_jax.data import naming, parts
 from ocl_jax.data.files import File
 from ocl_jax.data.images import is_image_name, over_white
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.source import NO_LABEL, Pixels, Source, reading
+from ocl_jax.data.source import NO_LABEL, Origin, Pixels, Source, reading
 from ocl_jax.errors import UserError
 
 # The words for each role, the most telling first.

@@ -65,7 +65,7 @@ def _by_part(shards: Sequence[File]) -> dict[str, list[File]]:
     for file in shards:
         role = parts.role_of(file.name.removeprefix(root))
         stem = _SHARD.split(file.base)[0]
-        is_named = stem != file.base and parts.role_of(stem) == role
+        is_named = (stem != file.base or role == parts.MIXED) and parts.role_of(stem) == role
         found[stem if is_named else role or ""].append(file)
     return found
 

@@ -72,7 +72,9 @@ def _labels(given: list[str], names: tuple[str, ...]) -> list[int]:
         return [names.index(entry) for entry in given]
     if all(0 <= number < len(names) for number in numbers):
         return numbers
-    has_names = min(numbers) < 0
+    has_names = min(numbers) < 0 or sum(map(names.__contains__, given)) > sum(
+        0 <= n < len(names) for n in numbers
+    )
     wrong = next(
         entry
         for entry, number in zip(given, numbers, strict=True)

@@ -1,12 +1,10 @@
 """Finds the folder of each domain, for domain-incremental tasks."""
 
-import logging
 import re
 from pathlib import Path
 
 from ocl_jax._files import path_of
 from ocl_jax._options import suggestion
-from ocl_jax._text import printable
 from ocl_jax.data.files import is_archive_name
 from ocl_jax.data.parts import is_divided
 from ocl_jax.data.scenarios.class_orders import entries
@@ -27,12 +25,12 @@ def domain_folders(options: DataOptions) -> dict[str, Path]:
             root /= found[0]  # A wrapper, as unpacking leaves one.
             found = _candidates(root)
         lists = sorted(path.name for path in root.iterdir() if path.suffix in (".txt", ".csv"))
+    found = [name for name in found if not options.ignores(name)]
     names = found if options.domains == "all" else entries(options.domains)
-    if ignored := [file for file in lists if file.startswith(tuple(names))]:
-        logging.getLogger(__name__).warning(
-            "Warning: lists beside the domains, such as %s, are not read. A domain's parts and "
-            "labels come from inside its folder.",
-            printable(ignored[0]),
+    if unread := [n for n in lists if n.startswith(tuple(names)) and not options.ignores(n)]:
+        raise UserError(
+            f"{unread[0]} lies beside the domains, whose parts and labels come from inside their "
+            f"folders; move it into its domain's, or say {options.flag('ignore', *unread)}"
         )
     for name in names:
         if not (root / name).exists():

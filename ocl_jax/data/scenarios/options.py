@@ -4,13 +4,14 @@ import dataclasses
 
 from ocl_jax import _options
 from ocl_jax._options import option
+from ocl_jax.data.manifest.layout import Layout
 from ocl_jax.errors import UserError
 
 _EXTERNAL_POOLS = ("external", "mixed", "whole_external")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataOptions:
+class DataOptions(Layout):
     """The data set, and how it is divided into tasks.
 
     Attributes:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ocl_jax._text import printable
+from ocl_jax._text import printable, shortened
+from ocl_jax.data import copies
 from ocl_jax.data.dataset import Dataset
 from ocl_jax.data.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.data.scenarios.class_orders import class_order
@@ -21,6 +22,7 @@ from ocl_jax.errors import UserError
 
 _HELD_OUT_TEST_FRACTION = 0.2
 _MIXED_SOURCE_FRACTION = 0.25
+_log = logging.getLogger(__name__)
 
 
 class _Draw(enum.IntEnum):
@@ -52,6 +54,8 @@ def by_class(
     tasks = np.append(np.repeat(np.arange(len(sizes)), sizes), -1)  # The last entry serves -1.
     parts = (_renumbered(part, numbers) for part in _train_and_test(dataset))
     train, test = (_Part(part, tasks[part.labels]) for part in parts)
+    if dataset.name in copies.OWN_DATA and not len(dataset.test.labels):
+        test = _without_copies(test, train)
     names = [dataset.class_names[c] for c in classes]
     groups = [(int(tasks[label]), label) for label in range(len(names))]
     return _scenario(names, groups, train, test, options, seed, external)
@@ -69,7 +73,7 @@ def by_domain(
     same = unify_spellings(name for domain in domains for name in domain.class_names)
     names = sort_names(same.values())
     for warning in lookalike_warnings(names):
-        logging.getLogger(__name__).warning("Warning: among the domains, %s.", printable(warning))
+        _log.warning("Warning: among the domains, %s.", printable(warning))
     numbers = [np.array([names.index(same[name]) for name in d.class_names]) for d in domains]
     pairs = zip(domains, numbers, strict=True)
     parts = [[_renumbered(part, own) for part in _train_and_test(domain)] for domain, own in pairs]
@@ -77,6 +81,7 @@ def by_domain(
         _Part(ImageSet.join(sets), np.repeat(np.arange(len(sets)), [*map(len, sets)]))
         for sets in zip(*parts, strict=True)
     )
+    test = _without_copies(test, train)
     groups = [(task, int(label)) for task, own in enumerate(numbers) for label in np.unique(own)]
     scenario = _scenario(names, groups, train, test, options, seed, external)
     return dataclasses.replace(scenario, task_names=list(named))
@@ -95,11 +100,15 @@ def _scenario(
     tasks = range(groups[-1][0] + 1)
     labeled, validation, hidden = _split_labels(train, names, groups, options, seed)
     held_out = [train.images.select(validation & (train.tasks == task)) for task in tasks]
-    pool: ImageSet | list[ImageSet] = _pool(train.images, hidden, options, seed, external)
+    outside = None if external is None else _untested(external, test.images, options)
+    pool: ImageSet | list[ImageSet] = _pool(train.images, hidden, options, seed, outside)
     if options.unlabeled == "current":
         pool = [_shuffled(train.images.select(hidden & (train.tasks == t)), seed) for t in tasks]
     places = _blurred(train, labeled, len(tasks), options.blur, seed)
     on_test, test = options.evaluate_on == "test", _first_of_each(test, options.test_fraction)
+    for task in sorted(set(tasks) - set(test.tasks.tolist())) if on_test else ():
+        own = ", ".join(names[label] for home, label in groups if home == task)
+        _log.warning("Warning: task %d (%s) has no test image.", task + 1, shortened(own))
     return Scenario(
         class_names=names,
         labeled=[train.images.select(labeled & (places == task)) for task in tasks],
@@ -119,7 +128,40 @@ def _train_and_test(dataset: Dataset) -> tuple[ImageSet, ImageSet]:
             rows = rng.permutation(np.flatnonzero(train.labels == label))
             held[rows[: round(len(rows) * _HELD_OUT_TEST_FRACTION)]] = True
         train, test = train.select(~held), train.select(held)
+        _log.info("There is no test part, so a fifth of each class's images is held out as one.")
     return train, test.select(test.labels >= 0)
+
+
+def _are_copies(images: ImageSet, of: ImageSet) -> np.ndarray:
+    """Returns `[N]`, true for each of `images` that has the pixels of an image in `of`."""
+
+    def digests(some: ImageSet) -> list[bytes]:
+        rows = (batch.images[batch.mask] for batch in some.batches(64))
+        return [digest for block in rows for digest in copies.digests(np.asarray(block))]
+
+    taken = set(digests(of)) - {b""}
+    return np.array([digest in taken for digest in digests(images)], bool)
+
+
+def _without_copies(test: _Part, train: _Part) -> _Part:
+    """Leaves out the test images that a held-out fifth or another domain shares with training."""
+    fresh = ~_are_copies(test.images, train.images)
+    for warning in copies.warnings_of(int((~fresh).sum()), int(fresh.sum())):
+        _log.warning("Warning: %s.", warning)
+    return _Part(test.images.select(fresh), test.tasks[fresh])
+
+
+def _untested(external: Dataset, test: ImageSet, options: DataOptions) -> ImageSet:
+    """Returns the other data set's training images, but for copies of the run's test images."""
+    pool = ImageSet.of(external.train.images)
+    if {options.name, external.name}.isdisjoint(copies.OWN_DATA):
+        return pool
+    tested = _are_copies(pool, test)
+    if tested.all():
+        raise UserError("every image of the unlabeled pool is a test image; give it other images")
+    if tested.any():
+        _log.warning("Warning: left out of the unlabeled pool, as test images: %d.", tested.sum())
+    return pool.select(~tested)
 
 
 def _first_of_each(part: _Part, fraction: float) -> _Part:
@@ -180,7 +222,7 @@ def _blurred(train: _Part, labeled: np.ndarray, count: int, blur: float, seed: i
 
 
 def _pool(
-    train: ImageSet, hidden: np.ndarray, options: DataOptions, seed: int, external: Dataset | None
+    train: ImageSet, hidden: np.ndarray, options: DataOptions, seed: int, source: ImageSet | None
 ) -> ImageSet:
     """The unlabeled images, shuffled once for the whole run, and still with their labels."""
     unknown = train.labels < 0
@@ -191,8 +233,7 @@ def _pool(
             f"unlabeled={options.unlabeled} gives an empty pool, since "
             + ("every class is in a task" if options.unlabeled == "unknown" else "all is labeled")
         )
-    if external is not None:
-        source = ImageSet.of(external.train.images)
+    if source is not None:
         if source.image_shape != train.image_shape:
             raise UserError(
                 f"the labeled images have shape {train.image_shape}, which the unlabeled ones "

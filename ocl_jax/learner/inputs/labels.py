@@ -1,5 +1,6 @@
 """An update's labeled images: from a folder or a label table."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 from ocl_jax._text import counted, printable
 from ocl_jax.data.files import File, is_archive_name, list_files
 from ocl_jax.data.images import is_image_name
-from ocl_jax.data.labels import label_tables
-from ocl_jax.data.labels.labeling import Labeling
-from ocl_jax.data.naming import sort_names, unify_spellings
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.readers import folders
-from ocl_jax.data.text import is_undecodable
+from ocl_jax.data.manifest import importers
+from ocl_jax.data.manifest.layout import Layout
+from ocl_jax.data.manifest.manifest import Division, Row
+from ocl_jax.data.manifest.predictions import NothingCheckedError
+from ocl_jax.data.naming import among_classes, is_undecodable, sort_names, unify_spellings
+from ocl_jax.data.parts import LONE_PART
+from ocl_jax.data.source import Origin
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import listing
 
@@ -20,7 +22,12 @@ _LONGEST_NAME = 255
 
 
 def read(
-    source: Path, model: Path, known: Sequence[str] = (), *, test: bool = False
+    source: Path,
+    model: Path,
+    known: Sequence[str] = (),
+    layout: Layout = listing.USUAL,
+    *,
+    test: bool = False,
 ) -> list[tuple[str, str]]:
     """The path and the class name of each training image. Logs a line on what it found.
 
@@ -28,16 +35,19 @@ def read(
         source: A folder or a table.
         model: The model's folder, whose own images are left out.
         known: The model's classes.
+        layout: The user's options.
         test: Take the test part instead, if there is one.
     """
-    found = _from_folder(source, model, known) if source.is_dir() else _from_table(source, model)
-    rows = [row for row in found.test if row[1]] if test and found.test else found.train
+    found, chosen = _rows(source, model, known, layout, test)
+    meant = among_classes({row.label for row in chosen}, known if test else ())
+    rows = [(row.file, meant[row.label]) for row in chosen]
     names = sort_names(unify_spellings((name for _, name in rows), known).values())
     for name in names:
         check_class_name(name, str(source))
     if test:
         part = f" in {found.origin.test}" if found.test else ""
-        origin = Origin(found.origin.layout, warnings=found.origin.warnings)
+        warnings = [line for line in found.origin.warnings if not line.endswith(LONE_PART)]
+        origin = Origin(found.origin.layout, warnings=warnings)
         origin.log(str(source), f"{counted(len(rows), 'test image')}{part}")
     else:
         # The model holds out a share of the training images instead of taking a test part.
@@ -46,12 +56,36 @@ def read(
     return [(_path(file, source), name) for file, name in rows]
 
 
-def _from_folder(folder: Path, model: Path, known: Sequence[str]) -> Labeling:
+def test_images(source: Path, model: Path, known: Sequence[str], layout: Layout) -> list[str]:
+    """Returns the paths that `read` gives with `test`, and logs nothing."""
+    return [_path(row.file, source) for row in _rows(source, model, known, layout, True)[1]]
+
+
+def held_out(source: Path, model: Path, known: Sequence[str], layout: Layout) -> list[str]:
+    """Returns the paths of the images that a folder or a table keeps from training."""
+    if source.is_dir():
+        return list(listing.held_out(source, model, layout))
+    with contextlib.suppress(NothingCheckedError):
+        found = importers.of_table(source, layout, model, known).held_out(layout)
+        return [_path(file, source) for file in found]
+    return []
+
+
+def _rows(
+    source: Path, model: Path, known: Sequence[str], layout: Layout, test: bool
+) -> tuple[Division, list[Row]]:
+    if test:  # Images that are labeled unknown are what the flag is tested on.
+        layout = dataclasses.replace(layout, allow_classes=layout.allow_classes or "unknown")
+    found = (_from_folder if source.is_dir() else _from_table)(source, model, known, layout)
+    return found, [row for row in found.test if row.label] if test and found.test else found.train
+
+
+def _from_folder(folder: Path, model: Path, known: Sequence[str], layout: Layout) -> Division:
     files, _ = list_files(folder, exclude=model)
-    if not folders.matches(files):
+    if not any(is_image_name(file.name) for file in files):
         raise listing.no_images(folder, _path(files[0], folder) if files else "")
-    found = folders.labeling_of(files, known)
-    if loose := [file for file, name in found.train if not name]:
+    found = importers.of_folder(files, layout, known).divided(layout)
+    if loose := [row.file for row in found.train if not row.label]:
         raise UserError(
             f"{folder} needs a folder for each class or a table with the columns path and label, "
             f"but has images outside any: {len(loose)}, "
@@ -62,17 +96,17 @@ def _from_folder(folder: Path, model: Path, known: Sequence[str]) -> Labeling:
     empty = [
         f"{child.name} has no images, so it is no class"
         for child in sorted(folder.iterdir())
-        if child.is_dir() and child.name not in used and child.name[0] not in "._@"
+        if child.is_dir() and child.name not in used and child.name[0] not in "._@#"
     ]
-    return found.with_warnings(*empty)
+    return dataclasses.replace(found, origin=found.origin.with_warnings(*empty))
 
 
-def _from_table(table: Path, model: Path) -> Labeling:
+def _from_table(table: Path, model: Path, known: Sequence[str], layout: Layout) -> Division:
     if is_archive_name(table.name):
         raise UserError(f"{table} is an archive; unpack it, and give its folder")
     if is_image_name(table.name) or not table.is_file():
         raise UserError(f"{table} is neither a table nor a folder with a folder for each class")
-    return label_tables.read_alone(table, model)
+    return importers.of_table(table, layout, model, known).divided(layout)
 
 
 def _path(file: File, source: Path) -> str:

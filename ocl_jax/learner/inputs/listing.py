@@ -8,13 +8,24 @@ from ocl_jax._files import path_of
 from ocl_jax._text import counted, printable
 from ocl_jax.data.files import File, walk
 from ocl_jax.data.images import is_image_name
-from ocl_jax.data.labels import folder_tree
-from ocl_jax.data.origin import Origin
-from ocl_jax.data.parts import HELD_OUT, role_of
+from ocl_jax.data.manifest import importers
+from ocl_jax.data.manifest.grids import is_table_name
+from ocl_jax.data.manifest.layout import Layout
+from ocl_jax.data.parts import role_of
+from ocl_jax.data.source import Origin
 from ocl_jax.errors import UserError
 
 Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
+
+
+class Flags(Layout):
+    """The options for reading folders and tables, as the model folder's commands spell them."""
+
+    prefix = "--"
+
+
+USUAL = Flags()
 
 
 def existing(places: Places) -> list[Path]:
@@ -27,32 +38,48 @@ def existing(places: Places) -> list[Path]:
     return paths
 
 
-def images(places: Iterable[Path], model: Path) -> Iterator[str]:
+def images(places: Iterable[Path], model: Path, layout: Layout = USUAL) -> Iterator[str]:
     """Each named file, whatever its name, and the images below each named folder."""
     for place in places:
-        yield from _below(place, model) if place.is_dir() else [str(place)]
+        yield from _below(place, model, layout) if place.is_dir() else [str(place)]
 
 
-def to_train_on(places: Iterable[Path], model: Path) -> Iterator[str]:
+def to_train_on(places: Iterable[Path], model: Path, layout: Layout = USUAL) -> Iterator[str]:
     """As `images`, but without a folder's held-out parts, unless it has no other."""
     for place in places:
-        yield from _below(place, model, _held_out(place, model)) if place.is_dir() else [str(place)]
+        if place.is_dir():
+            yield from _below(place, model, layout, held_out(place, model, layout))
+        else:
+            yield str(place)
 
 
-def _held_out(folder: Path, model: Path) -> dict[str, str]:
-    """The part of each folder below this one that must not be trained on."""
-    folders = {File(name, "").folder for name, _, _ in walk(folder, model) if is_image_name(name)}
-    found = folder_tree.parts_of(folders)
-    return {name: part for name, part in found.items() if role_of(part) in HELD_OUT}
+def held_out(folder: Path, model: Path, layout: Layout) -> dict[str, str]:
+    """Returns the path and the part of each image that folders or tables keep from training."""
+
+    def files() -> Iterator[File]:
+        return (File(name, location) for name, location, _ in walk(folder, model))
+
+    # Most piles have no parts, and need not be held in memory to tell so.
+    if (
+        not any(role_of(file.name) or is_table_name(file.name) for file in files())
+        and not layout.test_part
+    ):
+        return {}
+    found = importers.held_out_among(list(files()), layout)
+    return {str(file.location): part for file, part in found.items()}
 
 
-def _below(folder: Path, model: Path, unused: Mapping[str, str] = {}) -> Iterator[str]:
+def _below(
+    folder: Path, model: Path, layout: Layout, unused: Mapping[str, str] = {}
+) -> Iterator[str]:
     """The path of each image outside the model's own folder, and then a line on what was found."""
     found, others, example = 0, 0, ""
     for name, location, _ in walk(folder, model):
+        if layout.ignores(name):
+            continue
         if not is_image_name(name):
             others, example = others + 1, example or location
-        elif File(name, location).folder not in unused:
+        elif location not in unused:
             found += 1
             yield location
     if not found:

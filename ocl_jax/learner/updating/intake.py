@@ -12,7 +12,8 @@ from typing import TypeVar
 import tqdm
 
 from ocl_jax._text import counted, printable
-from ocl_jax.data.labels.predictions import NothingCheckedError
+from ocl_jax.data.manifest.layout import Layout
+from ocl_jax.data.manifest.predictions import NothingCheckedError
 from ocl_jax.data.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.errors import UserError
 from ocl_jax.learner.inputs import labels, listing, reviews
@@ -55,13 +56,16 @@ def survey(
     ledger: Ledger,
     known: Collection[bytes],
     old_classes: Sequence[str] = (),
+    layout: Layout = listing.USUAL,
+    calibrate: Sequence[Path] = (),
 ) -> Offer:
     """Lists and digests the files, and settles their labels with the ledger's corrections.
 
-    Files whose keys are `known` are never passed over.
+    Files whose keys are `known` are never passed over. The pile loses every image that one of the
+    sources holds out, or that is given to `calibrate`, under whatever name.
     """
     names = [*old_classes, *ledger.classes]
-    rows = [claim for source in labeled for claim in _claims(source, model, names)]
+    rows = [claim for source in labeled for claim in _claims(source, model, names, layout)]
     same = unify_spellings((row.name for row in rows), names)
     originals = model.copies([*known, *ledger.sources()], (row.path for row in rows))
     claims, changed, count, total = [], dict[str, str](), 0, 0
@@ -85,20 +89,48 @@ def survey(
         chosen += [row for row in members if row[0] in known]
         chosen += _lowest(fresh, examples.MOST_PER_CLASS)
 
+    tests = _test_images(labeled, unlabeled, calibrate, model.path, names, layout)
+    tested, copies = set(map(key_of, tests if unlabeled else ())) - {b""}, list[str]()
+
     def pile() -> Iterator[tuple[bytes, str, str]]:
         nonlocal count, total
-        for path in _with_progress(listing.to_train_on(unlabeled, model.path)):
-            total += _term(key := key_of(path), "")
+        for path in _with_progress(listing.to_train_on(unlabeled, model.path, layout)):
+            if (key := key_of(path)) in tested:
+                copies.append(path)
+                continue
+            total += _term(key, "")
             if not ledger.leaves_out(key):
                 count += 1
                 yield key, path, ""
 
     files = [(key, path) for key, path, _ in _lowest(pile(), examples.MOST_UNLABELED)]
+    if copies:
+        _log.warning(
+            "Left %s out of the pile, such as %s.",
+            counted(len(copies), "test image"),
+            printable(copies[0]),
+        )
     passed_over = count - len(chosen) - len(files)
     return Offer(chosen, files, passed_over, f"{total % 2**256:064x}", originals, changed)
 
 
-def _claims(source: Path, model: Folder, known: Sequence[str]) -> Iterator[Claim]:
+def _test_images(
+    labeled: Sequence[Path],
+    unlabeled: Sequence[Path],
+    calibrate: Sequence[Path],
+    model: Path,
+    known: Sequence[str],
+    layout: Layout,
+) -> Iterator[str]:
+    """Yields the paths of an update's test images."""
+    for source in (*labeled, *filter(Path.is_dir, unlabeled)):
+        if not (reviews.is_review(source) or reviews.is_table(source)):
+            yield from labels.held_out(source, model, known, layout)
+    for source in calibrate:
+        yield from labels.test_images(source, model, known, layout)
+
+
+def _claims(source: Path, model: Folder, known: Sequence[str], layout: Layout) -> Iterator[Claim]:
     """Yields the labels in a folder, a table or a review. Only a review tells its images' keys."""
     for place in reviews.tables_in(source) if reviews.is_review(source) else [source]:
         origin = hashlib.sha256(os.fsencode(place.resolve())).hexdigest()[:16]
@@ -108,7 +140,7 @@ def _claims(source: Path, model: Folder, known: Sequence[str]) -> Iterator[Claim
                 yield Claim(row.key, row.path, row.label, origin, row.saved)
             continue
         try:
-            rows = labels.read(place, model.path, known)
+            rows = labels.read(place, model.path, known, layout)
         except NothingCheckedError as error:
             if place.is_dir() or not model.history():
                 raise
@@ -183,6 +215,7 @@ def embed_tests(
     classes: Sequence[str],
     learned: Collection[bytes],
     skipped: dict[str, str],
+    layout: Layout = listing.USUAL,
 ) -> list[tuple[Embedded, str]]:
     """Returns the images of the sources' test parts under the classes' present names, each once.
 
@@ -190,7 +223,11 @@ def embed_tests(
     """
     ledger = Ledger(model, model.history())
     names = [*classes, *ledger.classes]
-    rows = [row for source in sources for row in labels.read(source, model.path, names, test=True)]
+    rows = [
+        row
+        for source in sources
+        for row in labels.read(source, model.path, names, layout, test=True)
+    ]
     same = unify_spellings((name for _, name in rows), names)
     named = [(b"", path, ledger.name_now(same[name]) or same[name]) for path, name in rows]
     offer = Offer(named, [], 0, "", model.copies(learned, dict(rows)))

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ocl_jax._text import printable
+from ocl_jax.data.manifest.layout import Layout
 from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.learner.inputs import features
 from ocl_jax.learner.inputs.features import FILES_AT_ONCE, Embedder
+from ocl_jax.learner.inputs.listing import USUAL
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from ocl_jax.learner.storage.folder import Folder
@@ -40,6 +42,7 @@ class Request:
     finetune_epochs: int
     false_alarm_rate: float | None
     calibrate: Sequence[Path] = ()
+    layout: Layout = USUAL
 
     def __post_init__(self) -> None:
         if not 0 <= (self.false_alarm_rate or 0) <= 0.5:
@@ -61,7 +64,14 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         ledger.load_labels(old_classes, before)
         known = set(before[before.labeled].key_list())
         offer = intake.survey(
-            request.labeled, request.unlabeled, folder, ledger, known, old_classes
+            request.labeled,
+            request.unlabeled,
+            folder,
+            ledger,
+            known,
+            old_classes,
+            request.layout,
+            request.calibrate,
         )
         rate = request.false_alarm_rate
         if rate is None:
@@ -185,7 +195,9 @@ def _calibration(
 ) -> Examples:
     """The request's test images of the model's classes."""
     learned = set(memory[memory.labeled].key_list())
-    tests = intake.embed_tests(embedder, request.calibrate, folder, classes, learned, {})
+    tests = intake.embed_tests(
+        embedder, request.calibrate, folder, classes, learned, {}, request.layout
+    )
     known = [(image, classes.index(name)) for image, name in tests if name in classes]
     if not known:
         raise UserError("none of the test images is of a class that the model knows")

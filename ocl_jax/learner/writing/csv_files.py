@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from ocl_jax._files import written_whole
 from ocl_jax._text import as_text_cell, is_formula
+from ocl_jax.data.naming import is_undecodable
 
 # File names that are not UTF-8 survive the round trip.
 _ERRORS = "surrogateescape"
@@ -32,9 +33,11 @@ def writer(file: IO[str], header: Sequence[str]) -> Callable[[Sequence[Any]], An
 
 
 def as_text_path(path: str) -> str:
-    """The same path, spelled so that it is no formula.
+    """The same path, spelled so that it is no formula, and as a URL if it is not UTF-8.
 
     >>> as_text_path("=1+1.png"), as_text_path("a/=1.png")
     ('./=1+1.png', 'a/=1.png')
     """
+    if is_undecodable(path):
+        return Path(path).absolute().as_uri()
     return f"./{path}" if is_formula(path) else path

@@ -15,8 +15,8 @@ from typing import Any
 from PIL import Image
 
 from ocl_jax._text import counted, printable
-from ocl_jax.data.labels.label_tables import FAILED_FORMULA
-from ocl_jax.data.naming import IGNORE
+from ocl_jax.data.manifest.tables import FAILED_FORMULA
+from ocl_jax.data.naming import NO_LABEL_WORDS
 from ocl_jax.errors import UserError
 from ocl_jax.learner.discover import Discovery
 from ocl_jax.learner.inputs import features, reviews
@@ -105,7 +105,7 @@ def _content(discovery: Discovery, model: Model, folder: Folder) -> dict[str, An
         "edition": uuid.uuid4().hex,
         "update": len(history),
         "columns": reviews.COLUMNS,
-        "noLabel": [IGNORE],
+        "noLabel": NO_LABEL_WORDS,
         "notAName": f"^(?:{FAILED_FORMULA.pattern})$",
         "renamed": [[old, one.new] for old, one in Ledger(folder, history).classes.items()],
         "known": [[name, [c for _, c in _copies(files, side)]] for name, files in known.items()],

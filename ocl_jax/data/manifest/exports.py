@@ -1,0 +1,155 @@
+"""Chooses the tables of a folder, knowing how Hugging Face, Kaggle and Roboflow name theirs."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from ocl_jax.data import parts
+from ocl_jax.data.files import File
+from ocl_jax.data.images import is_image_name
+from ocl_jax.data.manifest import tables
+from ocl_jax.data.manifest.columns import ROBOFLOW, Columns
+from ocl_jax.data.manifest.finder import Finder
+from ocl_jax.data.manifest.grids import Grid, grids, is_table_name
+from ocl_jax.data.manifest.layout import Layout
+from ocl_jax.data.manifest.tables import Table
+from ocl_jax.errors import UserError
+
+_EXPORTED = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ROBOFLOW)
+_NAMED_AS_LABELS = re.compile("label|annotation|metadata|truth|^project-", re.IGNORECASE)
+# Answers, a competition's or ours, and credits.
+_NEVER_LABELS = re.compile(
+    r"prediction|submission|(?<![a-z])solution|^(readme|licen[cs]e|credit|attribution)", re.I
+)
+
+
+def is_exported(name: str) -> bool:
+    """Returns whether a table is Hugging Face's or Roboflow's, which outranks any folders."""
+    return name.rpartition("/")[2].lower() in _EXPORTED
+
+
+def is_named_as_labels(table: Table) -> bool:
+    """Returns whether a table's name and its header both say that it is meant as labels."""
+    base = table.name.rpartition("/")[2]
+    return (
+        bool(parts.role_of(base) or _NAMED_AS_LABELS.search(base)) and not table.columns.candidates
+    )
+
+
+def tables_among(files: Sequence[File], layout: Layout, has_classes: bool) -> list[Table]:
+    """Returns the tables and lists that name some of a folder's images.
+
+    Args:
+        files: All files below the folder.
+        layout: The user's options.
+        has_classes: Whether the images are in class folders.
+
+    Raises:
+        UserError: If a file names images, and cannot be understood.
+    """
+    finder, target = Finder(lambda: files), tables.target_of(files)
+    root = parts.shared_folder([file.name for file in files])
+    found: list[tuple[File, Columns]] = []
+    for file in _candidates(files, layout):
+        try:
+            readings = grids(file)
+            if readings and readings[0].is_opaque and _mentions(readings[0], finder, file):
+                raise UserError(
+                    f"{file.name} names images in a scheme of its own; if it divides them, list "
+                    "each part in a file such as train.txt and test.txt"
+                )
+            for columns in tables.columns_of(readings, finder, file.folder, layout, target):
+                cells = (cells[columns.image] for _, cells in columns.lines)
+                if any(finder.names_image(cell, file.folder) for cell in cells):
+                    found.append((file, columns))
+        except UserError as error:
+            raise _with_advice(error, file, layout) from None
+    if layout.table and not found:
+        raise UserError(f"No table here called {layout.table} names any of the images.")
+    if not layout.table and (has_classes or not all(_is_legend(*pair) for pair in found)):
+        found = [pair for pair in found if not _is_legend(*pair)]
+    read = []
+    for file, columns in found:
+        try:
+            read.append(tables.read(columns, finder, layout, file.folder, root))
+        except UserError as error:
+            raise _with_advice(error, file, layout) from None
+    return read
+
+
+def with_guesses(found: Sequence[Table], classes: Collection[str], layout: Layout) -> list[Table]:
+    """Takes a table's labels from a column with no usual name, unless its images need none.
+
+    Args:
+        found: The tables.
+        classes: The folders that hold images, if those are class folders.
+        layout: The user's options.
+    """
+    labeled = {entry.file for table in found if table.columns.labels for entry in table.entries}
+
+    def needs_labels(table: Table) -> bool:
+        if any(entry.file in labeled for entry in table.entries):
+            return False
+        if classes and not layout.table:
+            is_inside = any(entry.file.folder in classes for entry in table.entries)
+            return is_inside and not is_exported(table.name)
+        return not (labeled and all(parts.role_of(e.part) in parts.HELD_OUT for e in table.entries))
+
+    training_first = sorted(found, key=lambda t: parts.role_of(t.entries[0].part) != parts.TRAIN)
+    return [table.guessed(layout) if needs_labels(table) else table for table in training_first]
+
+
+def require_used(found: Sequence[Table], images: Collection[File], layout: Layout) -> None:
+    """Refuses the tables that name some of these images, and gave them neither labels nor parts."""
+    unused = [
+        table.name
+        for table in found
+        if not (table.columns.labels or table.tells_parts or is_exported(table.name))
+        and any(entry.file in images for entry in table.entries)
+    ]
+    if unused and not layout.table:
+        raise UserError(
+            f"{unused[0]} names images, but not what they are for. If it has labels or parts, say "
+            f"{layout.flag('label_column', 'NAME')} or {layout.flag('part_column', 'NAME')}; if it "
+            f"lists the test images, {layout.flag('test_part', _stem(unused[0]))}; and otherwise "
+            f"{layout.flag('ignore', *unused[:20])}."
+        )
+
+
+def _candidates(files: Sequence[File], layout: Layout) -> Iterator[File]:
+    if layout.table:
+        return (f for f in files if layout.names_table(f.name) and not is_image_name(f.name))
+    # `17.txt` beside `17.jpg` is that image's caption or boxes, unlike `train.csv` beside a plot.
+    stems = {_stem(file.name) for file in files if is_image_name(file.name)}
+    return (
+        file
+        for file in files
+        if is_table_name(file.name)
+        and not (layout.ignores(file.name) or _NEVER_LABELS.search(file.base))
+        and (_stem(file.name) not in stems or not re.search(r"\d", file.base))
+    )
+
+
+def _mentions(grid: Grid, finder: Finder, file: File) -> bool:
+    strings = (cells[0] for _, cells in grid.lines())
+    return any(
+        finder.names_image(s, file.folder) for s in strings if not (s.isdecimal() and len(s) < 4)
+    )
+
+
+def _is_legend(file: File, columns: Columns) -> bool:
+    """Returns whether a table gives each number from 0 or 1 a name: of a class, not of an image."""
+    ids = [cells[columns.image] for _, cells in columns.lines]
+    others = {
+        tuple(c for p, c in enumerate(cells) if p != columns.image) for _, cells in columns.lines
+    }
+    is_count = any(ids == [str(start + i) for i in range(len(ids))] for start in (0, 1))
+    return is_count and len(others) == len(ids) > 1 and not parts.role_of(file.base)
+
+
+def _stem(name: str) -> str:
+    return name.rpartition("/")[2].rpartition(".")[0]
+
+
+def _with_advice(error: UserError, file: File, layout: Layout) -> UserError:
+    advice = "" if layout.table else f" To do without it, say {layout.flag('ignore', file.name)}."
+    return UserError(f"{str(error).rstrip('.')}.{advice}")
