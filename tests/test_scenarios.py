@@ -173,9 +173,12 @@ def test_domains_are_found_as_unpacked_and_renaming_a_class_makes_another_run(ca
         write_classes(f"data/wrapper/{domain}", {cat: 0, "dog": 1}, count=5)
     Path("data/wrapper/s2_test.txt").touch()
     config = config_of("er", "custom,class_il", data__path="data", data__domains="all")
+    with pytest.raises(UserError, match=r"ignore=s2_test\.txt"):
+        build_blueprint(config)
+    config["data"]["ignore"] = "s2_test.txt"
     before = build_blueprint(config)
     assert before.scenario.task_names == ["s2", "s10"] and len(before.scenario.class_names) == 3
-    assert "'cat' and 'Cat' are two classes" in caplog.text and "s2_test.txt" in caplog.text
+    assert "'cat' and 'Cat' are two classes" in caplog.text
     Path("data/wrapper/s2/Cat").rename("data/wrapper/s2/cat")
     assert build_blueprint(config).name != before.name
 
