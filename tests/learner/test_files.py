@@ -56,6 +56,7 @@ def test_a_table_reads_like_a_clean_one(content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("path,label,predicted,checked\nimages/a.png,cat,cat,wrong\n", "line 2 .* true or false"),
         (bytes(range(256)), "neither text nor named as a workbook"),
         ("images/a.png\n", "needs a header row with the columns path and label"),
         ("path,label\nimages/a.png,cat, black\n", "line 2 .* more cells"),

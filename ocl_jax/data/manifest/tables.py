@@ -243,8 +243,8 @@ def _doubt(label: str, cells: dict[str, str], is_prediction: bool, where: str) -
     """Returns why a row is no label, or "". A prediction is one if a person has checked it."""
     if is_prediction and predictions.is_corrected(label, cells):
         return ""
-    checked = cells.get(predictions.CHECKED, "").upper().removesuffix(".0")
-    if is_prediction and not _TRUTH.get(checked, True):
+    mark = cells.get(predictions.CHECKED, "")
+    if is_prediction and not (mark.upper() in predictions.TICKS or _is_true(mark, where)):
         return "with a prediction that nobody checked"
     return "flagged unknown" if _is_true(cells.get("unknown", ""), where) else ""
 

@@ -12,7 +12,7 @@ import numpy as np
 from ocl_jax._options import suggestion
 from ocl_jax._text import counted, printable
 from ocl_jax.data.feature_cache import FeatureCache
-from ocl_jax.data.naming import class_name, unify_spellings
+from ocl_jax.data.naming import class_name, tidy, unify_spellings
 from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.learner.inputs import labels
 from ocl_jax.learner.inputs.features import key_of
@@ -150,8 +150,7 @@ def revoke(
     )
     found = {*filter(None, erased.values()), *(ledger.images[key.hex()] for key in keys)}
     wanted = {
-        f"the class {n!r}": [c for c in ledger if not c.image and class_name(n) in c.old]
-        for n in classes
+        f"the class {n!r}": [c for c in ledger if not c.image and tidy(n) in c.old] for n in classes
     }
     wanted |= {f"update {n}": [c for c in ledger if c.update == n] for n in updates}
     for subject, corrections in wanted.items():
@@ -166,7 +165,7 @@ def revoke(
 
 def number_of(model: Model, name: str) -> int:
     """Returns the number of the class that the user means."""
-    meant = unify_spellings([class_name(name)], model.classes)[class_name(name)]
+    meant = unify_spellings([tidy(name)], model.classes)[tidy(name)]
     if meant not in model.classes:
         hint = suggestion(name, model.classes) or "; `ocl-jax classes` lists them"
         raise _NotFoundError(f"the model has no class {name!r}{printable(hint)}")

@@ -88,7 +88,8 @@ function meaningOf(name) {
   const names = [...known.keys(), ...renamed.keys()];
   const same = names.includes(name) ? name : (names.find((one) => plain(one) === plain(name)) ?? name);
   const refusal = (why) => ({ label: "", note: `Not learned: ${why}` });
-  if (data.noLabel.includes(name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, ""))) return refusal(`"${name}" means that an image has no label.`);
+  const letters = name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
+  if (data.noLabel.includes(letters)) return refusal(`"${name}" means that an image has no label.`);
   if (new RegExp(data.notAName, "u").test(name)) return refusal(`"${name}" is a spreadsheet's error, and no name.`);
   if (renamed.get(same) === "") return refusal(`the class ${same} was removed. "ocl-jax revoke" allows it again.`);
   if (renamed.has(same)) {
