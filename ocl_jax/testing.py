@@ -80,6 +80,12 @@ class Trial:
             return self.compilations
         return Trial(_never_compiled(self.method), self.tasks).compilations
 
+    @functools.cached_property
+    def last_trained(self) -> int | None:
+        """The index of the last task in which the method takes steps, if there is one."""
+        steps = [loop.count_steps(self.method, self.states[0], data) for data in self.tasks]
+        return max((index for index, count in enumerate(steps) if count), default=None)
+
     def begun(self, index: int = -1) -> tuple[State, TaskData]:
         """A copy of the state as a task's training starts, and that task."""
         data, state = self.tasks[index], jax.tree.map(jnp.copy, self.states[:-1][index])
@@ -103,7 +109,8 @@ def keeps_its_shapes_and_types(trial: Trial) -> None:
 
 def continues_exactly(trial: Trial) -> None:
     """From a copy of the state in the middle of a task, as after a checkpoint."""
-    method, (state, data) = trial.method, trial.begun()
+    index = trial.last_trained or 0
+    method, (state, data) = trial.method, trial.begun(index)
     stop = loop.count_steps(method, state, data) * 2 // 3
     for chunk in itertools.islice(loop.train(method, state, data, 0, longest_chunk=1), stop):
         state = chunk.state
@@ -111,21 +118,24 @@ def continues_exactly(trial: Trial) -> None:
         state = chunk.state
     state = loop.end_task(method, state, data, 0)
     _require(
-        _same(state, trial.states[-1]),
+        _same(state, trial.states[index + 1]),
         "it does not continue exactly; keep everything in the state, and draw only from the keys",
     )
 
 
 def ignores_padded_rows(trial: Trial) -> None:
-    """Whatever they hold."""
-    state, data = trial.begun()
-    phase = trial.method.phases(state, data)[-1]
+    """Whatever the padded rows of a batch hold, the step is the same."""
+    if trial.last_trained is None:
+        return
+    state, data = trial.begun(trial.last_trained)
+    phase = [phase for phase in trial.method.phases(state, data) if phase.epochs][-1]
     plan = phase.plan(np.random.default_rng(0))
     batches = {name: column.images.take(column.indices[0]) for name, column in plan.items()}
 
     def padded(batch: Batch, pixel: int, label: int) -> Batch:
         mask = batch.mask & (np.arange(len(batch.mask)) >= len(batch.mask) // 3)
-        images = np.where(mask[:, None, None, None], batch.images, np.uint8(pixel))
+        images = np.array(batch.images)
+        images[~mask] = pixel
         return Batch(images, np.where(mask, batch.labels, np.int32(label)), mask)  # type: ignore[arg-type]
 
     step = functools.partial(loop.take_step, phase.step, state, plan, data.task)
@@ -138,30 +148,23 @@ def ignores_padded_rows(trial: Trial) -> None:
 
 
 def predicts_each_image_alone(trial: Trial) -> None:
-    """And `readouts` has those scores too."""
+    """Each readout's scores for an image are finite, and do not depend on the rest of the batch."""
     method, state, data = trial.method, trial.states[-1], trial.tasks[-1]
     pixels = next(data.labeled.batches(10)).pixels
-    together, alone = (method.predict(state, x, data.task) for x in (pixels, pixels[:1]))
-    _require(
-        bool(np.allclose(alone[0], together[0], atol=1e-4, rtol=1e-4)),
-        "its scores for an image are not finite, or depend on the other images in the batch",
-    )
-    for readout in method.added_readouts:
-        first, only = (
-            all_scores(method, state, x, data.task)[readout.name][0] for x in (pixels, pixels[:1])
-        )
+    together, alone = (all_scores(method, state, x, data.task) for x in (pixels, pixels[:1]))
+    for name, scores in together.items():
         _require(
-            bool(np.allclose(first, only, atol=1e-4, rtol=1e-4)),
-            f"its readout {readout.name} gives NaN, or depends on the other images in the batch",
+            bool(np.allclose(alone[name][0], scores[0], atol=1e-4, rtol=1e-4)),
+            f"its readout {name} gives NaN, or depends on the other images in the batch",
         )
-    main = method.readouts(state, pixels, data.task)[method.main_readout]
-    _require(_same(main, together), "its main readout differs from predict")
 
 
 def follows_the_seed(trial: Trial) -> None:
-    """Another seed gives other weights."""
-    other = loop.learn_task(trial.method, trial.states[-2], trial.tasks[-1], seed=1)
-    _require(not _same(other.params, trial.states[-1].params), "the seed has no effect on it")
+    """Another seed gives other weights, if the method takes steps at all."""
+    if (index := trial.last_trained) is not None:
+        other = loop.learn_task(trial.method, trial.states[index], trial.tasks[index], seed=1)
+        changed = not _same(other.params, trial.states[index + 1].params)
+        _require(changed, "the seed has no effect on it")
 
 
 CLAUSES: tuple[Callable[[Trial], None], ...] = (

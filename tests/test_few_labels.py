@@ -13,6 +13,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACLPlus, gaussians
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.openacl import all_layers, moving_means
+from ocl_jax.methods.readouts import all_scores
 from ocl_jax.methods.state import network
 from ocl_jax.models import ResNet
 from ocl_jax.models.fast import FastNet
@@ -91,7 +92,7 @@ def test_the_proxies_answer_until_a_task_has_its_means():
     method = dataclasses.replace(MOVING, soft_label_weight=0.0)
     state, pixels = history(method)[1], digits().test[0].take(np.arange(5)).pixels
     for data, by_proxies in zip(digits().tasks, (False, True), strict=False):
-        scores = method.readouts(state, pixels, data.task)
+        scores = all_scores(method, state, pixels, data.task)
         assert same(method.predict(state, pixels, data.task), scores["moving_means"])
         assert same(scores["moving_means"], scores["primary"]) == by_proxies
 

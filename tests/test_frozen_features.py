@@ -1,9 +1,11 @@
 """A frozen backbone embeds each image once, and files of features stand in for images."""
 
+import dataclasses
 import functools
 import logging
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -12,11 +14,12 @@ from ocl_jax.configuration import flags
 from ocl_jax.configuration.options import ModelOptions
 from ocl_jax.data import load_dataset
 from ocl_jax.errors import UserError
-from ocl_jax.methods import ER
+from ocl_jax.methods import ER, METHODS
 from ocl_jax.models import load_pretrained
+from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.embedding import PixelEmbedder
-from ocl_jax.models.pretrained.remembering import Table
-from ocl_jax.training import frozen_features, open_run, run
+from ocl_jax.testing import check_contract
+from ocl_jax.training import frozen_features, loop, open_run, run, stand_ins
 from tests.support import initial, small, split_digits
 from tests.tiny_backbones import write_dinov2, write_resnet
 
@@ -42,11 +45,15 @@ def test_a_run_embeds_each_image_once_and_gives_what_the_network_gives(
         "model": {"pretrained": str(write_dinov2(tmp_path / "vit")), "frozen": True},
         "method": {"name": "er", "memory_size": 40, "epochs": 2},
     }
-    found, look_up = [], Table.look_up
-    monkeypatch.setattr(Table, "look_up", lambda *x: found.append(look_up(*x)) or found[-1])
+    passes, network = [], Pretrained.embedded
+
+    def counted(self, variables, images, mask, train):
+        passes.append(len(images))
+        return network(self, variables, images, mask, train)
+
+    monkeypatch.setattr(Pretrained, "embedded", counted)
     first = run(config, "first", progress=False)
-    assert all(hit for _, hit in found)
-    assert len(found) > first["steps"]
+    assert set(passes) == {1, 16}  # Only `init` and the embedder have traced the network.
     assert sum(embedded) == sum(first["data"]["labeled_images"]) + 355 + 1  # And the padding.
     with caplog.at_level(logging.INFO):
         run(config, "second", progress=False)
@@ -61,7 +68,7 @@ def test_a_run_embeds_each_image_once_and_gives_what_the_network_gives(
 def test_other_images_and_gradients_go_through_the_network(embedded, tmp_path):
     plain = small(ER, backbone=load_pretrained(str(write_dinov2(tmp_path / "vit"))))
     scenario = split_digits()
-    remembering = frozen_features.with_features(plain, scenario)
+    cached = frozen_features.with_features(plain, scenario)
     state, known = initial(plain), scenario.labeled[0].take([0, 1]).pixels
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -71,8 +78,94 @@ def test_other_images_and_gradients_go_through_the_network(embedded, tmp_path):
         return gradient, each, *(method.embed(state, x) for x in (known + 1e-3, known[:, ::-1]))
 
     assert np.abs(outcome(plain)[0]).max() > 1e-3
-    for ours, theirs in zip(outcome(remembering), outcome(plain), strict=True):
+    for ours, theirs in zip(outcome(cached), outcome(plain), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Adapted(ER):
+    """Trains an offset for each one-dimensional array of the frozen network."""
+
+    def init(self, key, image_shape):
+        state = super().init(key, image_shape)
+        offsets = [jnp.zeros_like(x) for x in jax.tree.leaves(state.batch_stats) if x.ndim == 1]
+        params = state.params | {"offsets": offsets}
+        return state.replace(params=params, opt_state=self.optimizer(0.1).init(params))
+
+    def embed(self, state, pixels):
+        offsets = iter(state.params.get("offsets", ()))
+        weights = jax.tree.map(
+            lambda x: x + next(offsets, 0) if x.ndim == 1 else x, state.batch_stats
+        )
+        return super().embed(state.replace(batch_stats=weights), pixels)
+
+    def forward(self, state, pixels, mask):
+        return self.embed(state, pixels), state
+
+
+def test_offsets_inside_a_frozen_network_train_as_they_do_without_the_cache(tmp_path):
+    plain = small(Adapted, backbone=load_pretrained(str(write_dinov2(tmp_path / "vit"))))
+    scenario = split_digits()
+    cached, pixels = (
+        frozen_features.with_features(plain, scenario),
+        scenario.test[0].take([0]).pixels,
+    )
+    ours, theirs = (loop.learn_task(m, initial(plain), scenario.tasks[0]) for m in (cached, plain))
+    assert max(np.abs(x).max() for x in ours.params["offsets"]) > 1e-3
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), ours, theirs)
+    adapted = cached.embed(ours, pixels)
+    np.testing.assert_allclose(adapted, plain.embed(ours, pixels), atol=1e-5)
+    assert not np.allclose(adapted, cached.embed(initial(plain), pixels), atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def cached(tmp_path_factory):
+    plain = small(
+        ER, backbone=load_pretrained(str(write_dinov2(tmp_path_factory.mktemp("a") / "b")))
+    )
+    return frozen_features.with_features(plain, split_digits(first_tasks=1)).backbone
+
+
+def takes_features(method, change=lambda state: state):
+    state, data = change(method.init(jax.random.key(0), (8, 8, 3))), split_digits().tasks[0]
+    phase = method.phases(state, data)[-1]
+    plan = phase.plan(np.random.default_rng(0))
+    return stand_ins.prepared(method, phase.step, state, plan).plan is not plan
+
+
+@pytest.mark.parametrize("name", ["single", "der", "er_ace", "gem", "gss", "independent"])
+def test_a_method_that_only_embeds_its_images_trains_on_features(name, cached):
+    assert takes_features(small(METHODS[name], backbone=cached, class_il=name == "gss"))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: 1 - x,
+        lambda x: x[..., ::-1],
+        lambda x: x.swapaxes(1, 2),
+        lambda x: jnp.roll(x, 1, -2),
+        lambda x: x[:, jnp.arange(x.shape[1]) // 2],
+        lambda x: jnp.where(np.arange(x.shape[2])[:, None] < 2, x[::-1], x),
+        lambda x: x.at[0].set(0.5),
+        lambda x: jax.lax.cond(x[0, 0, 0, 0] > 0, lambda: x, lambda: x[jnp.zeros(len(x), int)]),
+    ],
+)
+def test_a_step_that_changes_or_reads_pixels_trains_on_them(view, cached):
+    class Viewing(ER):
+        def forward(self, state, pixels, mask):
+            return super().forward(state, view(pixels), mask)
+
+    assert not takes_features(small(Viewing, backbone=cached))
+
+
+def test_weights_that_were_changed_between_tasks_go_through_the_network(cached):
+    def merged(state):
+        (first, *rest), structure = jax.tree.flatten(state.batch_stats)
+        return state.replace(batch_stats=structure.unflatten([first + 1, *rest]))
+
+    method = small(ER, backbone=cached)
+    assert takes_features(method) and not takes_features(method, merged)
 
 
 def test_an_interrupted_embedding_is_continued(embedded, monkeypatch, tmp_path):
@@ -113,6 +206,14 @@ def test_a_run_learns_from_a_file_of_features_and_predicts_from_features(spec):
         open_run("run").predict(np.zeros((1, 8, 8, 3), np.uint8))
     assert cli.main(["evaluate", "run"]) == 0
     assert cli.main(["evaluate", "run", "--attacks=pgd"]) == 1
+
+
+@pytest.mark.parametrize("spec", ["frozen.py:simplecil", "online.py:er,frozen"])
+def test_the_contract_can_be_checked_on_features(spec):
+    config = flags.load(f"configs/{spec},features")
+    write_features()
+    config.data.path, config.data.first_tasks = "features.npz", 2
+    check_contract(config)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from ocl_jax.methods import METHODS
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.offline import dmc, icarl, il2m
 from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.methods.readouts import all_scores
 from ocl_jax.methods.state import network
 from ocl_jax.presets import offline_config
 from ocl_jax.training import loop
@@ -237,7 +238,7 @@ def test_il2m_renews_its_head_slows_down_and_uses_its_statistics():
     assert (state.params["head"]["kernel"] != before.params["head"]["kernel"]).all()
     assert method.phases(state, data)[0].learning_rates(np.zeros(1)) == method.learning_rate / 4
     assert same(after.extras["il2m"]["then"][:6], before.extras["il2m"]["then"][:6])
-    scores = method.readouts(after, data.labeled.take(np.arange(9)).pixels, data.task)
+    scores = all_scores(method, after, data.labeled.take(np.arange(9)).pixels, data.task)
     assert (scores["il2m"] != scores["primary"]).any(0).tolist() == [True] * 6 + [False] * 2
 
 
@@ -246,7 +247,7 @@ def test_an_epoch_is_judged_by_the_readout_that_is_reported(name):
     method = small(METHODS[name], memory_per_class=200)  # So that herding keeps every image.
     state, data = history(method)[-1], stages(method)[-1]
     images = data.validation
-    scores = method.readouts(state, images.take(np.arange(len(images))).pixels, data.task)
+    scores = all_scores(method, state, images.take(np.arange(len(images))).pixels, data.task)
     assert not np.allclose(scores["primary"], scores[method.main_readout], atol=1e-3)
     judged = method.picking_scores(state, data, images)
     np.testing.assert_allclose(judged, scores[method.main_readout], atol=1e-4)

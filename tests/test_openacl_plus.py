@@ -12,6 +12,7 @@ from ocl_jax.configuration.flags import load
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACLPlus
 from ocl_jax.methods.openacl.plus import view_contrast
+from ocl_jax.methods.readouts import all_scores
 from tests.support import ROOT, batches_of, digits, history, key, same, small
 
 PLUS = small(OpenACLPlus)
@@ -106,7 +107,7 @@ def test_the_proxies_answer_until_the_discriminant_has_been_fitted_to_the_task()
     state, (learned, new) = history(PLUS)[1], digits().tasks[:2]
     pixels = batches_of(learned)["labeled"].pixels
     for data, by_proxies in ((learned, False), (new, True)):
-        scores = PLUS.readouts(state, pixels, data.task)
+        scores = all_scores(PLUS, state, pixels, data.task)
         assert same(PLUS.predict(state, pixels, data.task), scores["primary"]) == by_proxies
 
 

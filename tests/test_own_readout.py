@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -18,8 +20,8 @@ from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.experiments import plots, tables
 from ocl_jax.experiments.collect import collect
-from ocl_jax.methods import CILQUD, AdaptiveAttack, OpenACLPlus, Readout, Single
-from ocl_jax.methods.readouts import all_scores
+from ocl_jax.methods import METHODS, AdaptiveAttack, Readout, Single
+from ocl_jax.methods.readouts import all_scores, readouts_of
 from ocl_jax.presets import online_config
 from ocl_jax.training import open_run, register, run
 from tests.support import ROOT, digits, history, initial, key, quick, small
@@ -100,21 +102,22 @@ def test_a_readout_without_a_gradient_is_warned_of_or_attacked_through_another(c
     assert adapted["worst"] == adapted["blank"] < adapted["transfer"] == honest["worst"]
 
 
-@pytest.mark.parametrize(("base", "fields"), [(CILQUD, {}), (OpenACLPlus, {"discriminant": False})])
-def test_a_method_that_overrides_readouts_as_in_release_0_1_0_keeps_them(base, fields):
-    @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Mine(base):
-        main_readout = "negated"
+@pytest.mark.parametrize("name", ["er", "cil_qud", "cil_qud_plus", "openacl_plus", "icarl", "il2m"])
+def test_an_override_of_predict_decides_the_main_readout_and_no_other(name):
+    class Mine(METHODS[name]):
+        def predict(self, state, pixels, task):
+            return 1 - super().predict(state, pixels, task)
 
-        def readouts(self, state, pixels, task):
-            found = super().readouts(state, pixels, task)
-            return found | {"negated": -found["primary"]}
+    method, task = small(METHODS[name]), digits().tasks[0].task
+    state, pixels = initial(method), next(digits().test[0].batches(4)).pixels
+    usual, mine = (all_scores(m, state, pixels, task) for m in (method, small(Mine)))
+    usual[method.main_readout] = 1 - usual[method.main_readout]
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), mine, usual)
 
-    method, task = small(Mine, **fields), digits().tasks[0].task
-    state, pixels = initial(small(base, **fields)), next(digits().test[0].batches(4)).pixels
-    scores = all_scores(method, state, pixels, task)
-    assert np.array_equal(method.predict(state, pixels, task), -scores["primary"])
-    assert robustness.attacked_readouts(method, "negated")[:2] == ["negated", "primary"]
+
+def test_a_main_readout_that_the_method_does_not_list_is_refused():
+    with pytest.raises(UserError, match="'negated', but its own_readouts are primary"):
+        readouts_of(small(type("Mine", (METHODS["er"],), {"main_readout": "negated"})))
 
 
 @pytest.mark.parametrize(

@@ -13,16 +13,17 @@ from hypothesis import strategies as st
 
 from ocl_jax import memory
 from ocl_jax.errors import UserError
-from tests.released import surface
 from tests.support import ROOT
 
 seeded = functools.partial(settings, derandomize=True, database=None, deadline=None)
-WORDS = {name: words for name, words in surface.released().items() if name.startswith("configs/")}
 
 
-@pytest.mark.parametrize("file", WORDS)
-def test_config_words_commute(file):
-    get_config, accepted = runpy.run_path(str(ROOT / file))["get_config"], []
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.py")), ids=lambda path: path.name)
+def test_config_words_commute(path):
+    get_config, accepted = runpy.run_path(str(path))["get_config"], []
+    with pytest.raises(UserError, match="it knows") as refusal:
+        get_config("?")
+    known = str(refusal.value).partition("it knows ")[2].split(", ")
 
     def outcome(words):
         try:
@@ -31,7 +32,7 @@ def test_config_words_commute(file):
             return None
 
     @seeded(max_examples=150)
-    @given(st.lists(st.sampled_from(WORDS[file]), min_size=2, max_size=4, unique=True), st.data())
+    @given(st.lists(st.sampled_from(known), min_size=2, max_size=4, unique=True), st.data())
     def commute(words, data):
         config = outcome(words)
         accepted.append(config is not None)

@@ -14,6 +14,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import CILQUD, METHODS, RCILQUD
 from ocl_jax.methods.inference import features_of, logits_of
 from ocl_jax.methods.qud import anchors, cem
+from ocl_jax.methods.readouts import all_scores
 from ocl_jax.training import learn_task
 from tests.support import begun, digits, first_batches, history, key, same, small, stages
 
@@ -271,7 +272,7 @@ def test_cem_is_algorithm_one(final):
 
     pixels = ImageSet.join(digits().test).take(np.arange(0, 280, 4)).pixels
     scores, features = jax.device_get(
-        (QUD.readouts(state, pixels, data.task), QUD.embed(state, pixels))
+        (all_scores(QUD, state, pixels, data.task), QUD.embed(state, pixels))
     )
     for row, feature in enumerate(features):
         nearest = np.linalg.norm(bank["features"][filled] - feature, axis=1).argsort()[:5]

@@ -1,5 +1,6 @@
 """Features on disk, by the backbone that made them and the content of the image's file."""
 
+import hashlib
 import logging
 import sqlite3
 import zlib
@@ -10,9 +11,15 @@ import numpy as np
 from ocl_jax.data import cache as decoded
 
 FORMAT_VERSION = 1
+KEY_BYTES = 16
 
 # SQLite's message about a damaged schema quotes it, and so need not be UTF-8.
 _FAILURES = (OSError, sqlite3.Error, UnicodeDecodeError)
+
+
+def key_of_pixels(image: np.ndarray) -> bytes:
+    """Returns the key of a uint8 image that has no file."""
+    return hashlib.sha256(f"pixels {image.shape}".encode() + image.tobytes()).digest()[:KEY_BYTES]
 
 
 class FeatureCache:

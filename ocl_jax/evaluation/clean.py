@@ -23,6 +23,8 @@ class Evaluation:
         predicted: For each image, the class that the main readout gives it.
         readouts: The accuracy of each of the method's readouts, the main one among them.
         undefined: The readouts that gave NaN.
+        knows_classes: False if the main readout gives the images' own classes one constant score,
+            as one does that is fitted only at a task's end.
     """
 
     accuracy: float | None
@@ -30,6 +32,7 @@ class Evaluation:
     predicted: np.ndarray
     readouts: dict[str, float] = dataclasses.field(default_factory=dict)
     undefined: tuple[str, ...] = ()
+    knows_classes: bool = True
 
 
 def candidates(method: Method, task: Task) -> jax.Array:
@@ -62,4 +65,5 @@ def evaluate(
     claims_seen = np.isin(scores.argmax(1), np.flatnonzero(latest_task.seen))
     confidence = claims_seen / np.exp(scores - scores.max(1, keepdims=True)).sum(1)
     undefined = tuple(name for name, x in readouts.items() if np.isnan(x[:, classes]).any())
-    return Evaluation(accuracies[main], confidence, predicted[main], accuracies, undefined)
+    knows = bool(np.ptp(scores[:, np.unique(images.labels)]))
+    return Evaluation(accuracies[main], confidence, predicted[main], accuracies, undefined, knows)

@@ -92,7 +92,7 @@ class _Trial:
 
     def __post_init__(self) -> None:
         self._standing = {name: np.ones(len(self.images), bool) for name in self.readouts}
-        self._rules = readouts_of(self.method, self.readouts)
+        self._rules = readouts_of(self.method)
         self._causes: dict[str, dict[str, np.ndarray]] = {name: {} for name in self.readouts}
         self._calls = itertools.count()
 

@@ -20,6 +20,7 @@ from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import diagnostics
 from ocl_jax.methods.add_ons import AddOn
+from ocl_jax.methods.cached_backbone import Cached
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Average, Batches, Figures, Loss, Scalars, State, network
 from ocl_jax.models import ResNet, sharding
@@ -191,35 +192,40 @@ class Method:
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
         """Returns the features `[N, d]` of images in [0, 1], in inference mode."""
+        if isinstance(self.backbone, Cached):
+            known = self.backbone.table.look_up(state.batch_stats, pixels)
+            if known is not None:
+                return known
         features = _embed(self.backbone, state.params["backbone"], state.batch_stats, pixels)
         return sharding.paced(features)
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """Returns scores for images in [0, 1], with the columns of `logits`, none masked.
+        """Returns the main readout's scores for images in [0, 1], with no column masked.
 
-        `task` is the images' own task in Task-IL, and the latest task in Class-IL.
+        An override decides the run's accuracy, in place of that readout.
+
+        Args:
+            state: The state to predict with.
+            pixels: `[N, H, W, 3]`.
+            task: The images' own task in Task-IL, and the latest task in Class-IL.
         """
-        if len(self.own_readouts()) > 1 and self.main_readout != Readout.name:
-            return self.readouts(state, pixels, task)[self.main_readout]
-        own = {readout.name: readout for readout in self.own_readouts()}
-        main = own.get(self.main_readout, self.own_readouts()[0])
-        return main.scores(self, state, self.embed(state, pixels), task)
+        main = next(one for one in self.own_readouts() if one.name == self.main_readout)
+        features = self._test_features(state, pixels, self.embed(state, pixels))
+        return main.scores(self, state, features, task)
 
     def own_readouts(self) -> Sequence[Readout]:
         """Lists the method's own decision rules, whose arrays it keeps up to date itself."""
         return (Readout(),)
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """Returns the scores of each of `own_readouts`, by name."""
-        if len(own := self.own_readouts()) == 1:
-            return {self.main_readout: self.predict(state, pixels, task)}
-        features = self.embed(state, pixels)
-        return {readout.name: readout.scores(self, state, features, task) for readout in own}
-
     @property
     def main_readout(self) -> str:
-        """The name of the readout that `predict` uses."""
-        return Readout.name
+        """The name of the one of `own_readouts` that predicts: the head, or else the first."""
+        names = [readout.name for readout in self.own_readouts()]
+        return Readout.name if Readout.name in names else names[0]
+
+    def _test_features(self, state: State, pixels: jax.Array, features: jax.Array) -> jax.Array:
+        """What `own_readouts` classify, given the images and their features from `embed`."""
+        return features
 
     def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
         """Returns a mask `[N, C]` of the classes in each training image's softmax."""

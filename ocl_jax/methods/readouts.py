@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -68,18 +68,15 @@ SWITCHED = (ClassMeans(), Discriminant())
 """A method's field of the same name switches each of these on, and `init` then makes its array."""
 
 
-class _Unlisted(Readout):
-    """Stands for an entry that a method adds by overriding `readouts`."""
-
-    title, attacked = "", False
-
-
-def readouts_of(method: Method, names: Iterable[str] = ()) -> dict[str, Readout]:
-    """Every readout of a method by its name, and a stand-in for any other of `names`."""
+def readouts_of(method: Method) -> dict[str, Readout]:
+    """Returns a method's own readouts and the added ones, by name."""
     listed = {readout.name: readout for readout in method.own_readouts()}
-    for readout in _added(method):
-        listed.setdefault(readout.name, readout)
-    return listed | {n: _Unlisted() for n in (method.main_readout, *names) if n not in listed}
+    if method.main_readout not in listed:
+        raise UserError(
+            f"the main_readout of {type(method).__name__} is {method.main_readout!r}, "
+            f"but its own_readouts are {', '.join(listed)}"
+        )
+    return listed | {one.name: one for one in _added(method) if one.name not in listed}
 
 
 def fitted(method: Method, state: State, data: TaskData) -> State:
@@ -114,10 +111,15 @@ def check_added(method: Method, image_shape: Sequence[int], task: Task) -> None:
 
 
 def all_scores(method: Method, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-    """The scores of every readout for images in [0, 1]."""
-    if _added(method):
-        return _with_added(method, state, pixels, task)
-    return method.readouts(state, pixels, task)
+    """Returns the scores `[N, C]` of every readout by its name, for images in [0, 1]."""
+    rules, scores = readouts_of(method), {}
+    if type(method).predict is not Method.predict:
+        scores[method.main_readout] = method.predict(state, pixels, task)
+    if len(scores) < len(rules):
+        features = method.embed(state, pixels)
+        own = method._test_features(state, pixels, features)
+        scores = _scores(method, state, own, features, task) | scores
+    return {name: scores[name] for name in rules}
 
 
 def stored_images(state: State, data: TaskData) -> ImageSet:
@@ -147,20 +149,22 @@ def _added(method: Method) -> list[Readout]:
     return [*(one for one in available if getattr(method, one.name)), *method.added_readouts]
 
 
-# In one program, the compiler runs the backbone once for all readouts.
 @functools.partial(jax.jit, static_argnums=0)
-def _with_added(
-    method: Method, state: State, pixels: jax.Array, task: Task
+def _scores(
+    method: Method, state: State, own: jax.Array, features: jax.Array, task: Task
 ) -> dict[str, jax.Array]:
-    features = method.embed(state, pixels)
-    added = {one.name: one.scores(method, state, features, task) for one in _added(method)}
-    for name, scores in added.items():
+    """The method's own readouts are given `own`, and the added ones `features`."""
+    names, found = [readout.name for readout in method.own_readouts()], {}
+    for name, readout in readouts_of(method).items():
+        scores = found[name] = readout.scores(
+            method, state, own if name in names else features, task
+        )
         if scores.ndim != 2 or len(scores) != len(features) or scores.shape[1] < method.num_classes:
             raise UserError(
                 f"the readout {name} must give a score for each image and each of the "
                 f"{method.num_classes} classes, not an array of shape {scores.shape}"
             )
-    return added | method.readouts(state, pixels, task)
+    return found
 
 
 def _unit_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, ...]:

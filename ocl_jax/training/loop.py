@@ -25,7 +25,7 @@ from ocl_jax.methods import diagnostics, readouts
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.replay import ReplayMethod, stored_statistics
 from ocl_jax.methods.state import Batches, Figures, State
-from ocl_jax.training import chunks, devices
+from ocl_jax.training import chunks, devices, stand_ins
 
 # A chunk is long enough to hide the host's work, and short enough to answer a signal soon.
 _CHUNK_SECONDS = 2.0
@@ -105,18 +105,23 @@ def train(
             # Sequences that differ only in trailing zeros seed alike, hence the closing 1.
             plan = phase.plan(np.random.default_rng([seed, index, number, epoch, 1]))
             places = np.linspace(epoch, epoch + 1, _length(plan), endpoint=False)
-            reader = _PlanReader(plan, phase.learning_rates(places))
+            if steps_done - epoch_start >= _length(plan):
+                epoch_start += _length(plan)
+                continue
+            given = stand_ins.prepared(method, _shared(phase.step), state, plan)
+            reader, inner = _PlanReader(given.plan, phase.learning_rates(places)), given.state
             inputs, taken = reader.read(steps_done - epoch_start, count)
             while taken:
                 _heap.release_holes()
                 started = time.perf_counter()
-                state, log, finite = chunks.run(
-                    _shared(phase.step), key, state, inputs, data.task, taken
+                inner, log, finite = chunks.run(
+                    _shared(phase.step), key, inner, inputs, data.task, taken
                 )
                 steps_done += taken
                 # The device is busy now, so this reading costs no time.
                 inputs, following = reader.read(steps_done - epoch_start, count)
                 scalars = {name: np.asarray(values)[:taken] for name, values in log.items()}
+                state = given.with_pixels(inner)
                 _check_finite(scalars["loss"], bool(finite), int(state.step), index)
                 rate = taken / (time.perf_counter() - started)
                 count, taken = devices.highest(math.ceil(rate * _CHUNK_SECONDS)), following

@@ -1,14 +1,11 @@
 """Scores a finished run again, from its work folder. `docs/robustness.md` has the stored format."""
 
 import dataclasses
-import functools
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import jax
 
 from ocl_jax import _formats, metrics
 from ocl_jax._keys import Purpose, key_for
@@ -17,8 +14,8 @@ from ocl_jax.configuration.feature_data import NO_ATTACK
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation import robustness
 from ocl_jax.evaluation.threat import ATTACKS, AttackOptions
-from ocl_jax.methods import Readout, State
-from ocl_jax.methods.readouts import all_scores, readouts_of
+from ocl_jax.methods import Readout
+from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.reporting import summary
 from ocl_jax.training import devices, reopening, results, workdir
 
@@ -48,8 +45,8 @@ def rescore(
     blueprint = dataclasses.replace(blueprint, attack=_attack_options(blueprint, attack))
     scenario, options = blueprint.scenario, blueprint.attack
     title = summary.title(workdir.read_results(folder))
-    names = _choose_readouts(blueprint, state, readouts)
-    rules = readouts_of(blueprint.method, names)
+    names = _choose_readouts(blueprint, readouts)
+    rules = readouts_of(blueprint.method)
     threat = results.threat_model(blueprint) if options.names else None
     key, learned = key_for(seed, Purpose.ATTACK), len(scenario.tasks)
     with devices.in_use():
@@ -121,11 +118,8 @@ def _titles(name: str, rules: Mapping[str, Readout], figures: Collection[str]) -
     return {figure: f"{readout.title or name}, {label}" for figure, label in labels.items()}
 
 
-def _choose_readouts(blueprint: Blueprint, state: State, wanted: Sequence[str]) -> list[str]:
-    data, method = blueprint.scenario.tasks[-1], blueprint.method
-    pixels = data.labeled.take([0]).pixels
-    known = list(jax.eval_shape(functools.partial(all_scores, method), state, pixels, data.task))
+def _choose_readouts(blueprint: Blueprint, wanted: Sequence[str]) -> list[str]:
     for name in wanted:
-        require_readout(name, known)
-    usual = robustness.attacked_readouts(method, blueprint.main_readout)
-    return list(dict.fromkeys(wanted)) or [name for name in usual if name in known]
+        require_readout(name, readouts_of(blueprint.method))
+    usual = robustness.attacked_readouts(blueprint.method, blueprint.main_readout)
+    return list(dict.fromkeys(wanted)) or usual

@@ -45,8 +45,7 @@ def make_results(
     def row(values: Accuracies) -> Accuracies:
         return [None if v is None else round(v, 4) for v in values] + [None] * (count - len(values))
 
-    scored = {name for one in last for name in one.readouts}
-    named = matrix_titles(readouts_of(blueprint.method, sorted(scored)))
+    named = matrix_titles(readouts_of(blueprint.method))
     results: Results = {
         "format_version": FORMAT_VERSION,
         "config": blueprint.config,

@@ -217,7 +217,7 @@ class _Run:
             record.add_row(name, [one.readouts.get(name) for one in learned])
         if self._blueprint.attack.names and readouts:
             main = self._blueprint.main_readout
-            usual = [x for x in robustness.attacked_readouts(self._method, main) if x in readouts]
+            usual = robustness.attacked_readouts(self._method, main)
             self._attack(index, count, usual if last else [main])
         values = {f"accuracy/task_{i + 1}": accuracy for i, accuracy in enumerate(row)}
         for name, rows in {"mean": record.matrix, **record.matrices}.items():
@@ -231,7 +231,7 @@ class _Run:
         )
         for name in readouts:
             self._record.add_row(f"robust_{name}", figures[name]["worst"])
-            if readouts_of(self._method, readouts)[name].adaptive_attack:
+            if readouts_of(self._method)[name].adaptive_attack:
                 self._record.add_row(f"robust_{name}_transfer", figures[name][options.names[0]])
                 self._record.add_attack(name, figures[name])
         self._stopwatch.charge("attacks")
@@ -249,7 +249,9 @@ class _Run:
         return None if self._method.merges_tasks else self._accuracy(index)
 
     def _accuracy(self, index: int) -> float | None:
-        return self._evaluate(index, self._scenario.tasks[index]).accuracy
+        """A task's accuracy before it has been learned; None if the readout cannot tell yet."""
+        evaluation = self._evaluate(index, self._scenario.tasks[index])
+        return evaluation.accuracy if evaluation.knows_classes else None
 
     def _evaluate_all(self, count: int, latest: TaskData) -> list[Evaluation]:
         return [self._evaluate(index, latest) for index in range(count)]

@@ -12,10 +12,9 @@ import numpy as np
 import tqdm
 
 from ocl_jax.data.decode import decode_each
-from ocl_jax.data.feature_cache import FeatureCache
+from ocl_jax.data.feature_cache import KEY_BYTES, FeatureCache
 from ocl_jax.data.images import decode_image
 from ocl_jax.models.pretrained.embedding import MOST_AT_ONCE, PixelEmbedder
-from ocl_jax.models.pretrained.remembering import KEY_BYTES
 
 _LARGEST_BYTES = 2**30
 FILES_AT_ONCE = MOST_AT_ONCE

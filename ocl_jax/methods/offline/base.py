@@ -21,7 +21,7 @@ from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE, Method, Phase
-from ocl_jax.methods.inference import features_of, logits_of
+from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 # On fewer held-out images an early epoch is soon perfect, and no later one can replace it.
@@ -198,8 +198,6 @@ class OfflineMethod(Method):
         if state.extras["best_accuracy"] < 0:
             return state
         return state.replace(**state.extras["best"])
-
-    set_features, set_logits = features_of, logits_of  # Their names in release 0.1.0.
 
 
 def seen_cross_entropy(logits: jax.Array, batch: Batch, task: Task) -> jax.Array:

@@ -81,13 +81,8 @@ class SCR(ReplayMethod):
         """Scaled cosines to the class means, which are renewed after each task."""
         return ClassMeans().scores(self, state, features, None)  # type: ignore[arg-type]
 
-    @property
-    def main_readout(self) -> str:
-        """The nearest class mean."""
-        return ClassMeans.name
-
     def own_readouts(self) -> Sequence[Readout]:
-        """Only that."""
+        """The nearest class mean alone."""
         return (ClassMeans(),)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:

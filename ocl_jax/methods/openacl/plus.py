@@ -222,15 +222,6 @@ class OpenACLPlus(ReplayMethod):
         optional = _DiscriminantOrProxies(), _MovingMeansOrProxies()
         return Readout(), *(readout for readout in optional if getattr(self, readout.name))
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """Their scores. `predict` follows this, also where it has one entry or is overridden."""
-        features = self.embed(state, pixels)
-        return {one.name: one.scores(self, state, features, task) for one in self.own_readouts()}
-
-    def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """The main readout's scores."""
-        return self.readouts(state, pixels, task)[self.main_readout]
-
     def _view_features(self, key: jax.Array, state: State, batch: Batch, count: int) -> jax.Array:
         """`[count, N, d]`. Their norm statistics are dropped, since no test image is so small."""
         tiled, shrink = Batch.join([batch] * count), self.view_shrink

@@ -120,12 +120,9 @@ class CILQUDPlus(QueryMethod):
         """The Gaussians, and the head."""
         return gaussians.MovingMeans(), Readout()
 
-    def readouts(self, state: State, pixels: jax.Array, task: Task) -> dict[str, jax.Array]:
-        """With `flip`, of the mean of the features of an image and of its mirror image."""
-        features = self.embed(state, pixels)
-        if self.flip:
-            features = (features + self.embed(state, pixels[:, :, ::-1])) / 2
-        return {one.name: one.scores(self, state, features, task) for one in self.own_readouts()}
+    def _test_features(self, state: State, pixels: jax.Array, features: jax.Array) -> jax.Array:
+        """With `flip`, the mean of the features of an image and of its mirror image."""
+        return (features + self.embed(state, pixels[:, :, ::-1])) / 2 if self.flip else features
 
     # One step.
 
