@@ -31,24 +31,18 @@ _METHODS: dict[str, dict[str, Any]] = {
 _OTHER_NAMES = {"er": "offline_er", "der++": "offline_der"}
 _REDUCED: dict[str, dict[str, Any]] = {
     # Chosen on validation images, as docs/results_cil_qud.md shows.
-    "vanilla,small": {"method.sampling": "balanced", "method.regularizer_weight": 0.1},
-    "vanilla_auxiliary,small": {"method.regularizer_weight": 0.1},
     "vanilla,fast": {"method.regularizer_weight": 8.0},
     "vanilla_auxiliary,fast": {"method.regularizer_weight": 8.0},
     "robust_vanilla,fast": {"method.regularizer_weight": 0.8},
     # IL2M divides its rate by the task's number.
     "il2m,digits": {"method.learning_rate": 0.1},
-    "il2m,small": {"method.learning_rate": 0.1},
     "il2m,fast": {"method.learning_rate": 0.12},
     # The lower bounds see few images, and would get too few steps.
     "mt_lower,digits": {"method.epochs": 50},
     "mtat_lower,digits": {"method.epochs": 50},
-    "mt_lower,small": {"method.epochs": 50},
-    "mtat_lower,small": {"method.epochs": 20},
     "mt_lower,fast": {"method.epochs": 100, "method.learning_rate": 0.12},
     "mtat_lower,fast": {"method.epochs": 30},
     # It needs an epoch before its query, and one after.
-    "mtat_upper,small": {"method.epochs": 2, "method.distilled_batch_size": 8},
     "mtat_upper,fast": {"method.epochs": 2, "method.distilled_batch_size": 10},
 }
 

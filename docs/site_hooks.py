@@ -53,7 +53,11 @@ def field_tables() -> str:
     """A table for each group of a config, and for each class of method that has options."""
     parts = [_table("## Top level", RunOptions, "")]
     parts += [_table(f"## {group}", cls, f"{group}.") for group, cls in configs.GROUPS.items()]
-    parts.append(_table("## model, if its name is fast", configs.BACKBONES["fast"], "model."))
+    parts.append(
+        _table("## model, if its name is fast", configs.OUR_PARTS["model"]["fast"], "model.")
+    )
+    moving = configs.OUR_PARTS["readout"]["moving_means"]
+    parts.append(_table("## readout, if its name is moving_means", moving, "readout."))
     parts.append("## method\n\nA method has the fields of its class and of all classes it extends.")
     ancestry = (base for cls in METHODS.values() for base in reversed(cls.__mro__[:-1]))
     parts += [_table(f"### {cls.__name__}", cls, "method.") for cls in dict.fromkeys(ancestry)]

@@ -1,7 +1,8 @@
 """Array arithmetic that stays finite, in value and in gradient, and right on an accelerator."""
 
+import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,11 @@ T = TypeVar("T")
 
 # Stands in for minus infinity, which would give NaN in `0 * log(0)`.
 MASKED = -1e9
+
+
+def array_bytes(tree: Any) -> int:
+    """The size of a tree of arrays, or of their shapes and types."""
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def zero_masked_rows(x: jax.Array, mask: jax.Array) -> jax.Array:

@@ -9,6 +9,11 @@ from typing import Any
 
 from ocl_jax.errors import UserError
 
+# The limits of our own sizes. Beyond them a run would exhaust any memory, or never end.
+MOST_IN_A_BATCH = 2**16
+MOST_REPEATS = 10**5
+_MOST_STAGES, _MOST_BLOCKS = 8, 256
+
 
 def option(
     default: Any,
@@ -29,15 +34,19 @@ def defaults(cls: type) -> dict[str, Any]:
     return {f.name: f.default for f in fields if isinstance(f.default, int | float | str | tuple)}
 
 
-def read(cls: type, group: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """All options of `cls`: `values` over its defaults, each with the type of its default."""
+def values(instance: Any, cls: type | None = None) -> dict[str, Any]:
+    """The options of a dataclass instance, or only those of its base `cls`, with their values."""
+    return {name: getattr(instance, name) for name in defaults(cls or type(instance))}
+
+
+def read(cls: type, group: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """All options of `cls`: `given` over its defaults, each with the type of its default."""
     options = defaults(cls)
-    for name, value in values.items():
+    for name, value in given.items():
         if name not in options:
             raise UserError(f"there is no option {group}{name}{suggestion(name, options)}")
         kind = type(options[name])
-        if type(value) is int and abs(value) > sys.float_info.max:
-            raise UserError(f"{group}{name} is too large for any use")
+        _require_usable(group + name, value)
         if (kind, type(value)) in ((float, int), (tuple, list)):
             value = kind(value)
         if type(value) is not kind:
@@ -56,7 +65,7 @@ def check(instance: Any) -> None:
     """Raises `UserError`, with the field's name first, if an option is outside its limits."""
     for field in dataclasses.fields(instance):
         if "choices" in field.metadata:
-            value = getattr(instance, field.name)
+            _require_usable(field.name, value := getattr(instance, field.name))
             if wanted := _violated(value, **field.metadata):
                 raise UserError(f"{field.name} must be {wanted}, not {value!r}")
 
@@ -65,6 +74,13 @@ def check_blocks(blocks: tuple[int, ...]) -> None:
     """Refuses a backbone's `blocks` unless it has stages, each with at least one."""
     if not blocks or not all(type(n) is int and n > 0 for n in blocks):
         raise UserError(f"blocks must be whole numbers above 0, such as 2,2, not {blocks}")
+    if len(blocks) > _MOST_STAGES or max(blocks) > _MOST_BLOCKS:
+        raise UserError(f"blocks may have at most {_MOST_STAGES} stages of {_MOST_BLOCKS} blocks")
+
+
+def _require_usable(name: str, value: Any) -> None:
+    if type(value) is int and abs(value) > sys.float_info.max:
+        raise UserError(f"{name} is too large for any use")
 
 
 def _violated(value: Any, low: float, high: float, above: float, choices: Sequence[str]) -> str:

@@ -13,7 +13,6 @@ import numpy as np
 
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, Phase, State
@@ -33,7 +32,7 @@ def check_contract(config: Mapping[str, Any]) -> None:
     """
     if not hasattr(config, "items"):
         raise UserError('check_contract takes a config, such as get_config("class_il")')
-    blueprint = build_blueprint(complete(config))
+    blueprint = build_blueprint(config)
     try:
         trial = Trial(blueprint.method, blueprint.stages)
     except UserError as error:

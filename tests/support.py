@@ -20,6 +20,8 @@ from ocl_jax.data.scenarios.splitting import by_class
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import METHODS, AddOn
 from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
+from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.moving_means import directions
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.models import layers
 from ocl_jax.testing import Trial
@@ -181,6 +183,12 @@ def accuracies(method, state):
         evaluate(method, state, images, data.task, scenario.tasks[-1].task).accuracy
         for images, data in zip(scenario.test, scenario.tasks, strict=True)
     ]
+
+
+def mean_directions(method, state, images):
+    """Each class's true mean in the space of the moving means, `[2, d]`, for a first task."""
+    points = np.asarray(directions(features_of(method, state, images)))
+    return np.stack([points[images.labels == label].mean(0) for label in (0, 1)])
 
 
 def checkpoints_in(workdir):

@@ -80,7 +80,6 @@ def test_a_word_sets_its_protocol(spec, expected):
         ("frozen.py:semi_cifar100", "exclude each other"),
         ("frozen.py:vit_b16,resnet50", "exclude each other"),
         ("offline.py:b0_inc10,tasks20", "exclude each other"),
-        ("offline.py:b0_inc10,small", "the small preset is for cifar10"),
     ],
 )
 def test_words_that_do_not_go_together_are_refused(spec, message):

@@ -11,8 +11,8 @@ from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.configuration.config import complete
-from ocl_jax.configuration.options import OptimizerOptions
 from ocl_jax.errors import UserError
+from ocl_jax.methods.optimizers import Optimizer
 
 OPENACL = "--config=configs/openacl.py"
 
@@ -54,7 +54,7 @@ def test_words_set_their_fields(words, expected):
             {"model.blocks": (5, 5, 5), "method.memory_per_class": 10},
         ),
         ("cil_qud.py:authors,cifar100", {"method.epochs": 100, "model.preactivation": True}),
-        ("cil_qud.py:small,random_pick", {"data.name": "cifar10", "method.query": "random"}),
+        ("cil_qud.py:fast,random_pick", {"data.name": "cifar10", "method.query": "random"}),
         ("cil_qud.py:ft,svp,cem", {"method.regularizer": "ft", "method.readout": "cem"}),
         ("rcil_qud.py:cifar10", {"method.epochs": 80, "method.consistency_weight": 0.2}),
         ("rcil_qud.py:cifar10,rkd", {"method.consistency_weight": 0, "attack.attacks": "pgd"}),
@@ -67,6 +67,36 @@ def test_words_set_their_fields(words, expected):
 )
 def test_the_offline_words_set_their_fields(spec, expected):
     assert fields(f"--config=configs/{spec}").items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("online.py:er --config.model.name=fast", {"model.width": 64, "model.stride": 2}),
+        ("online.py --config.model.stride=1 --config.model.name fast", {"model.stride": 1}),
+        ("online.py --config.model.name=resnet", {"model.width": 12}),
+        ("cil_qud.py:fast --config.model.name=resnet", {"model.blocks": (2, 2, 2, 2)}),
+        ("offline.py:icarl --config.optimizer.name=muon", {"optimizer.momentum": 0}),
+        ("offline.py:icarl --config.optimizer.name=sgd", {"optimizer.momentum": 0.9}),
+        ("cil_qud.py:fast,digits", {"method.batch_size": 8, "model.name": "fast"}),
+    ],
+)
+def test_another_part_comes_without_the_old_ones_fields(arguments, expected):
+    assert fields(*f"--config=configs/{arguments}".split()).items() >= expected.items()
+
+
+def test_a_command_completes_its_config_once(monkeypatch, tmp_path):
+    completed = []
+
+    def counting(config):
+        completed.extend([config] * ("seed" in config))  # The others ask for a part's defaults.
+        return complete(config)
+
+    for module in (configs, flags):
+        monkeypatch.setattr(module, "complete", counting)
+    monkeypatch.setattr(cli.process, "prepare", lambda: None)
+    assert cli.main(["train", OPENACL, f"--workdir={tmp_path}", "--dry_run"]) == 0
+    assert len(completed) == 1
 
 
 def test_overrides_work_in_any_order_and_from_any_folder(tmp_path, monkeypatch):
@@ -93,8 +123,8 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         "data": {"label_fraction": fraction},
         "method": {"memory_size": 0},
     }
-    blueprint = build_blueprint(complete(config))
-    assert blueprint.method.memory_size == blueprint.config["method"]["memory_size"] == size
+    blueprint = build_blueprint(config)
+    assert blueprint.method.memory_size == blueprint.spec.stored()["method"]["memory_size"] == size
 
 
 @pytest.mark.parametrize(
@@ -133,12 +163,12 @@ def test_the_memory_follows_the_label_fraction(setting, fraction, size):
         (f"{OPENACL} --config.data.num_tasks=11", "need 11 classes, but digits has 10"),
         (f"{OPENACL} --config.data.path=here", "sized for the digits"),
         (f"{OPENACL}:cifar100 --config.data.path=nowhere", "nowhere"),
-        ("--config=configs/cil_qud.py:small,cifar100", "small preset is for cifar10"),
         ("--config=configs/cil_qud.py:icarl", "offline.py"),
         ("--config=configs/cil_qud.py:stanford_cars", "use the word custom"),
         ("--config=configs/cil_qud.py:rkd", "rcil_qud.py"),
         ("--config=configs/cil_qud.py --config.method.queried_per_class=999", "the pool has"),
-        (f"{OPENACL} --config.method.memory_size=1000000000", "method.memory_size=1000000000 is"),
+        (f"{OPENACL} --config.method.memory_size=1000000000", "lower method.memory_size"),
+        ("--workdir=nowhere", "nowhere is not a run's work folder"),
         (f"{OPENACL} --config.method.epochs={10**400}", "method.epochs is too large"),
         ("--config=configs/cil_qud.py --config.method.drops=60,80", "shares of the epochs"),
         ("--config=configs/rcil_qud.py --config.attack.epsilon=8", "attack.epsilon is for pixels"),
@@ -190,7 +220,7 @@ def test_muon_orthogonalises_the_convolutions_and_leaves_the_rest_to_adam():
         "kernel": jnp.asarray(rng.normal(size=(3, 3, 4, 5)) * np.geomspace(1, 100, 5)),
         "head": jnp.asarray(rng.normal(size=(4, 5))),
     }
-    optimizer = OptimizerOptions(name="muon")(0.1)
+    optimizer = Optimizer(name="muon")(0.1)
     updates, _ = optimizer.update(grads, optimizer.init(grads), grads)
     lengths = np.linalg.svd(updates["kernel"].reshape(-1, 5), compute_uv=False)
     assert lengths == pytest.approx(np.full(5, 0.1), abs=0.035)

@@ -12,7 +12,6 @@ import scipy.special
 from ocl_jax import testing
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
 from ocl_jax.data import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner
@@ -28,7 +27,7 @@ WIDTH = 8
 
 def test_the_offline_method_keeps_the_contract_and_aligns_its_weights():
     config = flags.load(str(ROOT / "examples/my_offline_method.py"))
-    blueprint = build_blueprint(complete(quick(config, data__first_tasks=3)))
+    blueprint = build_blueprint(quick(config, data__first_tasks=3))
     trial = testing.Trial(blueprint.method, blueprint.stages)
     for clause in testing.CLAUSES:
         clause(trial)

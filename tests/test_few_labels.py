@@ -10,9 +10,9 @@ import pytest
 from ocl_jax.configuration.flags import load
 from ocl_jax.data.tasks import ImageSet
 from ocl_jax.errors import UserError
-from ocl_jax.methods import OpenACLPlus, gaussians
-from ocl_jax.methods.inference import features_of
-from ocl_jax.methods.openacl import all_layers, moving_means
+from ocl_jax.evaluation.clean import evaluate
+from ocl_jax.methods import MovingMeans, OpenACLPlus, Single, gaussians
+from ocl_jax.methods.openacl import all_layers
 from ocl_jax.methods.readouts import all_scores
 from ocl_jax.methods.state import network
 from ocl_jax.models import ResNet
@@ -25,6 +25,7 @@ from tests.support import (
     history,
     initial,
     key,
+    mean_directions,
     same,
     small,
     split_digits,
@@ -79,8 +80,7 @@ def test_the_means_follow_the_network_through_later_tasks():
     method = dataclasses.replace(MOVING, soft_label_weight=0.0)
     first, *_, last = history(method)[1:]
     images = digits().tasks[0].labeled
-    features = features_of(method, last, images)
-    truth = gaussians.with_classes(gaussians.empty(8, 48), features, images.labels)["means"][:2]
+    truth = mean_directions(method, last, images)
     stale, moved = (
         np.linalg.norm(s.extras["gaussians"]["means"][:2] - truth) for s in (first, last)
     )
@@ -106,18 +106,13 @@ def test_soft_labels_bring_the_means_of_a_few_images_closer_to_those_of_all():
         state = method.end_task(key(), initial(method), data)
         means.append(state.extras["gaussians"]["means"][:2])
     test = scenario.test[0]
-    truth = gaussians.with_classes(
-        gaussians.empty(8, 192), features_of(method, state, test), test.labels
-    )["means"][:2]
+    truth = mean_directions(method, state, test)
     plain, refined = (np.linalg.norm(x - truth) for x in means)
     assert refined < 0.8 * plain
 
 
 def test_soft_labels_follow_the_labeled_images_shares():
-    rng = np.random.default_rng(0)
-    points, labels = rng.normal(size=(40, 6)), np.repeat([1, 3], 20)
-    fitted = gaussians.with_classes(gaussians.empty(4, 6), points, labels)
-    soft = moving_means.soft_labels(fitted, np.array([1, 3]), np.array([1, 3]), points)
+    soft = gaussians.soft_labels(np.random.default_rng(0).normal(size=(40, 2)), np.array([1, 3]))
     assert soft.sum(1) == pytest.approx(1)
     assert soft.mean(0) == pytest.approx([0.25, 0.75], abs=0.01)
 
@@ -130,12 +125,21 @@ def test_a_task_without_unlabeled_images_keeps_its_labeled_means():
     assert same(ours.extras, plain.end_task(key(), initial(method), data).extras)
 
 
+def test_any_method_can_add_the_moving_means_and_then_needs_no_memory():
+    plain = small(Single, class_il=True)
+    method = dataclasses.replace(plain, added_readouts=(MovingMeans(),))
+    last, task = history(method)[-1], digits().tasks[-1].task
+    scored = evaluate(method, last, digits().test[0], task, task).readouts
+    assert scored["moving_means"] > 80 and scored["primary"] < 20
+    assert set(MovingMeans.beyond_protocol) < set(method.disclosures())
+
+
 def test_what_moving_means_cannot_do_is_refused():
     with pytest.raises(UserError, match="soft_label_weight needs moving_means"):
         small(OpenACLPlus, soft_label_weight=0.2)
     blurry = dataclasses.replace(digits().tasks[0], recurring=np.ones(8, bool))
     method = dataclasses.replace(MOVING, class_il=True)
-    with pytest.raises(UserError, match="moving_means needs each class to belong to one task"):
+    with pytest.raises(UserError, match="which moving_means cannot take"):
         loop.learn_task(method, initial(method), blurry)
 
 

@@ -141,12 +141,12 @@ def test_a_class_without_images_is_refused():
         CASES["icarl"].check(with_few_ones(CASES["icarl"], 0))
 
 
-def test_picking_on_a_handful_of_images_is_warned_about(caplog):
-    data = stages(CASES["lwf_mc"])[0]
-    CASES["lwf_mc"].check([data])
-    assert not caplog.text
-    CASES["lwf_mc"].check([dataclasses.replace(data, validation=data.validation.select(slice(4)))])
-    assert "only 4 held-out images" in caplog.text
+def test_no_epoch_is_picked_on_a_handful_of_images():
+    method = CASES["lwf_mc"]
+    state, data = history(method)[0], stages(method)[0]
+    few = dataclasses.replace(data, validation=data.validation.select(slice(4)))
+    assert method.keep_if_best(state, data, data.task.seen).extras["best_accuracy"] >= 0
+    assert method.keep_if_best(state, few, data.task.seen).extras["best_accuracy"] < 0
 
 
 def test_balanced_batches_give_classes_equal_turns_and_cycle_through_their_images():
@@ -271,7 +271,7 @@ def test_the_word_fast_gives_every_method_one_network_optimiser_and_schedule():
     own = offline_config("icarl", "fast", {"fast": {"method.epochs": 2}})
     assert (own.model.name, own.data.name, own.method.epochs) == ("resnet", "digits", 2)
     with pytest.raises(UserError, match="small and fast exclude each other"):
-        offline_config("icarl", "fast,small")
+        offline_config("icarl", "fast,resnet32")
 
 
 def test_dmcs_targets_are_centred_for_each_image_and_teacher():

@@ -242,11 +242,3 @@ def test_each_clause_catches_its_fault(cls, clauses):
     for clause in clauses:
         with pytest.raises(AssertionError, match="breaks the contract"):
             clause(trial)
-
-
-def test_a_name_that_was_free_in_release_0_1_0_still_means_the_users_class(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        PARTS.replace('"thin"', '"fast"').replace("a_b&c/d", "cil_qud_plus")
-    )
-    config = flags.load("mine.py")
-    assert config.model.to_dict() == {"name": "fast", "width": 7} and config.method.fails is False

@@ -11,7 +11,7 @@ import pytest
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.errors import UserError
 from ocl_jax.methods import ER, METHODS, Single
 from ocl_jax.presets import offline_config, online_config
@@ -55,10 +55,10 @@ def test_words_a_dictionary_and_a_subclass_get_the_same_optimiser(name, spec, ex
     assert {optimizer_of(way) for way in [flags.load(f"configs/{spec}"), *ways]} == {expected}
 
 
-@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"il2m", "refresh"}))
+@pytest.mark.parametrize("name", METHODS)
 def test_a_configs_optimiser_steps_as_the_classs_does(name):
-    built = configs.build_group(configs.complete({"method": {"name": name}}), "optimizer")
-    assert np.array_equal(second_update(built), second_update(METHODS[name].optimizer))
+    built = RunSpec.of({"method": {"name": name}}).optimizer
+    assert built == METHODS[name].optimizer
 
 
 @pytest.mark.parametrize(
@@ -75,9 +75,27 @@ def test_a_configs_optimiser_steps_as_the_classs_does(name):
 def test_a_users_class_keeps_the_optimiser_that_it_sets(body):
     register("child")(type("Child", (register("mine")(type("Mine", (ER,), body)),), {}))
     for config in ({"method": {"name": "mine"}}, offline_config("child", "").to_dict()):
-        blueprint = build_blueprint(complete(config), to_train=False)
-        assert blueprint.config["optimizer"]["name"] == "own"
+        blueprint = build_blueprint(config, to_train=False)
+        assert blueprint.spec.stored()["optimizer"]["name"] == "own"
         assert np.array_equal(second_update(blueprint.method.optimizer), second_update(optax.lion))
+
+
+def test_a_default_without_an_annotation_holds_in_the_class_and_in_its_config():
+    class Base(ER):
+        optimizer, replay_size = optax.lion, 3
+
+    @register("mine")
+    class Mine(Base):
+        learning_rate = 0.5
+
+    for made in (
+        Mine(num_classes=2, num_tasks=1),
+        build_blueprint({"method": {"name": "mine"}}).method,
+    ):
+        assert (made.learning_rate, made.replay_size) == (0.5, 3)
+        assert np.array_equal(second_update(made.optimizer), second_update(optax.lion))
+    with pytest.raises(UserError, match="replay_size must be at least 1"):
+        Mine(num_classes=2, num_tasks=1, replay_size=0)
 
 
 @pytest.mark.parametrize(
@@ -137,5 +155,5 @@ def test_only_a_rate_that_falls_is_disclosed_as_annealed(changed, anneals):
         def phases(self, state, data):
             return changed(*super().phases(state, data))
 
-    blueprint = build_blueprint(complete({"method": {"name": "mine"}}), to_train=False)
+    blueprint = build_blueprint({"method": {"name": "mine"}}, to_train=False)
     assert ("anneal" in str(results._disclosures(blueprint, None))) == anneals

@@ -86,19 +86,18 @@ class Adaptive(Surrogate):
     )
 
 
-def test_a_readout_without_a_gradient_is_warned_of_or_attacked_through_another(caplog):
+def test_a_readout_without_a_gradient_is_attacked_through_another():
     plain, options = small(Single), AttackOptions(attacks="pgd", epsilon=0.15, steps=3)
 
     def attacked(readout):
-        caplog.clear()
         method = dataclasses.replace(plain, added_readouts=(readout,))
         arguments = history(plain)[1], digits(), 1, ["vote"], options
         rows = robustness.robust_accuracy(key(), method, *arguments)["vote"]
-        return {name: row[0] for name, row in rows.items()}, "has no gradient" in caplog.text
+        return {name: row[0] for name, row in rows.items()}
 
-    (masked, warned), (honest, not_warned) = attacked(Vote()), attacked(Surrogate())
-    assert warned and not not_warned and honest["worst"] < masked["worst"] - 10
-    adapted, _ = attacked(Adaptive())
+    honest = attacked(Surrogate())
+    assert attacked(Vote()) == honest and honest["worst"] < honest["clean"] - 10
+    adapted = attacked(Adaptive())
     assert adapted["worst"] == adapted["blank"] < adapted["transfer"] == honest["worst"]
 
 

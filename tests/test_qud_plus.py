@@ -10,13 +10,12 @@ from accelerators import cases
 
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, gaussians
 from ocl_jax.methods.inference import features_of
 from ocl_jax.models import fast
 from ocl_jax.training import results
-from tests.support import begun, first_batches, history, key, small, stages
+from tests.support import begun, first_batches, history, key, mean_directions, small, stages
 
 PLUS = small(METHODS["cil_qud_plus"])
 
@@ -26,24 +25,21 @@ def test_the_gaussians_follow_a_drift_that_other_images_show():
     labels, centres = np.repeat(np.arange(3), 200), 2 * rng.normal(size=(3, 12))
     points, others = centres[labels] + rng.normal(size=(600, 12)), 2 * rng.normal(size=(500, 12))
     turn = rng.permutation(12)
-    before = gaussians.with_classes(gaussians.empty(4, 12), points, labels)
-    after = gaussians.moved(before, [(1.0, others, others[:, turn])])
-    measured = gaussians.with_classes(gaussians.empty(4, 12), points[:, turn], labels)
-    assert np.abs(before["means"] - measured["means"]).max() > 0.3
-    for name in ("means", "covariance"):
-        np.testing.assert_allclose(after[name], measured[name], atol=2e-3)
-    assert not after["means"][3].any()
+    empty = gaussians.Gaussians.empty(4, 12)
+    before, measured = (empty.with_classes(x, labels, False) for x in (points, points[:, turn]))
+    after = before.moved([(1.0, others, others[:, turn])])
+    assert np.abs(before.means - measured.means).max() > 0.3
+    for moved, expected in zip(after, measured, strict=True):
+        np.testing.assert_allclose(moved, expected, atol=2e-3)
+    assert not after.means[3].any()
 
 
 def test_old_means_are_nearer_the_truth_than_if_they_had_stayed():
     first, *_, last = history(PLUS)[1:]
     images = stages(PLUS)[0].labeled
-    truth = gaussians.with_classes(
-        gaussians.empty(8, 48), features_of(PLUS, last, images), images.labels
-    )
+    truth = mean_directions(PLUS, last, images)
     stayed, moved = (
-        np.linalg.norm((state.extras["gaussians"]["means"] - truth["means"])[:2])
-        for state in (first, last)
+        np.linalg.norm(s.extras["gaussians"]["means"][:2] - truth) for s in (first, last)
     )
     assert moved < stayed / 2
 
@@ -111,9 +107,7 @@ def test_a_mirrored_image_gets_the_same_scores():
 
 
 def test_the_control_distils_on_the_current_task_and_has_no_pool():
-    blueprint = build_blueprint(
-        complete(flags.load("configs/cil_qud.py:cil_qud_plus,current_images"))
-    )
+    blueprint = build_blueprint(flags.load("configs/cil_qud.py:cil_qud_plus,current_images"))
     method, data = blueprint.method, blueprint.stages[1]
     state = jax.jit(method.init, static_argnums=1)(key(), (8, 8, 3))
     batches = first_batches(method, state, data)

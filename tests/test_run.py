@@ -19,7 +19,6 @@ from tensorboardX.proto.event_pb2 import Event
 
 from ocl_jax import _formats, metrics
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
 from ocl_jax.errors import UserError
 from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import (
@@ -46,7 +45,7 @@ def outcome(results):
 
 
 def newest(folder, config=TINY_RUN):
-    method = build_blueprint(complete(config)).method
+    method = build_blueprint(config).method
     template = jax.eval_shape(lambda: method.init(key(), (8, 8, 3)))
     return checkpoints.Checkpoints(folder / "checkpoints").restore(template)
 
@@ -105,7 +104,7 @@ def test_tensorboard_gets_every_steps_loss_and_each_tasks_accuracy(unbroken):
 
 
 def test_learn_task_is_what_a_run_does(unbroken):
-    blueprint = build_blueprint(complete(TINY_RUN))
+    blueprint = build_blueprint(TINY_RUN)
     state = jax.jit(blueprint.method.init, static_argnums=1)(key(), (8, 8, 3))
     for data in blueprint.scenario.tasks:
         state = learn_task(blueprint.method, state, data)
@@ -207,14 +206,14 @@ def test_a_folder_from_a_release_with_fewer_fields_still_continues(unbroken, unf
 
 def test_default_folders_differ_exactly_when_the_result_can():
     configs = [TINY_RUN, TINY_RUN | {"checkpoint_seconds": 1}, TINY_RUN | {"seed": 1}]
-    names = [build_blueprint(complete(config)).name for config in configs]
+    names = [build_blueprint(config).name for config in configs]
     assert names[0] == names[1] != names[2]
     assert names[0].startswith("openacl-digits-task_il-")
 
 
 def test_a_folder_in_use_or_of_another_program_is_refused(tmp_path):
     with (
-        workdir.claim(tmp_path / "a", build_blueprint(complete(TINY_RUN))),
+        workdir.claim(tmp_path / "a", build_blueprint(TINY_RUN)),
         pytest.raises(UserError, match="another process"),
     ):
         run(TINY_RUN, tmp_path / "a")
@@ -281,7 +280,7 @@ def test_a_run_starts_from_a_pretrained_backbone_and_notices_other_weights(froze
     write_resnet(tmp_path / "weights")
     model = {"pretrained": str(tmp_path / "weights"), "frozen": frozen, "input_size": 8}
     config = {"data": TINY_RUN["data"], "model": model, "method": {"name": "single"}}
-    blueprint = build_blueprint(complete(config))
+    blueprint = build_blueprint(config)
     method, data = blueprint.method, blueprint.scenario.tasks[0]
     state, pixels = method.init(key(), (8, 8, 3)), data.labeled.take([0, 1]).pixels
     before, after = (method.embed(s, pixels) for s in (state, learn_task(method, state, data)))
@@ -374,6 +373,8 @@ def test_a_damaged_run_json_does_not_let_another_run_in(unfinished):
 
 
 def test_evaluate_notices_changed_code(finished, monkeypatch):
-    monkeypatch.setattr("ocl_jax.configuration.registry.code_digest", lambda _: "edited")
+    monkeypatch.setattr(
+        "ocl_jax.configuration.blueprint.code_and_weights", lambda *_: {"code": "a"}
+    )
     with pytest.raises(UserError, match="your own code has changed since"):
         reopening.with_data(finished)

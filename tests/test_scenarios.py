@@ -13,7 +13,7 @@ import pytest
 from ocl_jax import _formats, cli, losses, testing
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.configuration.config import complete
-from ocl_jax.data import ImageSet, Scenario, load_dataset
+from ocl_jax.data import ImageSet, Scenario, ScenarioBuilder, load_dataset
 from ocl_jax.data.scenarios.scenario import stages
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.clean import evaluate
@@ -22,7 +22,7 @@ from ocl_jax.methods import CILQUD, ER, METHODS, OfflineMethod, OpenACL
 from ocl_jax.methods.online import distillmatch
 from ocl_jax.presets import offline_config, online_config
 from ocl_jax.reporting.summary import closing_table
-from ocl_jax.training import learn_task, open_run, run
+from ocl_jax.training import learn_task, open_run, register, run
 from tests.learner.pictures import write_classes
 from tests.support import ROOT, initial, key, quick, small, split_digits, trial
 
@@ -297,9 +297,46 @@ def test_a_report_finds_unequal_tasks_and_a_run_of_release_0_1_0_keeps_its_equal
     assert "ACC of all images" in report and "of all test images" in closing_table(new)
 
     old = build_blueprint(config_of("single", **fields, data__classes_per_task=3))
-    del old.config["data"]["task_sizes"]
+    stored = {"format_version": 1, "config": old.spec.stored(), "fingerprints": old.fingerprints}
+    del stored["config"]["data"]["task_sizes"]
     Path("old").mkdir()
-    stored = {"format_version": 1, "config": old.config, "fingerprints": old.fingerprints}
     _formats.write_json(Path("old/run.json"), stored)
-    continued = run(config_of("single", **fields), "old", progress=False)
-    assert list(map(len, continued["task_classes"])) == [3, 3, 3]
+    assert cli.main(["train", "--workdir=old"]) == 0
+    assert list(map(len, open_run("old").results["task_classes"])) == [3, 3, 3]
+
+
+def changed_scenario(change):
+    register("changed")(
+        type("Changed", (ScenarioBuilder,), {"build": lambda _, x, seed: change(x)})
+    )
+    return config_of("single", method__epochs=1, data__first_tasks=2) | {
+        "scenario": {"name": "changed"}
+    }
+
+
+def copied(images):
+    return ImageSet.of(images.take(np.arange(len(images))).images, images.labels)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        lambda usual: {"test": usual.labeled},
+        lambda usual: {"test": [copied(usual.labeled[0]).select([3]), *usual.test[1:]]},
+        lambda usual: {"unlabeled": copied(usual.test[2])},
+        lambda usual: {"validation": usual.test},
+    ],
+)
+def test_a_scenario_that_learns_from_its_test_images_is_refused(fields):
+    with pytest.raises(UserError, match="test images of the scenario are also among"):
+        build_blueprint(changed_scenario(lambda x: dataclasses.replace(x, **fields(x))))
+
+
+def test_a_task_without_test_images_is_named_in_the_result():
+    def untested(usual):
+        return dataclasses.replace(
+            usual, test=[usual.test[0], usual.test[1].select(slice(0)), *usual.test[2:]]
+        )
+
+    results = run(changed_scenario(untested), "run", progress=False)
+    assert "Task 2 has no test images" in closing_table(results)

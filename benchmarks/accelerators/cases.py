@@ -7,7 +7,6 @@ import numpy as np
 
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
-from ocl_jax.configuration.config import complete, with_fields
 from ocl_jax.data import catalog, load_dataset
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.methods import METHODS
@@ -58,8 +57,9 @@ VARIANT_CASES = {
 
 def experiment(spec: str, fields: Mapping[str, Any] | None = None) -> Blueprint:
     """A config's method and tasks, with some fields changed."""
-    config = with_fields(complete(flags.load(spec).to_dict()), fields or {})
-    return build_blueprint(complete(config), load=_noise)
+    config = flags.load(spec)
+    config.update_from_flattened_dict(fields or {})
+    return build_blueprint(config, load=_noise)
 
 
 def _noise(name: str, path: str, *, image_size: int = 0, need_labels: bool = True) -> Dataset:

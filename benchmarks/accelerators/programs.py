@@ -13,7 +13,6 @@ from benchmarks.accelerators import cases
 from ocl_jax import attacks, neighbors
 from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint
-from ocl_jax.configuration.sizing.needs import zeros_like_shape
 from ocl_jax.data import Batch, TaskData
 from ocl_jax.evaluation.gradient_attacks import attack_head
 from ocl_jax.learner.classifier.head import Head
@@ -87,9 +86,9 @@ def _of_run(blueprint: Blueprint, attacked: bool) -> Iterator[Program]:
 
 def _steps(method: Method, state: State, stages: Sequence[TaskData]) -> Iterator[Program]:
     """Each distinct step. `step` is that of the last phase of the first of `stages`."""
-    seen = []
+    seen, blank = [], inference.blank_state(method, stages[0].labeled.image_shape)
     for data in stages:
-        for phase in reversed(method.phases(jax.tree.map(zeros_like_shape, state), data)):
+        for phase in reversed(method.phases(blank, data)):
             inputs = loop.blank_inputs(phase.plan(np.random.default_rng(0)))
             if (kind := (phase.step, jax.tree.map(np.shape, inputs))) in seen:
                 continue

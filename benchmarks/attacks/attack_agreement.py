@@ -71,7 +71,7 @@ def main() -> None:
     settings = {"attacks": "pgd,apgd_ce", "steps": 20, "apgd_steps": 100, "restarts": 1}
     settings["images"] = arguments.images
     blueprint, state = reopening.with_data(arguments.workdir)
-    options = dataclasses.replace(blueprint.attack, **settings)
+    options = dataclasses.replace(blueprint.spec.attack, **settings)
     scores = rescoring.rescore(arguments.workdir, settings, readouts=["primary"])
     counts, epsilon = scores["images"], options.epsilon
     ours = {k: np.average(v, weights=counts) for k, v in scores["task_accuracy"]["primary"].items()}
@@ -80,7 +80,7 @@ def main() -> None:
     batch = images.take(np.arange(len(images)))
     pixels, labels = batch.pixels.transpose(0, 3, 1, 2), batch.labels
     classes = int(blueprint.scenario.tasks[-1].task.seen.sum())
-    twin = Twin(state, blueprint.config["model"]["strided_stem"], classes)
+    twin = Twin(state, blueprint.spec.stored()["model"]["strided_stem"], classes)
     loss = torch.nn.CrossEntropyLoss()
     model = PyTorchClassifier(twin, loss, pixels.shape[1:], classes, clip_values=(0.0, 1.0))
     shared = {"eps": epsilon, "batch_size": 50, "verbose": False}

@@ -29,7 +29,7 @@ def row(folder: Path) -> str:
     means = unit(np.eye(method.num_classes)[labels].T @ unit(features))
     by_means = np.mean((features_of(method, state, test) @ means.T).argmax(1) == test.labels)
     newest = np.mean(np.asarray(last.task.current)[own.predicted])
-    name = blueprint.config["method"]["name"]
+    name = blueprint.spec.stored()["method"]["name"]
     return f"| {name} | {own.accuracy:.1f} | {100 * newest:.0f}% | {100 * by_means:.1f} |"
 
 

@@ -50,8 +50,8 @@ def save_stream(arguments: list[str], path: Path, same_evaluations: bool) -> Non
         for part, images in {"train": data.labeled, "test": test}.items():
             (batch,) = images.batches(len(images))
             arrays |= {f"{part}_images{index}": batch.images, f"{part}_labels{index}": batch.labels}
-    options = blueprint.config["method"] | {
-        "seed": blueprint.options.seed,
+    options = blueprint.spec.stored()["method"] | {
+        "seed": blueprint.spec.seed,
         "tasks": len(scenario.tasks),
         "classes": method.num_classes,
         "same_evaluations": same_evaluations,

@@ -18,7 +18,6 @@ import numpy as np
 from ocl_jax._heap import keep_freed_memory
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
 from ocl_jax.training import loop, run
 
 _TASKS = 8
@@ -53,7 +52,7 @@ def measure(folder: Path, classes: int, memory: int) -> tuple[float, float, floa
         "model": {"width": 4, "blocks": (1,), "strided_stem": True},
         "method": {"memory_size": memory, "num_proxies": classes},
     }
-    blueprint = build_blueprint(complete(config))
+    blueprint = build_blueprint(config)
     method, tasks = blueprint.method, blueprint.scenario.tasks
     run(config, folder / "compiles", progress=False)
     started = time.perf_counter()

@@ -322,7 +322,7 @@ class _Run(Case):
 
     def theirs(self, backend: Backend) -> Round:
         def whole() -> object:
-            blueprint = build_blueprint(complete(self._config()))
+            blueprint = build_blueprint(self._config())
             torch.manual_seed(0)
             with tempfile.TemporaryDirectory() as folder:
                 model = twin.online.OpenACL(blueprint.method, backend)

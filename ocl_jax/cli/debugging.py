@@ -3,11 +3,10 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 
-from ocl_jax.configuration import registry
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.errors import UserError, describe, last_place
 
 _REMEDIES = {
@@ -17,13 +16,13 @@ _REMEDIES = {
 
 
 @contextlib.contextmanager
-def guarded(config: dict[str, Any], debug: bool) -> Iterator[None]:
+def guarded(spec: RunSpec, debug: bool) -> Iterator[None]:
     """With `debug`, compiles nothing and stops at the first NaN. Else, shortens their errors."""
     if debug:
         with jax.disable_jit(), jax.debug_nans(True):
             yield
         return
-    files = {entry.file for entry in registry.used_by(config)}
+    files = {entry.file for entry in spec.own_code}
     try:
         yield
     except UserError:

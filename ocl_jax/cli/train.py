@@ -7,19 +7,23 @@ from absl import flags as absl_flags
 
 from ocl_jax.cli import debugging, hosts, process
 from ocl_jax.configuration import flags
-from ocl_jax.configuration.config import Config, complete, method_class
+from ocl_jax.configuration.config import Config
 from ocl_jax.configuration.descriptions import as_help
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.reporting.summary import closing_table
 from ocl_jax.training import run
+from ocl_jax.training import workdir as workdirs
 from ocl_jax.training.preview import preview
 
 _USAGE = """\
 usage: ocl-jax train --config=FILE[:WORDS] [--config.FIELD=VALUE ...] [--workdir=DIR]
+       ocl-jax train --workdir=DIR
 
-Runs a config, or continues its run. `python -m ocl_jax.main` is the same command.
+Runs a config, or continues its run; a run's folder alone continues that run.
+`python -m ocl_jax.main` is the same command.
 
   --config=FILE[:WORDS]  openacl.py, online.py, cil_qud.py, rcil_qud.py, offline.py or frozen.py in
                          configs/, then words for a data set, a setting, a method or a variant, as
@@ -47,32 +51,38 @@ def main(arguments: Sequence[str]) -> None:
     if len(options) < len(arguments):
         print(_USAGE)
         if options:
-            print(as_help(complete(flags.parse(options, values))))
+            print(as_help(_config(options, values)))
         return
-    config = flags.parse(options, values)
-    if config["preset"] == "digits":
+    spec = RunSpec.of_complete(_config(options, values))
+    if spec.preset == "digits":
         process.compile_quickly()
     if dry_run.value:
-        with debugging.guarded(config, debug.value):
-            print(preview(config, workdir.value))
+        with debugging.guarded(spec, debug.value):
+            print(preview(spec, workdir.value))
         return
-    with hosts.joined(values) as process_id, debugging.guarded(config, debug.value):
-        results = run(config, workdir.value)
+    with hosts.joined(values) as process_id, debugging.guarded(spec, debug.value):
+        results = run(spec, workdir.value)
     if process_id:
         return
     print(f"\n{closing_table(results)}")
-    if results["config"]["preset"] == "digits" and (spec := _full_run(options, config)):
+    if spec.preset == "digits" and (typed := _full_run(options, spec)):
         print("\nFor the full benchmark, run:")
-        print(f"  python -m ocl_jax.main {shlex.quote(f'--config={spec}')}")
+        print(f"  python -m ocl_jax.main {shlex.quote(f'--config={typed}')}")
 
 
-def _full_run(arguments: Sequence[str], config: Config) -> str:
+def _config(arguments: Sequence[str], values: absl_flags.FlagValues) -> Config:
+    """The config of `--config` or, without that, of the run in `--workdir`."""
+    files, folders = (flags.take(arguments, option)[0] for option in ("--config", "--workdir"))
+    stored = None if files or not folders else workdirs.stored_config(workdirs.locate(folders[-1]))
+    return flags.parse(arguments, values, stored)
+
+
+def _full_run(arguments: Sequence[str], spec: RunSpec) -> str:
     """The config as typed, with the paper's data for the digits; empty if its file has no such."""
-    file, _, words = flags.take_config(arguments)[0].partition(":")
-    offline = issubclass(method_class(config["method"]["name"]), OfflineMethod)
-    data = "cifar10" if offline else "cifar100"
-    spec = f"{file}:{','.join([*(word for word in split(words) if word != 'digits'), data])}"
+    data = "cifar10" if issubclass(spec.method_class, OfflineMethod) else "cifar100"
     try:
-        return spec if complete(flags.load(spec))["data"]["name"] == data else ""
+        file, _, words = flags.take_config(arguments)[0].partition(":")
+        typed = f"{file}:{','.join([*(word for word in split(words) if word != 'digits'), data])}"
+        return typed if flags.load(typed).get("data", {}).get("name") == data else ""
     except UserError:
         return ""

@@ -1,23 +1,22 @@
-"""Completes, builds and hashes whole configs."""
+"""A config as nested dictionaries: what users write, and what is stored."""
 
-import contextlib
 import copy
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ocl_jax import _options
 from ocl_jax.configuration import options, registry
-from ocl_jax.configuration.options import ModelOptions, OptimizerOptions, RunOptions
+from ocl_jax.configuration.options import ModelOptions, RunOptions
 from ocl_jax.data.scenarios.class_orders import as_text
 from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
-from ocl_jax.methods import METHODS, AddOn, Method, ReplayMethod
+from ocl_jax.methods import METHODS, AddOn, Method, MovingMeans, ReplayMethod
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.models.fast import FastNet
 from ocl_jax.models.identity import Identity
 
@@ -29,12 +28,16 @@ _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
 LIST_FIELDS = ("class_order", "domains", "task_sizes")
 """The fields of `data` that also take a list or an array."""
 
-BACKBONES = {"fast": FastNet, "identity": Identity}
+OUR_PARTS: dict[str, dict[str, type]] = {
+    "model": {"fast": FastNet, "identity": Identity},
+    "readout": {MovingMeans.name: MovingMeans},
+}
+"""The classes of ours that replace a group's usual one, as a registered class does."""
 GROUPS = {
     "data": DataOptions,
     "scenario": options.UsualScenario,
     "model": ModelOptions,
-    "optimizer": OptimizerOptions,
+    "optimizer": Optimizer,
     "add_on": AddOn,
     "readout": options.NoReadout,
     "attack": AttackOptions,
@@ -42,17 +45,14 @@ GROUPS = {
 
 
 def complete(config: Mapping[str, Any]) -> Config:
-    """A config as plain dictionaries, with every field present and of the right type.
-
-    What takes a config from a user or a file calls this, and all else expects its result.
-    """
+    """A config as plain dictionaries, with every field present and of the right type."""
     config = config.to_dict() if hasattr(config, "to_dict") else config
     for group in (*GROUPS, "method"):
         if not hasattr(config.get(group, {}), "items"):
             raise UserError(f"{group} must be a dictionary of fields, not {config[group]!r}")
     top = {name: config[name] for name in config if name not in (*GROUPS, "method")}
     result = _options.read(RunOptions, "", top)
-    method = method_class(config.get("method", {}).get("name", "openacl"))
+    method = _method_of(config)
     for group, cls in GROUPS.items():
         fields = dict(config.get(group, {}))
         if group == "optimizer":
@@ -72,19 +72,6 @@ def complete(config: Mapping[str, Any]) -> Config:
     return result
 
 
-def build_group(config: Mapping[str, Any], group: str) -> Any:
-    """Checks a group of a complete config, and makes its options or the user's own object."""
-    with naming_group(group):
-        if own := _own_class(group, config[group]):
-            made = own(**{k: v for k, v in config[group].items() if k != "name"})
-            _options.check(made)
-            return made
-        if group == "optimizer" and config[group]["name"] == "own":
-            own_default = options.own_optimizer(method_class(config["method"]["name"]))
-            return OptimizerOptions(**config[group], own=own_default)
-        return GROUPS[group](**config[group])
-
-
 def group_class(config: Mapping[str, Any], group: str) -> type:
     """The class whose fields are a group's options, in a complete config."""
     if group == "method":
@@ -92,13 +79,25 @@ def group_class(config: Mapping[str, Any], group: str) -> type:
     return _own_class(group, config[group]) or GROUPS[group]
 
 
-def with_fields(config: Config, fields: Mapping[str, Any]) -> Config:
-    """A copy of a complete config with other values for some fields, such as `model.width`."""
-    changed = copy.deepcopy(config)
-    for field, value in fields.items():
-        group, _, name = field.partition(".")
-        changed[group][name] = value
+def with_parts(config: Mapping[str, Any], fields: Mapping[str, Any]) -> Config:
+    """Gives a config the parts that dotted fields name. A replaced part loses its old fields."""
+    changed = dict(config)
+    for group in registry.PARTS:
+        name = fields.get(f"{group}.name")
+        if name not in (None, _part_name(config, group)):
+            changed[group] = {"name": name}
     return changed
+
+
+def _part_name(config: Mapping[str, Any], group: str) -> str:
+    fields = dict(config.get(group, {}))
+    if group == "optimizer":
+        fields = _with_methods_optimizer(fields, _method_of(config))
+    return fields.get("name", _options.defaults(GROUPS[group])["name"])
+
+
+def _method_of(config: Mapping[str, Any]) -> type[Method]:
+    return method_class(config.get("method", {}).get("name", "openacl"))
 
 
 def _with_plain_lists(data: dict[str, Any]) -> dict[str, Any]:
@@ -122,28 +121,13 @@ def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
     entry = registry.find(group, fields["name"]) if named else None
     if entry:
         return entry.cls
-    return BACKBONES.get(fields["name"]) if named and group == "model" else None
-
-
-def local_paths(config: Mapping[str, Any]) -> dict[str, str]:
-    """Where a complete config's data lies, as absolute paths under their fields of `data`."""
-    given = {name: config["data"][name] for name in ("path", "external_path")}
-    return {name: str(Path(path).expanduser().absolute()) for name, path in given.items() if path}
+    return OUR_PARTS.get(group, {}).get(fields["name"]) if named else None
 
 
 def method_class(name: str) -> type[Method]:
     """The method of this name."""
     entry = registry.find("method", name)
     return entry.cls if entry else METHODS[name]
-
-
-@contextlib.contextmanager
-def naming_group(group: str) -> Iterator[None]:
-    """Puts the group's name before the field that a failed check names."""
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{group}.{error}") from error
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -2,27 +2,35 @@
 
 from collections.abc import Sequence
 
-from ocl_jax.configuration.config import Config
-from ocl_jax.configuration.sizing.needs import Workload, training_need
+import jax
+import numpy as np
+
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.errors import UserError, describe
 from ocl_jax.methods import Method
+from ocl_jax.methods.inference import blank_state
 
 NO_ATTACK = "the attacks change pixels, but this run's data are features"
 
 
-def require_no_pixels(config: Config, method: Method, tasks: Sequence[TaskData]) -> None:
-    """Traces the method's steps, since nothing else tells whether it augments."""
-    if config["attack"]["attacks"] != "none":
+def require_no_pixels(spec: RunSpec, method: Method, tasks: Sequence[TaskData]) -> None:
+    """Traces the method's steps in its first tasks, since nothing else tells if it augments."""
+    if spec.attack.names:
         raise UserError(NO_ATTACK)
-    if config["model"]["name"] in ("resnet", "fast"):
+    if spec.names["model"] in ("resnet", "fast"):
         raise UserError(
             "this backbone takes images; the config word features needs model.name=identity"
         )
     try:
-        training_need(method, Workload(tasks, tasks[0].labeled.image_shape, 1))
+        state = blank_state(method, tasks[0].labeled.image_shape)
+        for data in tasks[:2]:
+            for phase in method.phases(state, data):
+                plan = phase.plan(np.random.default_rng(0))
+                batches = {name: c.images.take(c.indices[0]) for name, c in plan.items()}
+                jax.eval_shape(phase.step, jax.random.key(0), state, batches, data.task, 0.0)
     except (ValueError, TypeError, IndexError) as error:
         raise UserError(
-            f"{config['method']['name']} cannot learn from features as it is set up; a method "
+            f"{spec.names['method']} cannot learn from features as it is set up; a method "
             f"that augments its images needs them as pixels ({describe(error)})"
         ) from error

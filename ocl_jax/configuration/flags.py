@@ -5,7 +5,7 @@ import difflib
 import re
 import runpy
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import ocl_jax
-from ocl_jax.configuration.config import complete, flatten
+from ocl_jax.configuration import registry
+from ocl_jax.configuration.config import Config, complete, flatten, with_parts
 from ocl_jax.configuration.words import UnknownWord
 from ocl_jax.errors import UserError, last_place
 
@@ -27,10 +28,19 @@ _SET_BY_WORDS = {
 }
 
 
-def parse(arguments: Sequence[str], values: flags.FlagValues) -> dict[str, Any]:
-    """Parses a command line into `values`, and returns its config with the overrides made."""
-    spec, rest = take_config(arguments)
-    config = ConfigDict(complete(_with_named_parts(load(spec).to_dict(), rest)))
+def parse(
+    arguments: Sequence[str], values: flags.FlagValues, base: Mapping[str, Any] | None = None
+) -> Config:
+    """Parses a command line into `values`, and returns its complete config with the overrides made.
+
+    With a `base` config, the command line has no `--config` file.
+    """
+    rest = list(arguments)
+    if base is None:
+        spec, rest = take_config(arguments)
+        base = load(spec).to_dict()
+    parts = {f"{group}.name": take(rest, f"--config.{group}.name")[0] for group in registry.PARTS}
+    config = ConfigDict(complete(with_parts(base, {k: v[-1] for k, v in parts.items() if v})))
     fields = {f"config.{field}": value for field, value in flatten(config.to_dict()).items()}
     known, rest = [*fields, *values], [_without_fraction(argument, fields) for argument in rest]
     names = [argument.partition("=")[0] for argument in rest]
@@ -58,14 +68,6 @@ def fraction(text: str) -> float:
     return float(top) / (float(bottom) if slash else 1)
 
 
-def _with_named_parts(config: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any]:
-    """A flag that names another scenario or readout brings that one's fields, and their flags."""
-    for found in map(re.compile(r"--config\.(scenario|readout)\.name=(.*)").fullmatch, arguments):
-        if found and config.get(found[1], {}).get("name") != found[2]:
-            config[found[1]] = {"name": found[2]}
-    return config
-
-
 def _without_fraction(argument: str, fields: dict[str, Any]) -> str:
     name, _, value = argument.partition("=")
     if "/" in value and isinstance(fields.get(name.removeprefix("--")), float):
@@ -86,15 +88,21 @@ def _check_name(name: str, known: list[str]) -> None:
         raise UserError(f"there is no option --{name}; {hint}")
 
 
-def take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
-    """Separates the value of `--config` from the other arguments."""
-    specs, rest, remaining = [], [], iter(arguments)
+def take(arguments: Sequence[str], option: str) -> tuple[list[str], list[str]]:
+    """Separates the values of one option from the other arguments."""
+    found, rest, remaining = [], [], iter(arguments)
     for argument in remaining:
         name, equals, value = argument.partition("=")
-        if name == "--config":
-            specs.append(value if equals else next(remaining, ""))
+        if name == option:
+            found.append(value if equals else next(remaining, ""))
         else:
             rest.append(argument)
+    return found, rest
+
+
+def take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """Separates the one value of `--config` from the other arguments."""
+    specs, rest = take(arguments, "--config")
     if len(specs) != 1 or not specs[0]:
         raise UserError("give one config, such as --config=configs/openacl.py")
     return specs[0], rest

@@ -1,7 +1,6 @@
 """The top fields of a config, and the groups that a class of the user's may replace."""
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,29 +11,10 @@ from ocl_jax import _options
 from ocl_jax._options import option
 from ocl_jax.data import ScenarioBuilder
 from ocl_jax.errors import UserError
-from ocl_jax.methods import Method, OpenACLPlus
-from ocl_jax.methods.offline.base import OfflineMethod
-from ocl_jax.methods.offline.il2m import IL2M
-from ocl_jax.methods.offline.lwf_mc import LwFMC
-from ocl_jax.methods.online.refresh import Refresh
-from ocl_jax.methods.optimizers import muon
-from ocl_jax.methods.qud.plus import CILQUDPlus
+from ocl_jax.methods import Method
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.models import ResNet
 from ocl_jax.models.pretrained import Pretrained, load_pretrained
-
-OPTIMIZERS = ("sgd", "adam", "muon", "own")
-
-# The `optimizer` group of each class of ours that has another optimiser than its bases'.
-_OPTIMIZER_GROUPS: dict[type, dict[str, Any]] = {
-    Method: {},
-    OpenACLPlus: {"name": "muon"},
-    CILQUDPlus: {"name": "muon"},
-    Refresh: {"weight_decay": 1e-4},
-    OfflineMethod: {"momentum": 0.9, "weight_decay": 5e-4},
-    IL2M: {"momentum": 0.9, "weight_decay": 1e-4},
-    # iCaRL's 2e-5, for a loss that is summed over the outputs where theirs is a mean over 100.
-    LwFMC: {"momentum": 0.9, "weight_decay": 2e-3},
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,8 +27,7 @@ class RunOptions:
         setting: `task_il` classifies a test image among the classes of its own task, and `class_il`
             among all classes seen so far. Choose it with a config word, which also sets the replay
             protocol.
-        preset: `digits`, `fast` and `small` mark a reduced run, which tables do not compare with a
-            paper.
+        preset: `digits` and `fast` mark a reduced run, which tables do not compare with a paper.
         confidence_threshold: The probability from which a prediction counts in the open-space risk
             (τ in the OpenACL paper, which gives no value).
         main_readout: The readout (decision rule) that `acc` and the other metrics describe, such as
@@ -94,7 +73,7 @@ class ModelOptions:
     """
 
     name: str = "resnet"
-    width: int = option(20, low=1)
+    width: int = option(20, low=1, high=4096)
     blocks: tuple[int, ...] = (2, 2, 2, 2)
     large_stem: bool = False
     strided_stem: bool = False
@@ -132,43 +111,6 @@ class ModelOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OptimizerOptions:
-    """The optimiser. A config that names none gets the method's usual one.
-
-    Attributes:
-        name: `muon` is Muon with momentum 0.9 for the convolutions and Adam at 0.3 of the learning
-            rate for the other weights; it suits a rate near 0.01. `own` is the `optimizer` of the
-            method's class. The name of a registered optimiser works too.
-        momentum: The momentum of SGD.
-        weight_decay: This multiple of each parameter is added to its gradient, as in PyTorch.
-        own: The optimiser that the name `own` stands for.
-    """
-
-    name: str = option("sgd", choices=OPTIMIZERS)
-    momentum: float = option(0.0, low=0, high=1)
-    weight_decay: float = option(0.0, low=0)
-    own: Callable[[Any], optax.GradientTransformation] | None = None
-
-    def __post_init__(self) -> None:
-        _options.check(self)
-        if self.momentum and self.name != "sgd":
-            raise UserError(f"momentum applies to sgd, not to {self.name}")
-
-    def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
-        """The optimiser at a learning rate, which may be traced."""
-        decay = optax.add_decayed_weights(self.weight_decay)
-        if self.name == "own":
-            assert self.own is not None
-            own = self.own(learning_rate)
-            return optax.chain(decay, own) if self.weight_decay else own
-        if self.name == "muon":
-            return optax.chain(decay, muon(learning_rate))
-        if self.name == "adam":
-            return optax.chain(decay, optax.adam(learning_rate))
-        return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class UsualScenario(ScenarioBuilder):
     """The scenario that the `data` fields describe.
 
@@ -185,25 +127,22 @@ class NoReadout:
     """No decision rule besides the method's own.
 
     Attributes:
-        name: `none`, or the name of a registered `Readout`, which then brings its own fields.
+        name: `none`; `moving_means`; or the name of a registered `Readout`. The last two
+            bring their own fields.
     """
 
     name: str = "none"
 
 
 def optimizer_group(method: type[Method]) -> dict[str, Any]:
-    """The fields of the `optimizer` group that give a method its own optimiser; none for SGD."""
-    nearest = next(c for c in method.__mro__ if c in _OPTIMIZER_GROUPS or _sets_optimizer(c))
-    return dict(_OPTIMIZER_GROUPS.get(nearest, {"name": "own"}))
+    """The `optimizer` fields that give a method its class's optimiser; none for plain SGD."""
+    if not isinstance(own := class_optimizer(method), Optimizer):
+        return {"name": "own"}
+    plain = _options.defaults(Optimizer)
+    return {name: value for name, value in _options.values(own).items() if value != plain[name]}
 
 
-def own_optimizer(method: type[Method]) -> Callable[[Any], optax.GradientTransformation]:
-    """The `optimizer` that a method's class sets, with an annotation or without."""
-    nearest = next(filter(_sets_optimizer, method.__mro__))
-    if "optimizer" in vars(nearest):
-        return nearest.optimizer  # type: ignore[attr-defined]
-    return nearest.__dataclass_fields__["optimizer"].default_factory()  # type: ignore[attr-defined]
-
-
-def _sets_optimizer(cls: type) -> bool:
-    return "optimizer" in vars(cls) or "optimizer" in inspect.get_annotations(cls)
+def class_optimizer(method: type[Method]) -> Callable[[Any], optax.GradientTransformation]:
+    """The default of a method's field `optimizer`."""
+    field: Any = method.__dataclass_fields__["optimizer"]
+    return field.default_factory() if field.default is dataclasses.MISSING else field.default

@@ -10,18 +10,18 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 import flax.linen as nn
 
 from ocl_jax._options import suggestion
-from ocl_jax.configuration.options import OPTIMIZERS
 from ocl_jax.data import ScenarioBuilder
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, READOUTS, Method, Readout
 from ocl_jax.methods.diagnostics import require_unannotated_traits
+from ocl_jax.methods.optimizers import OPTIMIZERS
 from ocl_jax.models.pretrained.family import Family
 from ocl_jax.models.pretrained.weights import FAMILIES
 
@@ -35,14 +35,9 @@ _BUILT_IN = {
     "model": ["resnet", "fast", "identity"],
     "optimizer": list(OPTIMIZERS),
     "scenario": ["usual"],
-    "readout": ["none"],
+    "readout": ["none", "moving_means"],
     "family": list(FAMILIES),
 }
-# Free in release 0.1.0, so a user's class may have such a name, and then takes the place of ours.
-_ADDED_SINCE = (
-    *("fast", "identity", "timm_vit", "cil_qud_plus", "rcil_qud_plus", "robust_vanilla", "scr"),
-    *("offline_er", "offline_der", "simplecil", "ridge", "ranpac"),
-)
 _BASES: dict[str, type] = {
     "method": Method,
     "readout": Readout,
@@ -79,7 +74,7 @@ def register(name: str) -> Callable[[T], T]:
     def decorate(cls: T) -> T:
         group = _group_of(cls)
         is_ours = name in _BUILT_IN[group] or (group == "readout" and name in READOUTS)
-        if is_ours and name not in _ADDED_SINCE:
+        if is_ours:
             raise UserError(f"{name!r} is the name of one of our own; choose another")
         if "__dataclass_fields__" not in vars(cls):
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -119,9 +114,9 @@ def is_imported(entry: Entry) -> bool:
     return os.path.abspath(entry.file) in files  # noqa: PTH100
 
 
-def code_digest(config: dict) -> str:
-    """SHA-256 of the files that register the config's custom classes; empty without any."""
-    return "+".join(sorted({entry.digest for entry in used_by(config)}))
+def digest_of(entries: Iterable[Entry]) -> str:
+    """The SHA-256 of the files that register these classes; empty without any."""
+    return "+".join(sorted({entry.digest for entry in entries}))
 
 
 def _name_readout(cls: type[Readout], name: str) -> None:

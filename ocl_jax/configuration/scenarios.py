@@ -5,30 +5,22 @@ import hashlib
 import json
 from collections.abc import Callable
 
-from ocl_jax.configuration import config as configs
-from ocl_jax.configuration import counts
-from ocl_jax.configuration.config import Config
-from ocl_jax.data import Dataset, Scenario
+from ocl_jax.data import Dataset, Scenario, ScenarioBuilder
 from ocl_jax.data.manifest.layout import options_of
 from ocl_jax.data.scenarios import splitting
 from ocl_jax.data.scenarios.domains import domain_folders
+from ocl_jax.data.scenarios.leaks import require_unseen_tests
 from ocl_jax.data.scenarios.options import DataOptions
-from ocl_jax.data.scenarios.scenario import task_sizes
 from ocl_jax.errors import MissingDataError, UserError
 
 Load = Callable[..., Dataset]
 """Has the signature of `load_dataset`."""
 
 
-def load_scenario(config: Config, data: DataOptions, load: Load) -> tuple[Scenario, dict[str, str]]:
-    """The scenario, and the fingerprints of its data. Fills in the counts of a complete config.
-
-    Args:
-        config: Its `data` group is only written.
-        data: What stands for that group.
-        load: Reads each data set.
-    """
-    builder, seed = configs.build_group(config, "scenario"), config["seed"]
+def load_scenario(
+    data: DataOptions, builder: ScenarioBuilder, seed: int, load: Load
+) -> tuple[Scenario, Scenario, dict[str, str]]:
+    """Returns the run's scenario, the usual one that it was built from, and their fingerprints."""
     paths = domain_folders(data) if data.domains else {"": data.path}
     sets = {
         k: load(data.name, str(v), image_size=data.image_size, **options_of(data))
@@ -46,11 +38,11 @@ def load_scenario(config: Config, data: DataOptions, load: Load) -> tuple[Scenar
     scenario = builder.build(usual, seed)
     if not isinstance(scenario, Scenario):
         raise UserError(f"{type(builder).__name__}.build must return a Scenario")
+    if scenario is not usual:
+        require_unseen_tests(scenario, usual, tuning=data.evaluate_on == "validation")
     if data.first_tasks:
         scenario = dataclasses.replace(scenario, first_tasks=data.first_tasks)
-    counts.fill_split(config, task_sizes(usual))
-    counts.fill_memory(config, len(scenario.labeled))
-    return scenario, fingerprints | ({"external": external.fingerprint} if external else {})
+    return scenario, usual, fingerprints | ({"external": external.fingerprint} if external else {})
 
 
 def _external(load: Load, data: DataOptions, labeled: Dataset) -> Dataset:

@@ -6,8 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict, FieldReference
 
 from ocl_jax._options import suggestion
-from ocl_jax.configuration import registry
-from ocl_jax.configuration.config import LIST_FIELDS, complete, flatten
+from ocl_jax.configuration.config import LIST_FIELDS, complete, flatten, with_parts
 from ocl_jax.data.catalog import CATALOG
 from ocl_jax.errors import UserError
 
@@ -77,12 +76,11 @@ def assemble(
 ) -> ConfigDict:
     """The method's defaults, then the protocol's fields that it has, then the variants'."""
     chosen = applying(variants, {data, setting, *split(words)})
-    names = {"data": data, "method": method}
-    for fields in (protocol, chosen):
-        names |= {g: fields[f"{g}.name"] for g in registry.PARTS if f"{g}.name" in fields}
-    defaults = complete({"setting": setting} | {g: {"name": n} for g, n in names.items()})
-    # The protocol's sizes are the ResNet's, whatever another backbone calls its own.
-    skipped = ("model.",) if defaults["model"]["name"] != "resnet" else ()
+    given = {"setting": setting, "data": {"name": data}, "method": {"name": method}}
+    named = with_parts(given, {**protocol, **chosen})
+    defaults = complete(named)
+    # A protocol's fields are for the usual parts, whatever another part calls its own.
+    skipped = tuple(f"{group}." for group in named.keys() - given.keys())
     known = [name for name in flatten(defaults) if not name.startswith(skipped)]
     for name in chosen.keys() - flatten(defaults).keys():
         raise UserError(f"there is no option {name}{suggestion(name, flatten(defaults))}")

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import logging
 from collections.abc import Sequence
 
 import jax
@@ -12,6 +11,7 @@ import tqdm
 
 from ocl_jax.data.scenarios.scenario import Scenario, evaluated
 from ocl_jax.data.tasks import ImageSet, Task
+from ocl_jax.errors import UserError
 from ocl_jax.evaluation.clean import candidates
 from ocl_jax.evaluation.gradient_attacks import attack_head, has_gradient
 from ocl_jax.evaluation.threat import AttackOptions
@@ -101,10 +101,7 @@ class _Trial:
         readouts, everything = self.readouts, np.ones(len(self.images), bool)
         clean = self._try("clean", everything, lambda key, batch: batch.pixels)
         outcomes = {name: {"clean": clean[name]} for name in readouts}
-        sources = {name: self._rules[name].surrogate or name for name in readouts}
-        for readout in self.method.added_readouts if self.options.names and everything.size else ():
-            if sources.get(readout.name) == readout.name:
-                self._warn_if_flat(readout.name)
+        sources = {name: self._source(name) for name in readouts}
         for source, attack in itertools.product(
             dict.fromkeys(sources.values()), self.options.names
         ):
@@ -142,15 +139,21 @@ class _Trial:
         causes = {cause: clean & rows for cause, rows in self._causes[name].items()}
         return left | {"worst": standing} | causes
 
-    def _warn_if_flat(self, name: str) -> None:
-        """Attacks that follow no gradient would make a readout look robust."""
+    def _source(self, name: str) -> str:
+        """The readout whose gradient is followed. With none, a readout would merely look robust."""
+        rule, is_main = self._rules[name], name == self.method.main_readout
+        is_ours = type(rule).__module__.startswith("ocl_jax.")
+        is_ours &= not is_main or type(self.method).predict is Method.predict
+        if rule.surrogate or is_ours or not (self.options.names and len(self.images)):
+            return rule.surrogate or name
         batch = next(self.images.batches(8))
-        if not has_gradient(self.method, name, self.state, self.task, batch):
-            logging.getLogger(__name__).warning(
-                "Warning: the readout %s has no gradient, so its robust accuracy is far too high; "
-                'set surrogate = "primary" in its class.',
-                name,
-            )
+        for source in dict.fromkeys([name, self.method.main_readout, *self._rules]):
+            if has_gradient(self.method, source, self.state, self.task, batch):
+                return source
+        raise UserError(
+            f"no readout of this run has a gradient for the attacks on {name} to follow; "
+            "list one that has, such as Readout(), in the method's own_readouts"
+        )
 
     def _try(self, label: str, chosen: np.ndarray, perturb: Perturb) -> dict[str, np.ndarray]:
         """Perturbs the chosen images. Returns, for each readout, those it did not get wrong."""

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ocl_jax.configuration import config as configs
-from ocl_jax.configuration import counts
+from ocl_jax.configuration.spec import paper_memory, split_fields
 from ocl_jax.data.catalog import CATALOG
 from ocl_jax.data.scenarios.class_splits import task_sizes_for
+from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.errors import UserError
 
 FlatConfig = dict[str, Any]
@@ -58,11 +59,12 @@ def of_plan(config: configs.Config) -> FlatConfig:
     left_open = ["method.memory_size"]
     if total or data["task_sizes"]:
         with contextlib.suppress(UserError):  # The run reports an impossible split.
-            options = configs.build_group(config, "data")
+            options = DataOptions(**data)
             sizes = task_sizes_for(options, data["name"], total) if total else options.task_sizes
-            counts.fill_split(config, sizes)
-            if config["scenario"]["name"] == "usual":
-                counts.fill_memory(config, len(sizes))
+            data |= split_fields(sizes, bool(options.domains))
+            if config["scenario"]["name"] == "usual" and config["method"].get("memory_size") == 0:
+                size = paper_memory(config["setting"], len(sizes), options.label_fraction)
+                config["method"]["memory_size"] = size
     else:
         left_open += ["data.num_tasks", "data.classes_per_task", "data.task_sizes"]
     return {k: v for k, v in of_result(config).items() if v or k not in left_open}
@@ -77,7 +79,5 @@ def protocol(fields: FlatConfig) -> frozenset[tuple[str, Any]]:
 
 def as_typed(fields: FlatConfig) -> FlatConfig:
     """Returns the fields with the memory's size left at 0, if it follows from the protocol."""
-    usual = counts.paper_memory(
-        fields["setting"], fields["data.num_tasks"], fields["data.label_fraction"]
-    )
+    usual = paper_memory(fields["setting"], fields["data.num_tasks"], fields["data.label_fraction"])
     return fields | ({"method.memory_size": 0} if fields.get("method.memory_size") == usual else {})

@@ -102,8 +102,8 @@ class Planner:
         )
         # Loaded anew, since another cell's file may have registered the same names.
         earlier, setup = registry.used_by(setup.config), dataclasses.replace(setup)
-        check_place(self._workdir, setup.config)
         built, obstacle, absent = None, "", False
+        check_place(self._workdir, (setup.config["data"][field] for field in _PATH_FIELDS.values()))
         try:
             _require_own_parts(setup, earlier)
             self._require_backbone(setup.config["model"].get("pretrained", ""))
@@ -111,9 +111,8 @@ class Planner:
         except UserError as error:
             obstacle, absent = str(error), isinstance(error.__cause__ or error, _Absent)
         for seed in seeds:
-            run = built and dataclasses.replace(built, config=built.config | {"seed": seed})
             arguments = (*setup.arguments, f"--config.seed={seed}")
-            folder = self._workdir / run.name if run else None
+            folder = self._workdir / built.name_with(seed) if built else None
             yield Job(f"{name}, seed {seed}", arguments, folder, obstacle, absent)
 
     def _require_backbone(self, name: str) -> None:

@@ -48,7 +48,7 @@ class Setup:
     def _loaded(self) -> tuple[Config, str]:
         """The config and its code's digest together, since the next file may reuse its names."""
         config = flags.parse(self.arguments, absl_flags.FlagValues())
-        return config, registry.code_digest(config)
+        return config, registry.digest_of(registry.used_by(config))
 
     @functools.cached_property
     def fields(self) -> flat_configs.FlatConfig:

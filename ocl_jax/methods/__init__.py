@@ -5,7 +5,7 @@ from ocl_jax.methods.add_ons import AddOn
 from ocl_jax.methods.base import Method, Phase
 from ocl_jax.methods.frozen.ridge import RanPAC, Ridge
 from ocl_jax.methods.frozen.simplecil import SimpleCIL
-from ocl_jax.methods.gaussians import MovingMeans
+from ocl_jax.methods.moving_means import MovingMeans
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.bounds import MTATLower, MTLower, MTUpper
 from ocl_jax.methods.offline.dmc import DMC
@@ -51,9 +51,11 @@ __all__ = [
     "RCILQUD",
     "AdaptiveAttack",
     "AddOn",
+    "CILQUDPlus",
     "ExemplarMethod",
     "Joint",
     "Method",
+    "MovingMeans",
     "OfflineMethod",
     "OpenACL",
     "OpenACLPlus",

@@ -1,7 +1,9 @@
 """The interface between a method and the training loop."""
 
+import copy
 import dataclasses
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -14,18 +16,21 @@ import optax
 
 from ocl_jax import _options, losses
 from ocl_jax._arrays import exact_product
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import diagnostics
 from ocl_jax.methods.add_ons import AddOn
 from ocl_jax.methods.cached_backbone import Cached
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Average, Batches, Figures, Loss, Scalars, State, network
 from ocl_jax.models import ResNet, sharding
 
 ANNEALING_DISCLOSURE = "each task's length, to anneal its rate"
+_PLAIN_SGD = Optimizer()
+_FIELDS = "__dataclass_fields__"
 _SLOWEST_AVERAGE = 1e-5  # Float32 would lose slower changes.
 
 
@@ -107,16 +112,32 @@ class Method:
     task_sizes: tuple[int, ...] = dataclasses.field(default_factory=tuple)
     class_il: bool = False
     backbone: nn.Module = dataclasses.field(default_factory=ResNet)
-    optimizer: Callable[[Any], optax.GradientTransformation] = optax.sgd
+    optimizer: Callable[[Any], optax.GradientTransformation] = _PLAIN_SGD
     add_on: AddOn = dataclasses.field(default_factory=AddOn)
     added_readouts: tuple[Readout, ...] = dataclasses.field(default_factory=tuple)
     learning_rate: float = option(0.05, low=0)
     annealing: float = option(1.0, low=0, high=1)
-    batch_size: int = option(10, low=1)
-    epochs: int = option(1, low=1)
-    updates_per_batch: int = option(1, low=1)
+    batch_size: int = option(10, low=1, high=MOST_IN_A_BATCH)
+    epochs: int = option(1, low=1, high=MOST_REPEATS)
+    updates_per_batch: int = option(1, low=1, high=MOST_REPEATS)
     averaging: float = option(0.0, low=0, high=1)
     class_means: bool = False
+
+    def __init_subclass__(cls) -> None:
+        """Lets a subclass set a field's default without an annotation, which dataclasses ignore."""
+        fields = {
+            k: v for base in cls.__mro__[::-1] for k, v in vars(base).get(_FIELDS, {}).items()
+        }
+        annotations = inspect.get_annotations(cls)
+        for name in [name for name in fields if name not in annotations]:
+            owner = next((vars(base) for base in cls.__mro__ if name in vars(base)), None)
+            if owner is not None and _FIELDS not in owner:
+                is_field = isinstance(value := owner[name], dataclasses.Field)
+                field = copy.copy(value if is_field else fields[name])
+                if not is_field:
+                    field.default, field.default_factory = value, dataclasses.MISSING
+                setattr(cls, name, field)
+                cls.__annotations__ = annotations = annotations | {name: fields[name].type}
 
     def __post_init__(self) -> None:
         _options.check(self)
@@ -141,7 +162,8 @@ class Method:
         """Lists what the method uses beyond the protocol, given its options."""
         annealing = [ANNEALING_DISCLOSURE] if self.annealing else []
         averaging = ["a moving average of its network"] if self.averaging else []
-        return [*self.beyond_protocol, *annealing, *averaging]
+        readouts = [used for readout in self.added_readouts for used in readout.beyond_protocol]
+        return [*self.beyond_protocol, *annealing, *averaging, *readouts]
 
     # The model.
 

@@ -38,7 +38,7 @@ def require_beginning_form(output: Any) -> Any:
 
 
 def require_ending_form(output: Any) -> Any:
-    """The same for `end_task`."""
+    """Returns what a method's `end_task` returned, if that has the right form."""
     if output is None or isinstance(output, tuple):
         raise UserError("a method's end_task must return the state, and nothing else")
     return output
@@ -54,9 +54,10 @@ def require_unannotated_traits(cls: type, base: type) -> None:
 def require_recurring_classes_allowed(method: Any) -> None:
     """Refuses a method, or a setting, that needs each class to belong to one task."""
     where = "a class is in several of these tasks"
-    if method.refuses_recurring_classes and not method.merges_tasks:
-        name = type(method).__name__
-        raise UserError(f"{where}, which {name} cannot take: {method.refuses_recurring_classes}")
+    for part in (method, *method.own_readouts(), *method.added_readouts):
+        if (reason := part.refuses_recurring_classes) and not method.merges_tasks:
+            name = type(part).__name__ if part is method else part.name
+            raise UserError(f"{where}, which {name} cannot take: {reason}")
     if not method.class_il:
         raise UserError(f"{where}, whereas Task-IL gives it to one; add the config word class_il")
 

@@ -41,8 +41,19 @@ def feature_width(method: Method, state: State, image_shape: Sequence[int]) -> i
     return jax.eval_shape(method.embed, state, pixels).shape[1]
 
 
+def blank_state(method: Method, image_shape: Sequence[int]) -> State:
+    """Returns a state with the shapes of the method's, whose arrays are zeros that take no room."""
+
+    def zeros(array: Any) -> Any:
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):  # NumPy cannot hold a key.
+            return array
+        return np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
+    return jax.tree.map(zeros, jax.eval_shape(lambda: method.init(jax.random.key(0), image_shape)))
+
+
 def logits_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
-    """The head's outputs for a whole set, likewise."""
+    """The head's outputs for a whole set, un-augmented and in inference mode."""
     return map_images(
         lambda x: method.logits(state, method.embed(state, x)), images, method.backbone
     )

@@ -1,18 +1,62 @@
-"""Optimisers that need more than a rate from Optax."""
+"""The optimisers that a config can name."""
 
 import collections
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from ocl_jax import _options
 from ocl_jax._arrays import stack
+from ocl_jax._options import option
+from ocl_jax.errors import UserError
+
+OPTIMIZERS = ("sgd", "adam", "muon", "own")
 
 _MOMENTUM = 0.9
 _ADAM_SHARE = 0.3
 _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    """The optimiser. A config that names none gets the method's usual one.
+
+    Attributes:
+        name: `muon` is Muon with momentum 0.9 for the convolutions and Adam at 0.3 of the learning
+            rate for the other weights; it suits a rate near 0.01. `own` is the `optimizer` of the
+            method's class. The name of a registered optimiser works too.
+        momentum: The momentum of SGD.
+        weight_decay: This multiple of each parameter is added to its gradient, as in PyTorch.
+        own: The optimiser that the name `own` stands for.
+    """
+
+    name: str = option("sgd", choices=OPTIMIZERS)
+    momentum: float = option(0.0, low=0, high=1)
+    weight_decay: float = option(0.0, low=0)
+    own: Callable[[Any], optax.GradientTransformation] | None = None
+
+    def __post_init__(self) -> None:
+        _options.check(self)
+        if self.momentum and self.name != "sgd":
+            raise UserError(f"momentum applies to sgd, not to {self.name}")
+
+    def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
+        """The optimiser at a learning rate, which may be traced."""
+        decay = optax.add_decayed_weights(self.weight_decay)
+        if self.name == "own":
+            assert self.own is not None
+            own = self.own(learning_rate)
+            return optax.chain(decay, own) if self.weight_decay else own
+        if self.name == "muon":
+            return optax.chain(decay, muon(learning_rate))
+        if self.name == "adam":
+            return optax.chain(decay, optax.adam(learning_rate))
+        return optax.chain(decay, optax.sgd(learning_rate, self.momentum or None))
 
 
 def muon(learning_rate: Any) -> optax.GradientTransformation:

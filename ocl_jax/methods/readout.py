@@ -50,9 +50,14 @@ class Readout:
     attacked: ClassVar[bool] = True
     """Whether a run with attacks attacks it, even when it is not the main readout."""
     surrogate: ClassVar[str] = ""
-    """If its scores have no gradient: the readout whose gradient the attacks follow instead."""
+    """The readout whose gradient the attacks follow, if not its own. Without one, they follow the
+    main readout's where its own scores have none."""
     adaptive_attack: ClassVar[AdaptiveAttack | None] = None
     """Further attacks, which know how it decides."""
+    refuses_recurring_classes: ClassVar[str] = ""
+    """Why each class must belong to one task, if so."""
+    beyond_protocol: ClassVar[tuple[str, ...]] = ()
+    """What it uses that a plain learner of one stream does not. The results list it."""
 
     def __post_init__(self) -> None:
         _options.check(self)

@@ -14,13 +14,14 @@ from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.diagnostics import require_same_layout
+from ocl_jax.methods.gaussians import Gaussians
 from ocl_jax.methods.inference import feature_width, features_of
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import State
 
 _SHRINKAGE = 0.3  # Added to each variance, as a share of their mean.
-_LEAST_VARIANCE = 1e-5  # One image a class would leave none.
+_LEAST_VARIANCE = 1e-5
 
 
 class ClassMeans(Readout):
@@ -31,7 +32,9 @@ class ClassMeans(Readout):
     def fit(self, method: Method, state: State, data: TaskData) -> State:
         """Averages each class's unit features."""
         assert state.class_means is not None
-        _, _, sums = _unit_features(method, state, data)
+        features, labels = _unit_features(method, state, data)
+        sums = np.zeros(state.class_means.shape, np.float32)
+        np.add.at(sums, labels, features)
         means = jnp.where(sums.any(1, keepdims=True), unit(jnp.asarray(sums)), state.class_means)
         return state.replace(class_means=means)
 
@@ -48,13 +51,12 @@ class Discriminant(Readout):
 
     def fit(self, method: Method, state: State, data: TaskData) -> State:
         """Solves for the weights, with a shrunk covariance."""
-        features, labels, sums = _unit_features(method, state, data)
-        counts = np.bincount(labels, minlength=len(sums))
-        means = sums / np.maximum(counts, 1)[:, None]
-        offsets = features - means[labels]
-        covariance = offsets.T @ offsets / len(offsets)
-        weights = discriminant_weights(means, covariance, _SHRINKAGE, _LEAST_VARIANCE)
-        biases = np.where(counts, -0.5 * (means.T * weights).sum(0), MASKED)
+        features, labels = _unit_features(method, state, data)
+        empty = Gaussians.empty(method.num_classes, features.shape[1])
+        fitted = empty.with_classes(features, labels, by_image=True)
+        weights = fitted.discriminant(_SHRINKAGE, _LEAST_VARIANCE)
+        has_images = np.bincount(labels, minlength=method.num_classes) > 0
+        biases = np.where(has_images, -0.5 * (fitted.means.T * weights).sum(0), MASKED)
         return state.replace(discriminant=jnp.asarray(np.vstack([weights, biases]), jnp.float32))
 
     def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
@@ -136,14 +138,6 @@ def stored_features(method: Method, state: State, data: TaskData) -> tuple[np.nd
     return features_of(method, state, images), images.labels
 
 
-def discriminant_weights(
-    means: np.ndarray, covariance: np.ndarray, shrinkage: float, least: float
-) -> np.ndarray:
-    """`[d, C]`. Each variance first gains a share of their mean, or `least` if that is more."""
-    ridge = max(shrinkage * covariance.diagonal().mean(), least)
-    return np.linalg.solve(covariance + ridge * np.eye(len(covariance)), means.T)
-
-
 def _added(method: Method) -> list[Readout]:
     available = SWITCHED if isinstance(method, ReplayMethod) else SWITCHED[:1]
     return [*(one for one in available if getattr(method, one.name)), *method.added_readouts]
@@ -167,10 +161,7 @@ def _scores(
     return found
 
 
-def _unit_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, ...]:
-    """`stored_features` at length 1, their labels, and each class's sum."""
+def _unit_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, np.ndarray]:
+    """`stored_features` at length 1, and their labels."""
     features, labels = stored_features(method, state, data)
-    features = np.asarray(unit(jnp.asarray(features)))
-    sums = np.zeros((method.num_classes, features.shape[1]), np.float32)
-    np.add.at(sums, labels, features)
-    return features, labels, sums
+    return np.asarray(unit(jnp.asarray(features))), labels

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import augment, memory
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, option
 from ocl_jax.data.tasks import Batch, Task, blank_image
 from ocl_jax.errors import UserError
 from ocl_jax.methods import views
@@ -53,8 +53,8 @@ class ReplayMethod(Method):
             also mirrors, and `simclr` is a resized crop with a flip and colour changes.
     """
 
-    memory_size: int = option(4000, low=1)
-    replay_size: int = option(10, low=1)
+    memory_size: int = option(4000, low=1, high=10**9)
+    replay_size: int = option(10, low=1, high=MOST_IN_A_BATCH)
     replay_current_task: bool = True
     discriminant: bool = False
     augmentation: str = option("none", choices=("none", *_AUGMENTATIONS))

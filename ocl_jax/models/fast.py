@@ -36,7 +36,7 @@ class FastNet(nn.Module):
         bfloat16: Compute activations and convolutions in bfloat16.
     """
 
-    width: int = option(64, low=1)
+    width: int = option(64, low=1, high=4096)
     blocks: tuple[int, ...] = (2, 2)
     stride: int = option(2, low=1, high=2)
     noise: float = option(5e-4, above=0)

@@ -1,8 +1,6 @@
 """The words for the field's own protocols, and for pretrained backbones."""
 
-from collections.abc import Collection, Mapping
-
-from ocl_jax.configuration.words import Fields, choose, split
+from ocl_jax.configuration.words import Fields, split
 from ocl_jax.errors import UserError
 
 _ALL_LABELED: Fields = {"data.label_fraction": 1.0, "data.unlabeled": "none"}
@@ -61,11 +59,6 @@ _FOR_DIGITS: dict[str, Fields] = {
     "semi_cifar100": {"data.label_fraction": 0.1, "method.batch_size": 2},
     "b50_inc10": {"data.task_sizes": (4, 2, 2, 2)},
 }
-
-
-def word_among(words: str, ours: Collection[str], variants: Mapping[str, Fields]) -> str:
-    """The one of our words that is given, if any. A user's variant of that name goes first."""
-    return choose(words, ["", *(word for word in ours if word not in variants)])
 
 
 def data_for(protocol: str, data: str, words: str) -> str:

@@ -81,23 +81,6 @@ _WORDS: dict[str, Fields] = {
     "tasks20": {"data.num_tasks": 20},
     "resnet32": {"model.width": 16, "model.blocks": (5, 5, 5)},
     "imagenet32": {"data.external_name": "imagenet32"},
-    "small": {
-        "preset": "small",
-        "model.width": 16,
-        "model.strided_stem": True,
-        "method.epochs": 2,
-        "method.consolidation_epochs": 20,
-        "method.learning_rate": 0.03,
-        "method.drops": (),
-        "method.annealing": 1.0,
-        "method.batch_size": 32,
-        "method.replay_size": 32,
-        "method.distilled_batch_size": 64,
-        "method.svp_width": 8,
-        "method.svp_blocks": 1,
-        "method.svp_epochs": 3,
-        "attack.images": 500,
-    },
     # The batches are not of 64, since a CPU took a fifth longer for each of 128 images than of 125.
     "fast": {
         "preset": "fast",
@@ -124,22 +107,13 @@ _WORDS: dict[str, Fields] = {
     },
 }
 _ROBUST: Fields = {"attack.attacks": "pgd"}
-_REDUCED_ROBUST: dict[str, Fields] = {
-    "small": {
-        "method.epochs": 1,
-        "method.learning_rate": 0.02,
-        "method.batch_size": 16,
-        "method.distilled_batch_size": 32,
-        "method.attack_steps": 3,
-    },
-    "fast": {
-        "method.epochs": 1,
-        "method.batch_size": 30,
-        "method.distilled_batch_size": 30,
-        "method.attack_steps": 2,
-        "attack.images": 500,
-        "attack.apgd_steps": 20,
-    },
+_FAST_ROBUST: Fields = {
+    "method.epochs": 1,
+    "method.batch_size": 30,
+    "method.distilled_batch_size": 30,
+    "method.attack_steps": 2,
+    "attack.images": 500,
+    "attack.apgd_steps": 20,
 }
 ROBUST_WHITENING: Fields = {"model.noise": 0.01}
 """The fast backbone would otherwise magnify the fine detail in which an attack lies."""
@@ -150,38 +124,35 @@ def offline_config(
 ) -> ConfigDict:
     """Makes a Class-IL config with many epochs a task. The arguments are those of `online_config`.
 
-    The word `small` stands for `cifar10,small`, and `fast` is on CIFAR-10 unless told otherwise.
+    The word `fast` is on CIFAR-10 unless the words name other data.
     """
     variants = variants or {}
-    # The word was free in release 0.1.0, so a variant may have it, and takes the place of ours.
-    ours = [word for word in split(words) if word != "fast" or word not in variants]
-    size = choose(",".join(ours), ["", "small", "fast", "resnet32"])
+    is_fast = choose(words, ["", "fast", "resnet32"]) == "fast"
     data = choose_data(words, _DATA, [*_WORDS, *benchmarks.OFFLINE, *variants])
-    benchmark = benchmarks.word_among(words, benchmarks.OFFLINE, variants)
+    benchmark = choose(words, ["", *benchmarks.OFFLINE])
     is_named, data = data in split(words) or benchmark, benchmarks.data_for(benchmark, data, words)
-    if size == "small" and data != "cifar10" and is_named:
-        raise UserError(f"the small preset is for cifar10, not for {data}")
-    data = "cifar10" if size in ("small", "fast") and not is_named else data
+    data = "cifar10" if is_fast and not is_named else data
     choose(words, ["tasks5", "tasks10", "tasks20", benchmark])
     cls = method_class(method)
     protocol = {**_PROTOCOL, **_DATA.get(data, _OWN_IMAGES)}
-    # A method that brings no optimiser takes the protocol's.
-    optimizer = optimizer_group(cls) or optimizer_group(OfflineMethod)
-    protocol |= {f"optimizer.{key}": value for key, value in optimizer.items() if key != "name"}
+    if not optimizer_group(cls):  # A method that brings no optimiser takes the protocol's.
+        protocol |= {f"optimizer.{k}": v for k, v in optimizer_group(OfflineMethod).items()}
     if data == "cifar100" and not issubclass(cls, LwFMC):  # It keeps iCaRL's longer schedule.
         protocol |= _CIFAR100_SCHEDULE
     if benchmark:
         protocol |= benchmarks.fields(benchmark, data)
     if benchmark and data == "cifar100" and not issubclass(cls, LwFMC | CILQUDPlus):
         protocol |= benchmarks.OFFLINE_SCHEDULE
-    for word in ours:
+    for word in split(words):
         protocol |= _WORDS.get(word, {})
-    if size == "fast" and issubclass(cls, TwoHeads):
+    if is_fast and issubclass(cls, TwoHeads):
         protocol["method.epochs"] = 2  # Their steps have a second batch of labeled images.
     if issubclass(cls, AdversarialMethod):
-        protocol |= {**_ROBUST, **_REDUCED_ROBUST.get(size, {})}
-        if size == "fast":  # As a variant, since a protocol's `model` fields are the ResNet's.
+        protocol |= {**_ROBUST, **(_FAST_ROBUST if is_fast else {})}
+        if is_fast:  # As a variant, since a protocol's `model` fields are the ResNet's.
             variants = {"fast": ROBUST_WHITENING, **variants}
+    if is_fast and data == "digits":  # A schedule for 9,000 images would give them four steps.
+        protocol |= {k: v for k, v in _DATA["digits"].items() if k in _WORDS["fast"]}
     if "imagenet32" in split(words):
         if data == "digits":
             raise UserError("the word imagenet32 names the pool; add a data set, such as cifar10")

@@ -63,16 +63,14 @@ def online_config(
     variants = {**_ADD_ONS, **(variants or {})}
     choose(words, [*_ADD_ONS])
     known = [*_SETTINGS, *benchmarks.ONLINE, *benchmarks.BACKBONES, *variants]
-    benchmark = benchmarks.word_among(words, benchmarks.ONLINE, variants)
-    # A user's variant may be called `features`, since the word was free in release 0.1.0.
-    data_sets = [name for name in _DATA if name != "features" or name not in variants]
-    data = benchmarks.data_for(benchmark, choose_data(words, data_sets, known), words)
+    benchmark = choose(words, ["", *benchmarks.ONLINE])
+    data = benchmarks.data_for(benchmark, choose_data(words, _DATA, known), words)
     if benchmark and "task_il" in split(words):
         raise UserError(f"{benchmark} is a protocol in Class-IL; leave the word task_il out")
     setting = "class_il" if benchmark else choose(words, [*_SETTINGS])
     protocol = {**_DATA.get(data, {})}
     protocol |= benchmarks.fields(benchmark, data) if benchmark else _SETTINGS[setting]
-    if backbone := benchmarks.word_among(words, benchmarks.BACKBONES, variants):
+    if backbone := choose(words, ["", *benchmarks.BACKBONES]):
         if data == "features":
             raise UserError(f"{backbone} takes images, and the word features stands for none")
         protocol |= benchmarks.BACKBONES[backbone]

@@ -66,6 +66,6 @@ def qud_config(method: str, words: str, variants: Mapping[str, Fields]) -> Confi
 def plus_config(method: str, words: str) -> ConfigDict:
     """`offline_config` for CIL-QUD+ or RCIL-QUD+, with the words for their controls."""
     choose(words, ["random_pick", "current_images"])
-    choose(words, [method, "small", "resnet32"])
+    choose(words, [method, "resnet32"])
     choose(words, ["cil_qud_plus", "rcil_qud_plus"])
     return offline_config(method, words, _PLUS)

@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from ocl_jax.configuration import blueprint as blueprints
-from ocl_jax.configuration.config import complete
 from ocl_jax.data import ImageSet, Task
 from ocl_jax.data.images import as_shown, decode_image
 from ocl_jax.data.tasks import blank_image
@@ -20,7 +19,7 @@ from ocl_jax.evaluation.clean import candidates
 from ocl_jax.methods import Method, State
 from ocl_jax.methods.inference import features_of, map_images
 from ocl_jax.methods.readouts import all_scores
-from ocl_jax.training import reopening, results
+from ocl_jax.training import migration, reopening
 from ocl_jax.training import workdir as workdirs
 
 
@@ -137,18 +136,16 @@ def open_run(workdir: str | os.PathLike[str], *, data_path: str = "") -> Finishe
     """
     folder = workdirs.locate(workdir)
     with reporting_os_errors(folder):
-        stored, content = reopening.identity(folder), workdirs.read_results(folder)
-        if "scenario" not in content:
-            blueprint, state = reopening.with_data(folder, os.fspath(data_path))
-            return _finished(content, results.outline(blueprint.scenario), blueprint.method, state)
-        outline, config = content["scenario"], complete(stored["config"])
-        backbone = blueprints.build_backbone(config)
-        reopening.require_same_code(folder, stored, blueprints.code_and_weights(config, backbone))
-        method = blueprints.build_method(config, backbone, outline["task_sizes"])
-        shape, count = tuple(outline["image_shape"]), len(outline["taught"])
-        return _finished(
-            content, outline, method, reopening.last_state(folder, method, shape, count)
+        spec, content = reopening.finished_spec(folder), workdirs.read_results(folder)
+        outline = migration.outline(
+            content, lambda: reopening.with_data(folder, os.fspath(data_path))[0].scenario
         )
+        backbone = spec.backbone()
+        reopening.require_same_code(folder, blueprints.code_and_weights(spec, backbone))
+        method = spec.method(backbone, outline["task_sizes"])
+        shape, count = tuple(outline["image_shape"]), len(outline["taught"])
+        state = reopening.last_state(folder, method, shape, count)
+        return _finished(content, outline, method, state)
 
 
 def _finished(

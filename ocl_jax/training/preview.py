@@ -1,30 +1,27 @@
 """What a run would do, for `ocl-jax train --dry_run`. It trains nothing and writes no folder."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import humanize
 import jax
 
-from ocl_jax._keys import Purpose, key_for
+from ocl_jax._arrays import array_bytes
 from ocl_jax._text import counted, printable, shortened
 from ocl_jax.configuration.blueprint import Blueprint
-from ocl_jax.configuration.sizing import needs
+from ocl_jax.configuration.spec import RunSpec
+from ocl_jax.methods.inference import blank_state
 from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.reporting.tables import aligned
-from ocl_jax.training import devices, loop, results, workdir
+from ocl_jax.training import loop, results, workdir
 
 
-def preview(config: Mapping[str, Any], given: str | None) -> str:
+def preview(spec: RunSpec, given: str | None) -> str:
     """A table of the tasks, then the work and the folder. It checks all that a run checks first."""
-    blueprint, folder = workdir.prepare(config, given)
+    blueprint, folder = workdir.prepare(spec, given)
     method, scenario, stages = blueprint.method, blueprint.scenario, blueprint.stages
     shape = scenario.labeled[0].image_shape
-    state = jax.eval_shape(lambda: method.init(key_for(0, Purpose.INIT), shape))
-    blank = jax.tree.map(needs.zeros_like_shape, state)
-    steps = [loop.count_steps(method, blank, data) for data in stages]
-    need = needs.training_need(method, needs.Workload(stages, shape, devices.count()))
+    state = blank_state(method, shape)
+    steps = [loop.count_steps(method, state, data) for data in stages]
     parameters = sum(x.size for x in jax.tree.leaves(state.params))
     joint = ", on all tasks at once" if method.merges_tasks else ""
     pool = counted(results.unlabeled_images(scenario), "unlabeled image")
@@ -33,8 +30,8 @@ def preview(config: Mapping[str, Any], given: str | None) -> str:
     lines = [
         f"{counted(sum(steps), 'step')}{joint}, with {inputs}.",
         f"It uses {pool}." if method.streams_unlabeled else "It uses no unlabeled images.",
-        f"{parameters:,} parameters, and at least {humanize.naturalsize(need.bytes)} of memory.",
-        f"Readouts: {', '.join(readouts)}. Attacks: {', '.join(blueprint.attack.names) or 'none'}.",
+        f"{parameters:,} parameters, in a state of {humanize.naturalsize(array_bytes(state))}.",
+        f"Readouts: {', '.join(readouts)}. Attacks: {', '.join(spec.attack.names) or 'none'}.",
         f"Work folder: {folder} ({_progress(folder, blueprint)}).",
     ]
     return "\n".join([*_tasks(blueprint, steps), "", *map(printable, lines)])

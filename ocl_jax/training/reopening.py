@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from ocl_jax._keys import Purpose, key_for
-from ocl_jax.configuration import config as configs
 from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.methods import Method, State
 from ocl_jax.training import workdir
@@ -22,23 +21,23 @@ def with_data(folder: Path, data_path: str = "") -> tuple[Blueprint, State]:
         folder: The run's work folder.
         data_path: Where the run's data is now, if it has moved.
     """
-    stored = identity(folder)
-    config = configs.complete(stored["config"])
-    if data_path and config["preset"] == "digits":
+    spec = finished_spec(folder)
+    if data_path and spec.preset == "digits":
         raise UserError("this run used the bundled digits, so it takes no --config.data.path")
-    config["data"]["path"] = data_path or _last_known_path(stored)
-    config["data"]["external_path"] = str(stored["paths"].get("external_path", ""))
-    blueprint = build_blueprint(config, to_train=False)
-    if blueprint.fingerprints["data"] != stored["fingerprints"].get("data"):
+    if not data_path and (path := spec.data.path) and not Path(path).exists():
+        raise UserError(f"the run's data is no longer at {path}; give --config.data.path=DIR")
+    blueprint = build_blueprint(spec.with_data(path=data_path or spec.data.path), to_train=False)
+    if blueprint.fingerprints["data"] != workdir.identity(folder)["fingerprints"].get("data"):
         raise UserError(f"these are not the images and labels that {folder} was trained on")
-    require_same_code(folder, stored, blueprint.fingerprints)
+    require_same_code(folder, blueprint.fingerprints)
     shape = blueprint.scenario.labeled[0].image_shape
     return blueprint, last_state(folder, blueprint.method, shape, len(blueprint.scenario.tasks))
 
 
-def require_same_code(folder: Path, stored: Mapping[str, Any], now: Mapping[str, str]) -> None:
+def require_same_code(folder: Path, now: Mapping[str, str]) -> None:
     """Refuses a run whose own code or pretrained weights now have other fingerprints."""
-    both = ({k: x.get(k) for k in ("code", "backbone")} for x in (stored["fingerprints"], now))
+    then = workdir.identity(folder)["fingerprints"]
+    both = ({k: x.get(k) for k in ("code", "backbone")} for x in (then, now))
     if changes := workdir.changed_inputs(*both):
         raise UserError(
             f"{' and '.join(changes)} since the run in {folder} was trained; "
@@ -46,19 +45,12 @@ def require_same_code(folder: Path, stored: Mapping[str, Any], now: Mapping[str,
         )
 
 
-def identity(folder: Path) -> dict[str, Any]:
-    """The content of a finished run's `run.json`."""
-    if not (folder / "run.json").is_file():
-        inside = sorted(folder.glob("*/run.json")) if folder.is_dir() else []
-        hint = f"; did you mean {inside[0].parent}?" if inside else ""
-        reason = "it has no run.json" if folder.exists() else "it does not exist"
-        raise UserError(f"{folder} is not a run's work folder: {reason}{hint}")
+def finished_spec(folder: Path) -> RunSpec:
+    """Returns the spec of the run in a folder, and refuses one that has not finished."""
+    config = workdir.stored_config(folder)
     if not (folder / "results.json").is_file():
         raise UserError(f"the run in {folder} has not finished; its training command continues it")
-    try:
-        return workdir.identity(folder)
-    except DamagedError as error:
-        raise DamagedError(f"{error}; the run's training command writes it again") from error
+    return RunSpec.of(config)
 
 
 def last_state(folder: Path, method: Method, shape: Sequence[int], tasks: int) -> State:
@@ -75,10 +67,3 @@ def last_state(folder: Path, method: Method, shape: Sequence[int], tasks: int) -
     if not restored or len(restored[1].matrix) < (1 if method.merges_tasks else tasks):
         raise remedy
     return restored[0]
-
-
-def _last_known_path(stored: Mapping[str, Any]) -> str:
-    path = str(stored["paths"].get("path", ""))
-    if path and not Path(path).exists():
-        raise UserError(f"the run's data is no longer at {path}; give --config.data.path=DIR")
-    return path

@@ -42,8 +42,9 @@ def rescore(
         progress: Show progress bars, in a terminal.
     """
     blueprint, state = reopening.with_data(folder, data_path)
-    blueprint = dataclasses.replace(blueprint, attack=_attack_options(blueprint, attack))
-    scenario, options = blueprint.scenario, blueprint.attack
+    spec = dataclasses.replace(blueprint.spec, attack=_attack_options(blueprint, attack))
+    blueprint = dataclasses.replace(blueprint, spec=spec)
+    scenario, options = blueprint.scenario, blueprint.spec.attack
     title = summary.title(workdir.read_results(folder))
     names = _choose_readouts(blueprint, readouts)
     rules = readouts_of(blueprint.method)
@@ -92,7 +93,7 @@ def table(scores: Mapping[str, Any]) -> str:
 
 
 def _attack_options(blueprint: Blueprint, changes: Mapping[str, Any]) -> AttackOptions:
-    fields = dict(blueprint.config["attack"])
+    fields = dataclasses.asdict(blueprint.spec.attack)
     if len(blueprint.scenario.labeled[0].image_shape) == 1:
         if changes.get("attacks", "none") != "none":
             raise UserError(NO_ATTACK)

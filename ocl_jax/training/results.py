@@ -12,8 +12,8 @@ import numpy as np
 
 import ocl_jax
 from ocl_jax import metrics
+from ocl_jax._arrays import array_bytes
 from ocl_jax.configuration.blueprint import Blueprint
-from ocl_jax.configuration.sizing.footprint import array_bytes
 from ocl_jax.data import ImageSet, TaskData
 from ocl_jax.data.scenarios.scenario import Scenario, evaluated, task_sizes
 from ocl_jax.evaluation.clean import Evaluation
@@ -29,10 +29,6 @@ from ocl_jax.training import devices
 from ocl_jax.training.record import Record
 
 _MOST_CONFUSED = 1000  # Classes. The confusion matrix of more would swell the file.
-_CAVEATS = {
-    "digits": "A demonstration, not comparable with the paper.",
-    "small": "A reduced preset, not comparable with the paper.",
-}
 
 
 def make_results(
@@ -48,7 +44,7 @@ def make_results(
     named = matrix_titles(readouts_of(blueprint.method))
     results: Results = {
         "format_version": FORMAT_VERSION,
-        "config": blueprint.config,
+        "config": blueprint.spec.stored(),
         "caveat": _caveat(blueprint),
         "beyond_protocol": _disclosures(blueprint, state),
         "data": {
@@ -65,7 +61,7 @@ def make_results(
         "main_readout": blueprint.main_readout,
         "matrices": {name: [row(v) for v in rows] for name, rows in record.matrices.items()},
         "titles": {k: named[k] for k in (blueprint.main_readout, *record.matrices)},
-        "threat_model": threat_model(blueprint) if blueprint.attack.names else None,
+        "threat_model": threat_model(blueprint) if blueprint.spec.attack.names else None,
         "cem_attack": {name: row(values) for name, values in record.cem_attack.items()},
         "new_task_accuracy": {
             name: row(getattr(record, name))
@@ -106,8 +102,8 @@ def class_names_of(scenario: Scenario, data: TaskData) -> list[str]:
 
 def threat_model(blueprint: Blueprint) -> dict[str, Any]:
     """The run's attacks, and how many images of each task they are run on."""
-    sizes = [len(images) for images in samples(blueprint.scenario, blueprint.attack)]
-    return blueprint.attack.threat_model() | {"images": sizes}
+    sizes = [len(images) for images in samples(blueprint.scenario, blueprint.spec.attack)]
+    return blueprint.spec.attack.threat_model() | {"images": sizes}
 
 
 def machine() -> dict[str, Any]:
@@ -135,18 +131,21 @@ def peak_bytes() -> dict[str, int | None]:
 
 
 def _caveat(blueprint: Blueprint) -> str | None:
-    """Why a run cannot be held against its paper's figure, as far as its config shows."""
-    if blueprint.options.preset in _CAVEATS:
-        return _CAVEATS[blueprint.options.preset]
-    caveats = ["Not the paper's network."] if blueprint.config["model"]["name"] == "fast" else []
-    if blueprint.options.preset == "fast":
-        caveats.append("A short schedule, with Muon.")
-    if isinstance(blueprint.method, OfflineMethod) and _pool_name(blueprint) in (
-        "cifar10",
-        "cifar100",
-    ):
-        caveats.append("The other CIFAR stands in for the paper's pool of 80 million images.")
-    return " ".join(caveats) or None
+    """What a reader must know before holding a run's figures against a paper's."""
+    spec, pool = blueprint.spec, _pool_name(blueprint)
+    untested = [i + 1 for i, images in enumerate(evaluated(blueprint.scenario)) if not len(images)]
+    is_real = spec.preset != "digits"
+    caveats = {
+        "A demonstration, not comparable with the paper.": not is_real,
+        "Not the paper's network.": is_real and spec.names["model"] == "fast",
+        "A short schedule, with Muon.": spec.preset == "fast",
+        "The other CIFAR stands in for the paper's pool of 80 million images.": (
+            isinstance(blueprint.method, OfflineMethod)
+            and {spec.data.name, pool} == {"cifar10", "cifar100"}
+        ),
+        **{f"Task {n} has no test images, and is left out of the means.": True for n in untested},
+    }
+    return " ".join(text for text, applies in caveats.items() if applies) or None
 
 
 def _by_class(scenario: Scenario, last: Sequence[Evaluation]) -> Results:
@@ -191,11 +190,11 @@ def _changes_its_rate(blueprint: Blueprint, state: State) -> bool:
 
 
 def _pool_name(blueprint: Blueprint) -> str | None:
-    data, method = blueprint.config["data"], blueprint.method
+    data, method = blueprint.spec.data, blueprint.method
     if not ((method.uses_unlabeled or method.add_on) and unlabeled_images(blueprint.scenario)):
         return None
-    own = [data["name"]] if data["unlabeled"] == "mixed" or not data["external_name"] else []
-    return " and ".join(filter(None, [*own, data["external_name"]]))
+    own = [data.name] if data.unlabeled == "mixed" or not data.external_name else []
+    return " and ".join(filter(None, [*own, data.external_name]))
 
 
 def _pooled_over_the_stages(matrix: Sequence[Accuracies], sizes: Sequence[int]) -> float | None:

@@ -15,6 +15,7 @@ import numpy as np
 from ocl_jax import _formats, metrics
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import Blueprint
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.data.scenarios.scenario import never_learned
 from ocl_jax.data.tasks import Batch, TaskData
 from ocl_jax.errors import UserError, reporting_os_errors
@@ -37,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 def run(
-    config: Mapping[str, Any],
+    config: Mapping[str, Any] | RunSpec,
     workdir: str | os.PathLike[str] | None = None,
     *,
     progress: bool = True,
@@ -61,7 +62,7 @@ def run(
         UserError: The config, the data or the folder is at fault, or training diverged.
         KeyboardInterrupt: SIGTERM or Ctrl-C stopped the run. Calling again continues it.
     """
-    blueprint, folder = prepare(config, workdir)
+    blueprint, folder = prepare(RunSpec.of(config), workdir)
     with reporting_os_errors(folder), devices.in_use():
         if devices.from_first_host(blueprint.name) != blueprint.name:
             raise UserError("this process has another config or other data than process 0")
@@ -109,7 +110,7 @@ class _Run:
         self._blueprint, self._folder = blueprint, folder
         self._scenario, self._progress = blueprint.scenario, progress
         self._method = frozen_features.with_features(blueprint.method, self._scenario, progress)
-        self._seed = blueprint.options.seed
+        self._seed = blueprint.spec.seed
         self._stages = blueprint.stages
         self._checkpoints = Checkpoints(folder / "checkpoints", blueprint.name) if folder else None
         self._state, self._record = self._restore_or_start()
@@ -132,7 +133,7 @@ class _Run:
                 # Read once: a signal that comes later must wait for the next checkpoint.
                 stop = devices.highest(received[0] if received else 0)
                 waited = time.monotonic() - self._saved_at
-                due = waited >= self._blueprint.options.checkpoint_seconds
+                due = waited >= self._blueprint.spec.checkpoint_seconds
                 finished = len(self._record.matrix) == len(self._stages)
                 if self._checkpoints and (stop or due or finished):
                     self._checkpoints.save(self._state, self._record)
@@ -215,7 +216,7 @@ class _Run:
         readouts = list(dict.fromkeys(name for one in learned for name in one.readouts))
         for name in readouts if len(readouts) > 1 else ():
             record.add_row(name, [one.readouts.get(name) for one in learned])
-        if self._blueprint.attack.names and readouts:
+        if self._blueprint.spec.attack.names and readouts:
             main = self._blueprint.main_readout
             usual = robustness.attacked_readouts(self._method, main)
             self._attack(index, count, usual if last else [main])
@@ -225,7 +226,7 @@ class _Run:
         monitor.log(int(self._state.step), values)
 
     def _attack(self, index: int, learned: int, readouts: list[str]) -> None:
-        key, options = key_for(self._seed, Purpose.ATTACK, index), self._blueprint.attack
+        key, options = key_for(self._seed, Purpose.ATTACK, index), self._blueprint.spec.attack
         figures = robustness.robust_accuracy(
             key, self._method, self._state, self._scenario, learned, readouts, options
         )
@@ -242,7 +243,7 @@ class _Run:
         self._stopwatch.charge("evaluation")
         confidence = np.concatenate([evaluation.confidence for evaluation in (novel, *learned)])
         is_novel = np.arange(len(confidence)) < len(novel.confidence)
-        threshold = self._blueprint.options.confidence_threshold
+        threshold = self._blueprint.spec.confidence_threshold
         return metrics.open_space_risk(confidence, is_novel, threshold)
 
     def _new_task_accuracy(self, index: int) -> float | None:

@@ -80,9 +80,9 @@ def prepared(method: Method, step: Callable[..., Any], state: State, plan: Plan)
         for i in stored:
             numbers = np.asarray(arrays[i])[..., 0, 0, -1].astype(int)
             arrays[i] = devices.put(images.take(numbers).images)
-        return structure.unflatten(arrays)
+        return jax.tree.unflatten(structure, arrays)
 
-    return Epoch(columns, structure.unflatten(leaves), with_pixels)
+    return Epoch(columns, jax.tree.unflatten(structure, leaves), with_pixels)
 
 
 def _frozen_weights(table: FeatureTable, state: State) -> dict[int, int]:
@@ -129,6 +129,8 @@ def _only_moves(program: core.Jaxpr) -> bool:
             if not all(map(_only_moves, inner)):
                 return False
             continue
+        given: list[Any]
+        made: list[Any]
         given, made = (
             [v.aval for v in variables if set(getattr(v.aval, "shape", ())) & set(TRACED_SHAPE)]
             for variables in (equation.invars, equation.outvars)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,9 @@ from ocl_jax import _formats
 from ocl_jax._files import locked, path_of
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
-from ocl_jax.data.scenarios.class_splits import equal_counts
+from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.errors import DamagedError, DivergedError, UserError, reporting_os_errors
 from ocl_jax.reporting import stored_results, summary
-from ocl_jax.training import devices
 from ocl_jax.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
@@ -30,15 +29,11 @@ _CHANGES = {
 _log = logging.getLogger(__name__)
 
 
-def prepare(
-    config: Mapping[str, Any], given: str | os.PathLike[str] | None
-) -> tuple[Blueprint, Path]:
-    """Checks and builds a user's config, and finds its folder without touching it."""
-    fields, place = configs.complete(config), locate(given or _DEFAULT_PARENT)
-    check_place(place, fields)
-    blueprint = build_blueprint(fields, devices=devices.count())
-    if given and (counts := _equal_counts_stored(place, fields, blueprint)):
-        blueprint = build_blueprint(configs.with_fields(fields, counts), devices=devices.count())
+def prepare(spec: RunSpec, given: str | os.PathLike[str] | None) -> tuple[Blueprint, Path]:
+    """Checks and builds a run, and finds its folder without touching it."""
+    place = locate(given or _DEFAULT_PARENT)
+    check_place(place, spec.paths.values())
+    blueprint = build_blueprint(spec, here=True)
     return blueprint, place if given else place / blueprint.name
 
 
@@ -52,11 +47,11 @@ def locate(given: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def check_place(folder: Path, config: configs.Config) -> None:
+def check_place(folder: Path, data_paths: Iterable[str]) -> None:
     """Refuses a folder inside the data, where a run's picture would become a class."""
     place = folder.resolve()
-    for path in configs.local_paths(config).values():
-        if place.is_relative_to(os.path.realpath(path)):
+    for path in filter(None, data_paths):
+        if place.is_relative_to(os.path.realpath(Path(path).expanduser())):
             raise UserError(f"the work folder {place} is inside the data; give --workdir elsewhere")
 
 
@@ -103,6 +98,20 @@ def identity(folder: Path) -> dict[str, Any]:
     return stored
 
 
+def stored_config(folder: Path) -> configs.Config:
+    """Returns the config of the run in a folder, with the paths where its data last was."""
+    if not (folder / "run.json").is_file():
+        inside = sorted(folder.glob("*/run.json")) if folder.is_dir() else []
+        hint = f"; did you mean {inside[0].parent}?" if inside else ""
+        reason = "it has no run.json" if folder.exists() else "it does not exist"
+        raise UserError(f"{folder} is not a run's work folder: {reason}{hint}")
+    try:
+        stored = identity(folder)
+    except DamagedError as error:
+        raise DamagedError(f"{error}; the run's training command writes it again") from error
+    return stored["config"] | {"data": stored["config"].get("data", {}) | stored["paths"]}
+
+
 def read_results(folder: Path) -> summary.Results:
     """The content of `results.json`, with all that its table needs."""
     path = folder / "results.json"
@@ -123,24 +132,6 @@ def changed_inputs(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]
     return sorted({_CHANGES.get(part, _CHANGES["data"]) for part in differing})
 
 
-def _equal_counts_stored(folder: Path, fields: configs.Config, built: Blueprint) -> dict[str, int]:
-    """Release 0.1.0 left out the classes that did not divide among the tasks. Its runs go on so."""
-    sizes = built.config["data"]["task_sizes"]
-    if not sizes or fields["data"]["task_sizes"]:
-        return {}
-    tasks, size = equal_counts(configs.build_group(fields, "data"), "", sum(sizes))
-    try:
-        stored = identity(folder)["config"].get("data", {})
-    except (OSError, DamagedError):
-        return {}
-    if "task_sizes" in stored or (stored.get("num_tasks"), stored.get("classes_per_task")) != (
-        tasks,
-        size,
-    ):
-        return {}
-    return {"data.num_tasks": tasks, "data.classes_per_task": size}
-
-
 def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
     try:
         stored = identity(folder)
@@ -154,17 +145,18 @@ def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
         _mark(folder, blueprint)
         return
     _require_same_run(folder, stored, blueprint)
-    if stored["paths"] != blueprint.paths:
-        _formats.write_json(folder / "run.json", stored | {"paths": blueprint.paths})
+    if stored["paths"] != blueprint.spec.paths:
+        _formats.write_json(folder / "run.json", stored | {"paths": blueprint.spec.paths})
 
 
 def _require_same_run(folder: Path, stored: Mapping[str, Any], blueprint: Blueprint) -> None:
     # Completing the stored config gives the fields of later releases their defaults.
-    then, now = map(configs.flatten, (configs.complete(stored["config"]), blueprint.config))
+    then, now = map(configs.flatten, (configs.complete(stored["config"]), blueprint.spec.stored()))
     changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
     if changes := changes or changed_inputs(stored["fingerprints"], blueprint.fingerprints):
         raise UserError(
-            f"{folder} holds a different run ({'; '.join(changes)}); choose another --workdir"
+            f"{folder} holds a different run ({'; '.join(changes)}); choose another --workdir, "
+            "or give it without --config to continue that run"
         )
 
 
@@ -190,9 +182,10 @@ def _is_known_for(folder: Path, blueprint: Blueprint) -> bool:
         )
     except (FileNotFoundError, DamagedError, KeyError):
         return folder.name == blueprint.name
-    return digest == configs.digest(blueprint.config, blueprint.fingerprints)
+    return digest == configs.digest(blueprint.spec.stored(), blueprint.fingerprints)
 
 
 def _mark(folder: Path, blueprint: Blueprint) -> None:
-    known = {name: getattr(blueprint, name) for name in ("config", "fingerprints", "paths")}
+    spec, fingerprints = blueprint.spec, blueprint.fingerprints
+    known = {"config": spec.stored(), "fingerprints": fingerprints, "paths": spec.paths}
     _formats.write_json(folder / "run.json", {"format_version": FORMAT_VERSION, **known})

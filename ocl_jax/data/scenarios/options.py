@@ -84,6 +84,10 @@ class DataOptions(Layout):
         if self.domains:
             self._check_domains()
 
+    def without_pool(self) -> "DataOptions":
+        """Returns these options with no unlabeled images."""
+        return dataclasses.replace(self, unlabeled="none", external_name="", external_path="")
+
     def _check_task_sizes(self) -> None:
         sizes = self.task_sizes
         if not all(type(size) is int and size > 0 for size in sizes):

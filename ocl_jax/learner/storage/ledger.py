@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ocl_jax.data.feature_cache import KEY_BYTES
 from ocl_jax.errors import DamagedError
 from ocl_jax.learner.storage import index
 from ocl_jax.learner.storage.examples import Examples, source_of
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
-from ocl_jax.models.pretrained.remembering import KEY_BYTES
 
 _UNSTORED = "unstored"
 

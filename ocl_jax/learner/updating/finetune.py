@@ -11,7 +11,6 @@ import tqdm
 
 from ocl_jax import augment, losses
 from ocl_jax._keys import Purpose, key_for
-from ocl_jax.configuration.options import OptimizerOptions
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.learner.classifier.clusters import unit
@@ -19,6 +18,7 @@ from ocl_jax.learner.inputs.features import Embedder, read
 from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.methods.base import Method
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.state import Batches, Loss, State
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training import loop
@@ -100,7 +100,7 @@ def as_task(
         num_tasks=1,
         class_il=True,
         backbone=backbone.clone(frozen=False),
-        optimizer=OptimizerOptions(name="adam"),
+        optimizer=Optimizer(name="adam"),
         learning_rate=backbone.weights.family.finetuning_rate,
         batch_size=_BATCH_SIZE,
         images_at_once=backbone.images_at_once(_BATCH_SIZE, gradients=True),

@@ -43,7 +43,7 @@ class Ridge(ClosedFormMethod):
             decide the result.
     """
 
-    random_features: int = option(0, low=0)
+    random_features: int = option(0, low=0, high=10**6)
     penalty: float = option(0.0, low=0)
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
@@ -91,7 +91,7 @@ class Ridge(ClosedFormMethod):
 class RanPAC(Ridge):
     """Ridge regression on 10,000 random features."""
 
-    random_features: int = option(10_000, low=0)
+    random_features: int = option(10_000, low=0, high=10**6)
 
 
 def best_penalty(rows: np.ndarray, labels: np.ndarray, least: float) -> float:

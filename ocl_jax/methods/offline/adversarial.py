@@ -10,7 +10,7 @@ from collections.abc import Callable
 import jax
 
 from ocl_jax import attacks
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.methods.offline.base import OfflineMethod
 
 
@@ -27,7 +27,7 @@ class AdversarialMethod(OfflineMethod):
     """
 
     epsilon: float = option(8 / 255, low=0, high=1)
-    attack_steps: int = option(10, low=1)
+    attack_steps: int = option(10, low=1, high=MOST_REPEATS)
     attack_step_size: float = option(0.0, low=0, high=1)
 
     def attack(

@@ -5,31 +5,26 @@ rate falls in steps. The epoch that scores best on the validation images is kept
 """
 
 import dataclasses
-import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from ocl_jax import augment, losses
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE, Method, Phase
 from ocl_jax.methods.inference import logits_of
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
 
 # On fewer held-out images an early epoch is soon perfect, and no later one can replace it.
 _FEW_HELD_OUT = 20
-
-
-def _papers_sgd(learning_rate: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(learning_rate, 0.9))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,7 +39,7 @@ class OfflineMethod(Method):
         drop_factor: Each drop multiplies the learning rate by this.
         crop_padding: The most pixels by which a training view is shifted.
         flip: Mirror half of the augmented views.
-        pick_model: Keep each task's best epoch on the held-out images, if there are any.
+        pick_model: Keep each task's best epoch on the held-out images, if there are 20 or more.
         pick_last_task: Keep the best epoch in the last task too.
     """
 
@@ -54,11 +49,11 @@ class OfflineMethod(Method):
     """Otherwise the head's outputs for classes still to come are spared even the weight decay."""
 
     class_il: bool = True
-    optimizer: Callable[[Any], optax.GradientTransformation] = _papers_sgd
+    optimizer = Optimizer(momentum=0.9, weight_decay=5e-4)
     learning_rate: float = option(0.01, low=0)
     annealing: float = option(0.0, low=0, high=1)
-    batch_size: int = option(128, low=1)
-    epochs: int = option(100, low=1)
+    batch_size: int = option(128, low=1, high=MOST_IN_A_BATCH)
+    epochs: int = option(100, low=1, high=MOST_REPEATS)
     drops: tuple[float, ...] = (0.6, 0.8)
     drop_factor: float = option(0.1, above=0, high=1)
     crop_padding: int = option(4, low=0, high=256)
@@ -124,16 +119,6 @@ class OfflineMethod(Method):
         head = jax.tree.map(spared, after.params["head"], state.params["head"])
         return after.replace(params={**after.params, "head": head}), scalars
 
-    def check(self, tasks: Sequence[TaskData]) -> None:
-        """Warns if there are too few held-out images to pick a model by."""
-        held_out = len(tasks[0].validation or ())
-        if self.pick_model and 0 < held_out < _FEW_HELD_OUT:
-            logging.getLogger(__name__).warning(
-                "Warning: task %d picks its best epoch on only %d held-out images, and may keep a "
-                "barely trained one; --config.method.pick_model=false keeps the last.",
-                *(int(tasks[0].task.index) + 1, held_out),
-            )
-
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Restarts the optimiser."""
         return self.restart(state), {}
@@ -183,6 +168,8 @@ class OfflineMethod(Method):
             return state
         candidates = np.flatnonzero(classes)
         images = data.validation.select(np.isin(data.validation.labels, candidates))
+        if len(images) < _FEW_HELD_OUT:
+            return state
         predicted = candidates[self.picking_scores(state, data, images)[:, candidates].argmax(1)]
         accuracy = np.float32(np.mean(predicted == images.labels))
         if accuracy <= state.extras["best_accuracy"]:

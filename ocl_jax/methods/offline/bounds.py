@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import jax
 
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import ImageSet, TaskData
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.offline.base import OfflineMethod
@@ -47,5 +47,5 @@ class MTLower(ExemplarMethod):
 class MTATLower(MTLower, AdversarialMethod):
     """Adversarial training on a full memory of randomly chosen images."""
 
-    epochs: int = option(80, low=1)
+    epochs: int = option(80, low=1, high=MOST_REPEATS)
     drops: tuple[float, ...] = (0.5, 0.75)

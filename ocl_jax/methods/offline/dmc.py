@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax._arrays import masked_mean
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.errors import UserError
@@ -39,8 +39,8 @@ class DMC(OfflineMethod):
     refuses_recurring_classes: ClassVar[str] = "its two teachers must know different classes"
 
     learning_rate: float = option(0.1, low=0)
-    unlabeled_per_class: int = option(5000, low=1)
-    consolidation_epochs: int = option(100, low=1)
+    unlabeled_per_class: int = option(5000, low=1, high=10**6)
+    consolidation_epochs: int = option(100, low=1, high=MOST_REPEATS)
     consolidation_rate: float = option(0.01, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:

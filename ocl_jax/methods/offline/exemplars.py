@@ -34,7 +34,7 @@ class ExemplarMethod(OfflineMethod):
 
     refuses_recurring_classes: ClassVar[str] = "it stores a class's images once, in its own task"
 
-    memory_per_class: int = option(100, low=1)
+    memory_per_class: int = option(100, low=1, high=10**6)
     fixed_total: bool = False
 
     @property

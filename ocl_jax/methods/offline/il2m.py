@@ -22,6 +22,7 @@ from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.methods.base import Phase
 from ocl_jax.methods.inference import logits_of
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Figures, State
 
@@ -43,6 +44,7 @@ class Rectified(Readout):
 class IL2M(ExemplarMethod):
     """Incremental learning with dual memory."""
 
+    optimizer = Optimizer(momentum=0.9, weight_decay=1e-4)
     learning_rate: float = option(0.1, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:

@@ -10,23 +10,20 @@ it keeps lowering them at full speed, until a late class can no longer be learne
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from ocl_jax._arrays import masked_mean
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.state import Batches, Figures, Loss, State, network
-
-
-def _icarls_sgd(learning_rate: Any) -> optax.GradientTransformation:
-    return optax.chain(optax.add_decayed_weights(2e-3), optax.sgd(learning_rate, 0.9))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,9 +39,10 @@ class LwFMC(OfflineMethod):
     trains_future_outputs: ClassVar[bool] = True
     refuses_recurring_classes: ClassVar[str] = "an old class's target comes from its teacher alone"
 
-    optimizer: Callable[[Any], optax.GradientTransformation] = _icarls_sgd
+    # iCaRL's 2e-5, for a loss that is summed over the outputs where theirs is a mean over 100.
+    optimizer = Optimizer(momentum=0.9, weight_decay=2e-3)
     learning_rate: float = option(0.02, low=0)
-    epochs: int = option(70, low=1)
+    epochs: int = option(70, low=1, high=MOST_REPEATS)
     drops: tuple[float, ...] = (0.7, 0.9)
     drop_factor: float = option(0.2, above=0, high=1)
     future_outputs: bool = True

@@ -11,7 +11,7 @@ from typing import ClassVar
 import jax
 
 from ocl_jax import augment
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, option
 from ocl_jax.data.tasks import Batch
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.online.der import DER
@@ -26,7 +26,7 @@ class _OfflineReplay(OfflineMethod, ReplayMethod):
     trains_future_outputs: ClassVar[bool] = True
 
     learning_rate: float = option(0.03, low=0)
-    replay_size: int = option(128, low=1)
+    replay_size: int = option(128, low=1, high=MOST_IN_A_BATCH)
 
     def _augmented(self, key: jax.Array, batch: Batch) -> Batch:
         batch, key = super()._augmented(key, batch), jax.random.fold_in(key, 1)

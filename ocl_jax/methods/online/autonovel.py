@@ -37,7 +37,7 @@ class AutoNovel(PretrainedMethod):
         ramp: The share of the tasks after which that weight is reached.
     """
 
-    novel_classes: int = option(20, low=1)
+    novel_classes: int = option(20, low=1, high=20_000)
     top_features: int = option(5, low=1)
     consistency_weight: float = option(50.0, low=0)
     ramp: float = option(0.75, above=0)

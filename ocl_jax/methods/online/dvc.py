@@ -20,7 +20,7 @@ import jax.numpy as jnp
 
 from ocl_jax import augment
 from ocl_jax._arrays import MASKED, join, masked_mean, split, stack
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.errors import UserError
 from ocl_jax.methods.online.parts import entropy_of_mean
@@ -53,7 +53,7 @@ class DVC(ReplayMethod):
 
     distance_weight: float = option(4.0, low=0)
     unlabeled_weight: float = option(1.0, low=0)
-    candidates: int = option(50, low=1)
+    candidates: int = option(50, low=1, high=MOST_IN_A_BATCH)
     crop_area: float = option(0.2, above=0, high=1)
     flip: bool = True
 

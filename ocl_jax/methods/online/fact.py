@@ -41,7 +41,7 @@ class FACT(PretrainedMethod):
         mixup_alpha: The parameter of the Beta distribution from which mixtures are drawn.
     """
 
-    novel_classes: int = option(20, low=1)
+    novel_classes: int = option(20, low=1, high=20_000)
     virtual_weight: float = option(0.001, low=0)
     mixup_alpha: float = option(0.5, above=0)
 

@@ -19,7 +19,7 @@ from jax.flatten_util import ravel_pytree
 
 from ocl_jax import losses, memory
 from ocl_jax._arrays import join, unit
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data.tasks import Batch, Task
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import Batches, Scalars, State
@@ -41,8 +41,8 @@ class GSS(ReplayMethod):
 
     settings: ClassVar[tuple[str, ...]] = ("class_il",)
 
-    reference_batches: int = option(10, low=1)
-    reference_size: int = option(10, low=1)
+    reference_batches: int = option(10, low=1, high=MOST_REPEATS)
+    reference_size: int = option(10, low=1, high=MOST_IN_A_BATCH)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds a score to each slot."""

@@ -41,7 +41,7 @@ class ORCA(ReplayMethod):
 
     uses_unlabeled: ClassVar[bool] = True
 
-    novel_classes: int = option(20, low=1)
+    novel_classes: int = option(20, low=1, high=20_000)
     largest_margin: float = option(0.5, low=0, high=1)
     pair_weight: float = option(1.0, low=0)
     flip: bool = True

@@ -8,7 +8,7 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax._text import counted
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
@@ -34,8 +34,8 @@ class PretrainedMethod(ReplayMethod):
 
     uses_unlabeled: ClassVar[bool] = True
 
-    pretraining_epochs: int = option(1, low=0)
-    pretraining_batch_size: int = option(64, low=2)
+    pretraining_epochs: int = option(1, low=0, high=MOST_REPEATS)
+    pretraining_batch_size: int = option(64, low=2, high=MOST_IN_A_BATCH)
     pretraining_rate: float = option(0.05, low=0)
     pretraining_temperature: float = option(0.1, above=0)
     pretraining_crop_area: float = option(0.08, above=0, high=1)

@@ -22,6 +22,7 @@ from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.online.er import ER
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.state import Batches, Scalars, State
 
 _FISHER_WEIGHT, _FISHER_DECAY = 1e-3, 1e-5
@@ -38,6 +39,7 @@ class Refresh(ER):
 
     beyond_protocol: ClassVar[tuple[str, ...]] = ("task boundaries",)
 
+    optimizer = Optimizer(weight_decay=1e-4)
     unlearning_rate: float = option(1e-5, low=0)
     noise: float = option(1e-3, low=0)
 

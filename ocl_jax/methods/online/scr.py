@@ -19,7 +19,7 @@ import numpy as np
 
 from ocl_jax import augment
 from ocl_jax._arrays import MASKED, cosine, join, masked_mean, zero_masked_rows
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
@@ -56,7 +56,7 @@ class SCR(ReplayMethod):
 
     learning_rate: float = option(0.1, low=0)
     annealing: float = option(0.0, low=0, high=1)
-    replay_size: int = option(100, low=1)
+    replay_size: int = option(100, low=1, high=MOST_IN_A_BATCH)
     class_means: bool = True
 
     temperature: float = option(0.1, above=0)

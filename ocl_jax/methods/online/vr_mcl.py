@@ -19,7 +19,7 @@ import optax
 from optax.projections import projection_l2_ball as clip_norm
 
 from ocl_jax import losses
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.methods.online.parts import random_order
 from ocl_jax.methods.replay import ReplayMethod
@@ -43,7 +43,7 @@ class VRMCL(ReplayMethod):
 
     learning_rate: float = option(0.35, low=0)
     momentum: float = option(0.15, low=0, high=1)
-    inner_steps: int = option(2, low=1)
+    inner_steps: int = option(2, low=1, high=MOST_REPEATS)
     inner_rate: float = option(0.1, low=0)
     inner_rate_step: float = option(0.25, low=0)
     replay_weight: float = option(0.5, low=0)

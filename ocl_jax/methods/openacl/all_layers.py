@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from ocl_jax._arrays import join, unit
 from ocl_jax.errors import UserError
-from ocl_jax.methods.gaussians import directions
+from ocl_jax.methods.moving_means import directions
 from ocl_jax.methods.state import Network
 from ocl_jax.models import layers, sharding
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from ocl_jax import augment, losses, metrics
 from ocl_jax._arrays import join, split
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.inference import features_of
@@ -67,8 +67,8 @@ class OpenACL(ReplayMethod):
         "a reading of each task's labeled images before training on them",
     )
 
-    num_proxies: int = option(100, low=1)
-    proxy_growth: int = option(0, low=0)
+    num_proxies: int = option(100, low=1, high=20_000)
+    proxy_growth: int = option(0, low=0, high=20_000)
     proxy_init: str = option("uniform", choices=tuple(proxies.INITIALIZERS))
     scale: float = option(10.0, above=0)
 
@@ -88,7 +88,7 @@ class OpenACL(ReplayMethod):
     random_collisions: bool = False
     kmeans: bool = True
     kmeans_images: int = option(1000, low=1)
-    kmeans_rounds: int = option(20, low=1)
+    kmeans_rounds: int = option(20, low=1, high=MOST_REPEATS)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,28 +3,27 @@
 Update: one step on three terms. Incoming and replayed images are classified by their cosine to the
 proxies, within their task and among all seen classes. Small views of them are classified too. Small
 views of the unlabeled images must each find the other views of their image. After a task, a linear
-discriminant is fitted to the memory, and gives the answers. `all_layers.py` and `moving_means.py`
-hold what it can do in that place when labels are few.
+discriminant is fitted to the memory, and gives the answers. With few labels it can read all layers
+(`all_layers.py`), and use moving means in that place.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from ocl_jax import augment, losses
 from ocl_jax._arrays import unit, zero_masked_rows
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods import gaussians
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.inference import feature_width
-from ocl_jax.methods.openacl import all_layers, moving_means
-from ocl_jax.methods.optimizers import muon
+from ocl_jax.methods.moving_means import MovingMeans
+from ocl_jax.methods.openacl import all_layers
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.readouts import Discriminant
 from ocl_jax.methods.replay import ReplayMethod
@@ -43,8 +42,8 @@ class _DiscriminantOrProxies(Discriminant):
         return jnp.where(is_fitted, scores, method.logits(state, features))
 
 
-class _MovingMeansOrProxies(gaussians.MovingMeans):
-    """The same for the moving means."""
+class _MovingMeansOrProxies(MovingMeans):
+    """The proxies answer for the moving means until those have been fitted to the task."""
 
     def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
         is_fitted = (state.extras["gaussians"]["means"].any(1) & task.current).any()
@@ -85,7 +84,7 @@ class OpenACLPlus(ReplayMethod):
     uses_unlabeled: ClassVar[bool] = True
     beyond_protocol: ClassVar[tuple[str, ...]] = ("a projection head, in training only",)
 
-    optimizer: Callable[[Any], optax.GradientTransformation] = muon
+    optimizer = Optimizer(name="muon")
     learning_rate: float = option(0.01, low=0)
     annealing: float = option(0.0, low=0, high=1)
     averaging: float = option(0.02, low=0, high=1)
@@ -96,8 +95,8 @@ class OpenACLPlus(ReplayMethod):
     crop_area: float = option(0.7, above=0, high=1)
     flip: bool = True
 
-    labeled_views: int = option(4, low=2)
-    unlabeled_views: int = option(8, low=2)
+    labeled_views: int = option(4, low=2, high=256)
+    unlabeled_views: int = option(8, low=2, high=256)
     view_shrink: int = option(2, low=1)
     view_crop_area: float = option(0.2, above=0, high=1)
     view_label_weight: float = option(0.5, low=0)
@@ -116,20 +115,15 @@ class OpenACLPlus(ReplayMethod):
 
     def disclosures(self) -> list[str]:
         """Adds what the readouts for few labels use."""
-        uses = {
-            "a mirrored view of each test image": self.all_layers and self.flip,
-            "a second look at each task's images, without training": self.moving_means,
-            "a mean feature for each class, and a covariance": self.moving_means,
-        }
-        return super().disclosures() + [what for what, is_used in uses.items() if is_used]
+        mirrored = ["a mirrored view of each test image"] if self.all_layers and self.flip else []
+        means = MovingMeans.beyond_protocol if self.moving_means else ()
+        return [*super().disclosures(), *mirrored, *means]
 
     def check(self, tasks: Sequence[TaskData]) -> None:
-        """Refuses views that would have no pixels, and moving means of classes that return."""
+        """Refuses views that would have no pixels."""
         super().check(tasks)
         if self.view_shrink > (side := min(tasks[0].labeled.image_shape[:2])):
             raise UserError(f"view_shrink must be at most {side}, the side of the images")
-        if self.moving_means and any(data.recurring is not None for data in tasks):
-            raise UserError("moving_means needs each class to belong to one task")
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """With `moving_means`, adds the Gaussians and a place for the previous network."""
@@ -137,8 +131,7 @@ class OpenACLPlus(ReplayMethod):
         if not self.moving_means:
             return state
         width = self._embedded_width(state, image_shape, len(state.params["head"]["proxies"]))
-        blank = gaussians.empty(self.num_classes, width)
-        return state.keeping(gaussians=blank, previous=network(state))
+        return MovingMeans().init(self, state, width)
 
     def _embedded_width(self, state: State, image_shape: Sequence[int], own: int) -> int:
         return feature_width(self, state, image_shape) if self.all_layers else own
@@ -207,14 +200,14 @@ class OpenACLPlus(ReplayMethod):
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Updates any moving means."""
         if self.moving_means:
-            return moving_means.updated(self, state, data, self.soft_label_weight)
+            return MovingMeans(soft_label_weight=self.soft_label_weight).fit(self, state, data)
         return state
 
     @property
     def main_readout(self) -> str:
         """The moving means, or else the discriminant, or else the proxies."""
         if self.moving_means:
-            return gaussians.MovingMeans.name
+            return MovingMeans.name
         return "discriminant" if self.discriminant else "primary"
 
     def own_readouts(self) -> Sequence[Readout]:

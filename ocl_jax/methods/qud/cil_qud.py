@@ -56,7 +56,7 @@ class CILQUD(TwoHeads, QueryMethod):
     """
 
     frozen_views: bool = False
-    neighbors: int = option(50, low=1)
+    neighbors: int = option(50, low=1, high=10**6)
     readout: str = option("primary", choices=[readout.name for readout in READOUTS])
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:

@@ -19,7 +19,7 @@ import numpy as np
 
 from ocl_jax import losses
 from ocl_jax._arrays import exact_product, split
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
@@ -62,9 +62,9 @@ class TwoHeads(ExemplarMethod):
 
     heads: ClassVar[tuple[str, ...]] = ("primary", "auxiliary")
 
-    batch_size: int = option(64, low=1)
-    distilled_batch_size: int = option(128, low=1)
-    first_batch_size: int = option(0, low=0)
+    batch_size: int = option(64, low=1, high=MOST_IN_A_BATCH)
+    distilled_batch_size: int = option(128, low=1, high=MOST_IN_A_BATCH)
+    first_batch_size: int = option(0, low=0, high=MOST_IN_A_BATCH)
     regularizer: str = option("kd", choices=("kd", "ft"))
     regularizer_weight: float = option(0.5, low=0)
     primary_weight: float = option(1.0, low=0)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax import losses
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Task, TaskData
 from ocl_jax.methods.base import Phase
@@ -36,9 +36,9 @@ class MTATUpper(QueryMethod, AdversarialMethod):
 
     merges_tasks: ClassVar[bool] = True
 
-    epochs: int = option(80, low=2)
+    epochs: int = option(80, low=2, high=MOST_REPEATS)
     drops: tuple[float, ...] = (0.5, 0.75)
-    distilled_batch_size: int = option(128, low=1)
+    distilled_batch_size: int = option(128, low=1, high=MOST_IN_A_BATCH)
     consistency_weight: float = option(0.2, low=0)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:

@@ -4,13 +4,13 @@ Update: one pass over new, stored and unlabeled images. A cosine head classifies
 class's share of the batch discounted. It has a column for the pool, the background, which counts
 as the oldest class. An unlabeled image's label is the previous network's guess among the background
 and the old classes. On stored and unlabeled images, logits and features stay near that network's.
-`methods/gaussians.py` gives the answers.
+Moving means give the answers.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,13 @@ import optax
 
 from ocl_jax import losses
 from ocl_jax._arrays import MASKED, exact_product, masked_mean, unit
-from ocl_jax._options import option
+from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods import gaussians
-from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.moving_means import MovingMeans, blank, directions, thinned
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
-from ocl_jax.methods.optimizers import muon
+from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.qud.query import QueryMethod
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
@@ -36,6 +35,7 @@ _PARTS = ("labeled", "stored", "queried", "pool")
 # How much the distilled, the new and the stored images count when the drift is measured.
 _DRIFT_WEIGHTS = (1.0, 0.2, 0.1)
 _DRIFT_IMAGES = 5000
+_MEANS = MovingMeans(shrinkage=0.5)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,19 +59,19 @@ class CILQUDPlus(QueryMethod):
         "a mean feature for each class, and a covariance",
     )
 
-    optimizer: Callable[[Any], optax.GradientTransformation] = muon
+    optimizer = Optimizer(name="muon")
     learning_rate: float = option(0.04, low=0)
     annealing: float = option(1.0, low=0, high=1)
     drops: tuple[float, ...] = ()
-    epochs: int = option(5, low=1)
-    batch_size: int = option(100, low=1)
+    epochs: int = option(5, low=1, high=MOST_REPEATS)
+    batch_size: int = option(100, low=1, high=MOST_IN_A_BATCH)
     crop_padding: int = option(2, low=0, high=256)
     pick_model: bool = False
 
     query: str = option("knn", choices=("knn", "largest_logit", "random", "current"))
-    queried_per_class: int = option(500, low=1)
-    stored_batch_size: int = option(35, low=1)
-    distilled_batch_size: int = option(65, low=1)
+    queried_per_class: int = option(500, low=1, high=10**6)
+    stored_batch_size: int = option(35, low=1, high=MOST_IN_A_BATCH)
+    distilled_batch_size: int = option(65, low=1, high=MOST_IN_A_BATCH)
     regularizer_weight: float = option(0.5, low=0)
     feature_weight: float = option(0.25, low=0)
     background_weight: float = option(0.5, low=0)
@@ -95,8 +95,8 @@ class CILQUDPlus(QueryMethod):
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds a place for the previous network, and the Gaussians."""
         state = super().init(key, image_shape)
-        blank = gaussians.empty(self.num_classes, len(state.params["head"]["kernel"]))
-        return state.keeping(teacher=network(state), gaussians=blank)
+        means = blank(self.num_classes, len(state.params["head"]["kernel"]))
+        return state.keeping(teacher=network(state), gaussians=means)
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
         """A direction for each class, and a last one for the background."""
@@ -105,7 +105,7 @@ class CILQUDPlus(QueryMethod):
     def outputs(self, state: State, features: jax.Array) -> jax.Array:
         """Scaled cosines with every direction."""
         weights = unit(state.params["head"]["kernel"].T).T
-        return _SCALE * exact_product(gaussians.directions(features), weights)
+        return _SCALE * exact_product(directions(features), weights)
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """The classes' outputs."""
@@ -114,11 +114,11 @@ class CILQUDPlus(QueryMethod):
     @property
     def main_readout(self) -> str:
         """The Gaussians."""
-        return gaussians.MovingMeans.name
+        return MovingMeans.name
 
     def own_readouts(self) -> Sequence[Readout]:
         """The Gaussians, and the head."""
-        return gaussians.MovingMeans(), Readout()
+        return _MEANS, Readout()
 
     def _test_features(self, state: State, pixels: jax.Array, features: jax.Array) -> jax.Array:
         """With `flip`, the mean of the features of an image and of its mirror image."""
@@ -170,7 +170,7 @@ class CILQUDPlus(QueryMethod):
         mask = _joined(batches).mask[count:]
         if taught is not None:
             targets = self.outputs(state.replace(**state.extras["teacher"]), taught)
-            cosines = gaussians.directions(features[count:]) * gaussians.directions(taught)
+            cosines = directions(features[count:]) * directions(taught)
             terms["logit_loss"] = losses.distillation(
                 outputs[count:], targets, mask=mask, class_mask=old
             )
@@ -211,27 +211,19 @@ class CILQUDPlus(QueryMethod):
         """Moves the Gaussians and adds the new ones, stores anchors, and queries the pool."""
         anchor_key, query_key = jax.random.split(key)
         state, old = super().end_task(anchor_key, state, data), data.task.seen & ~data.task.current
-        fitted, teacher = state.extras["gaussians"], state.replace(**state.extras["teacher"])
+        samples = []
         if old.any():
             sets = self._distilled(state, data), data.labeled, self.exemplars(state, data, old)
-            samples = (
-                images.select(slice(None, None, 1 + len(images) // _DRIFT_IMAGES))
-                for images in sets
-            )
-            pairs = [[features_of(self, s, images) for s in (teacher, state)] for images in samples]
-            fitted = gaussians.moved(
-                fitted, [(w, x, y) for w, (x, y) in zip(_DRIFT_WEIGHTS, pairs, strict=True)]
-            )
-        features = features_of(self, state, data.labeled)
-        state = state.keeping(
-            gaussians=gaussians.with_classes(fitted, features, data.labeled.labels)
-        )
+            samples = [
+                (w, thinned(x, _DRIFT_IMAGES)) for w, x in zip(_DRIFT_WEIGHTS, sets, strict=True)
+            ]
+        state = _MEANS.updated(self, state, state.extras["teacher"], samples, data.labeled)
         if not self._queries_after(data):
             return state
         return state.keeping(queried=self.run_query(query_key, state, data)[0].rows)
 
     def contact_sheet(self, state: State, data: TaskData) -> Batch | None:
-        """That of a task after which it queried."""
+        """Returns the anchors beside their queried images, or None if this task made no query."""
         return super().contact_sheet(state, data) if self._queries_after(data) else None
 
     def _queries_after(self, data: TaskData) -> bool:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax import neighbors
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import Batch, ImageSet, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.inference import batch_size, features_of, logits_of, map_images
@@ -48,11 +48,11 @@ class QueryMethod(ExemplarMethod):
     uses_unlabeled: ClassVar[bool] = True
 
     query: str = option("knn", choices=("knn", "largest_logit", "random"))
-    queried_per_class: int = option(5000, low=1)
+    queried_per_class: int = option(5000, low=1, high=10**6)
     anchors: str = option("random", choices=("random", "entropy", "svp"))
-    svp_width: int = option(16, low=1)
-    svp_blocks: int = option(3, low=1)
-    svp_epochs: int = option(20, low=2)
+    svp_width: int = option(16, low=1, high=4096)
+    svp_blocks: int = option(3, low=1, high=256)
+    svp_epochs: int = option(20, low=2, high=MOST_REPEATS)
 
     @property
     def quotas(self) -> np.ndarray:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import losses
-from ocl_jax._options import option
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import Task
 from ocl_jax.methods.offline.adversarial import AdversarialMethod
 from ocl_jax.methods.qud.cil_qud import CILQUD
@@ -32,7 +32,7 @@ class RobustHeads(TwoHeads, AdversarialMethod):
             (gamma 2). 0 leaves it out.
     """
 
-    epochs: int = option(80, low=1)
+    epochs: int = option(80, low=1, high=MOST_REPEATS)
     drops: tuple[float, ...] = (0.5, 0.75)
     regularizer: str = option("rkd", choices=("kd", "ft", "rkd", "rft"))
     regularizer_weight: float = option(0.05, low=0)

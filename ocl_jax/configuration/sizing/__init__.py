@@ -1,1 +1,0 @@
-"""Refuses a run that cannot fit this machine, before anything is allocated."""

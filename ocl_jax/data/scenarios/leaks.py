@@ -1,0 +1,35 @@
+"""Refuses a user's scenario that would be tested on images that it learns from."""
+
+import hashlib
+from collections.abc import Iterable
+
+from ocl_jax.data.scenarios.scenario import Scenario
+from ocl_jax.data.tasks import ImageSet
+from ocl_jax.errors import UserError
+
+
+def require_unseen_tests(scenario: Scenario, usual: Scenario, tuning: bool) -> None:
+    """Compares the images by content.
+
+    A published data set may have a few images in both of its parts. Those of `usual`, from which
+    the scenario was built, may stay, and so may a changed copy of each in every task. While
+    `tuning`, the validation images are the test images.
+    """
+    published = _learned(usual, tuning) & _contents(usual.test)
+    leaked = (_learned(scenario, tuning) & _contents(scenario.test)) - published
+    if len(leaked) > len(published) * len(scenario.test):
+        raise UserError(
+            f"{len(leaked):,} test images of the scenario are also among its labeled, unlabeled or "
+            "validation images; take the test images from usual.test, and from nowhere else"
+        )
+
+
+def _learned(scenario: Scenario, tuning: bool) -> set[bytes]:
+    pool = scenario.unlabeled
+    sets = [*scenario.labeled, *([pool] if isinstance(pool, ImageSet) else pool or ())]
+    return _contents(sets if tuning else [*sets, *scenario.validation])
+
+
+def _contents(sets: Iterable[ImageSet]) -> set[bytes]:
+    batches = (batch for images in sets for batch in images.batches(256))
+    return {hashlib.sha256(x.tobytes()).digest() for b in batches for x in b.images[b.mask]}
