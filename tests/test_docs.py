@@ -23,14 +23,15 @@ def test_the_examples_of_own_parts_run(monkeypatch):
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     text = (ROOT / "docs/extending.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert len(blocks) == 4
+    assert len(blocks) == 5
     monkeypatch.syspath_prepend(ROOT / "examples")
     exec("\n".join(blocks), page := {"__name__": __name__})
     both = page["get_config"]("anchored_er")
     assert (both.method.name, both.scenario.name) == ("anchored_er", "rotations")
     del sys.modules["my_method"], sys.modules["my_scenario"]
-    config = {"method": {"name": "self_training"}, "model": {"name": "mlp"}}
-    check_contract(config | {"data": {"first_tasks": 2}})
+    for name in ("self_training", "rereading"):
+        config = {"method": {"name": name}, "model": {"name": "mlp"}}
+        check_contract(config | {"data": {"first_tasks": 2}})
 
 
 def test_links_between_pages_lead_somewhere():
