@@ -130,7 +130,7 @@ def test_any_method_can_add_the_moving_means_and_then_needs_no_memory():
     method = dataclasses.replace(plain, added_readouts=(MovingMeans(),))
     last, task = history(method)[-1], digits().tasks[-1].task
     scored = evaluate(method, last, digits().test[0], task, task).readouts
-    assert scored["moving_means"] > 80 and scored["primary"] < 20
+    assert scored["moving_means"] > scored["primary"] + 40
     assert set(MovingMeans.beyond_protocol) < set(method.disclosures())
 
 

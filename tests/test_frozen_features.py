@@ -148,6 +148,7 @@ def test_a_method_that_only_embeds_its_images_trains_on_features(name, cached):
         lambda x: x[:, jnp.arange(x.shape[1]) // 2],
         lambda x: jnp.where(np.arange(x.shape[2])[:, None] < 2, x[::-1], x),
         lambda x: x.at[0].set(0.5),
+        lambda x: x[:, ::-1] if x.shape[1] <= 32 else x,
         lambda x: jax.lax.cond(x[0, 0, 0, 0] > 0, lambda: x, lambda: x[jnp.zeros(len(x), int)]),
     ],
 )

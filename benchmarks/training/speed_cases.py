@@ -19,7 +19,6 @@ from benchmarks.training.twin.network import ResNet as TwinResNet
 from ocl_jax import methods
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
-from ocl_jax.configuration.config import complete
 from ocl_jax.data import Batch, Column, ImageSet, Task, TaskData, load_dataset
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.evaluation.robustness import attack_head

@@ -37,7 +37,8 @@ class Batch(struct.PyTreeNode):
     @property
     def pixels(self) -> jax.Array:
         """The images as floats in [0, 1]. Features stay as they are."""
-        return self.images if self.images.dtype == np.float32 else self.images / np.float32(255)
+        is_float = jnp.issubdtype(self.images.dtype, jnp.floating)
+        return self.images if is_float else self.images / np.float32(255)
 
 
 class Task(struct.PyTreeNode):

@@ -19,8 +19,8 @@ from ocl_jax.data.tasks import ImageSet
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.embedding import MOST_AT_ONCE, PixelEmbedder
 
-TRACED_SHAPE = (1009, 1013, 1019)
-"""The shape that images and frozen weights get while a step is examined. No other array has it."""
+IMAGE_MARK, WEIGHT_MARK = np.dtype(jnp.float8_e4m3b11fnuz), np.dtype(jnp.float8_e5m2fnuz)
+"""The types that images and frozen weights get while a step is examined."""
 
 
 class FeatureTable:
@@ -88,8 +88,8 @@ class Cached(Pretrained):
         width = self.table.embedder.width
         if images.shape[1:] == (1, 1, width + 1):
             return images[:, 0, 0, :-1], {}
-        if {x.shape for x in jax.tree.leaves(variables)} == {TRACED_SHAPE} == {images.shape[1:]}:
+        if images.dtype == IMAGE_MARK:
+            if any(x.dtype != WEIGHT_MARK for x in jax.tree.leaves(variables)):
+                raise TypeError("the step gives the backbone weights of its own")
             return jnp.zeros((len(images), width)), {}
-        if images.shape[1:] == TRACED_SHAPE:
-            raise TypeError("the step gives the backbone weights of its own")
         return super().embedded(variables, images, mask, train)
