@@ -30,15 +30,18 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file stays on one worker, and so do all files that share `support.trial`'s methods.
+    """A file stays on one worker. So do the tests that share `support.trial`'s trained methods:
+    those of the online methods on one, and those of the offline methods on one.
 
-    Those go first, and then the files that start commands, so that both workers end together.
+    They go first, and then the files that start commands, so that both workers end together.
     """
     ranks = {}
     for item in items:
         names = vars(getattr(item, "module", None) or pytest).keys()
         trains = {"trial", "history", "begun"} & names
-        item.add_marker(pytest.mark.xdist_group("trials" if trains else str(item.path.stem)))
+        protocol = "offline" if item.path.parent.name == "offline" else "online"
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(protocol if trains else str(item.path.stem)))
         ranks[item] = (not trains, "subprocess" not in names)
     items.sort(key=ranks.get)
 

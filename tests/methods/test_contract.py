@@ -53,7 +53,12 @@ CASES = {
 }
 
 
-@pytest.fixture(params=CASES)
+def _on_its_worker(name):
+    protocol = "offline" if isinstance(CASES[name], OfflineMethod) else "online"
+    return pytest.param(name, marks=pytest.mark.xdist_group(protocol))
+
+
+@pytest.fixture(params=[_on_its_worker(name) for name in CASES])
 def method(request):
     return CASES[request.param]
 

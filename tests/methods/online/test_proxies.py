@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.methods.openacl import proxies as pool
-from tests.test_kmeans import lloyd, unit
+from tests.functions.test_kmeans import lloyd, unit
 
 
 def eq6(features, labels, proxies, free):
