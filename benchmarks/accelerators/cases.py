@@ -12,9 +12,10 @@ from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.methods import METHODS
 from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
 from ocl_jax.methods.offline.base import OfflineMethod
+from ocl_jax.presets import benchmarks
 
 HEADLINE = ("openacl", "openacl_plus", "cil_qud", "rcil_qud")
-BACKBONES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
+BACKBONES = {word: fields["model.pretrained"] for word, fields in benchmarks.BACKBONES.items()}
 """Their cases download these from Hugging Face."""
 
 _IMAGES = {"tiny_imagenet": 100_000, "stanford_cars": 8_144, "imagenet32": 1_281_167}
@@ -40,6 +41,11 @@ METHOD_CASES = {
     name: _spec(name)
     for name in (*HEADLINE, *METHODS)
     if not issubclass(METHODS[name], ClosedFormMethod)
+}
+CLOSED_FORM_CASES = {
+    name: f"configs/frozen.py:{name},cifar100,resnet18"
+    for name in METHODS
+    if name not in METHOD_CASES
 }
 # Options that make another program, and the papers' other sizes.
 VARIANT_CASES = {

@@ -13,24 +13,28 @@ from benchmarks.accelerators import cases
 from ocl_jax import attacks, neighbors
 from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint
-from ocl_jax.data import Batch, TaskData
+from ocl_jax.data import Batch, Task, TaskData
 from ocl_jax.evaluation.gradient_attacks import attack_head
 from ocl_jax.learner.classifier.head import Head
 from ocl_jax.learner.inputs import features
 from ocl_jax.learner.updating import finetune
 from ocl_jax.methods import CILQUD, Method, OpenACL, ReplayMethod, State, inference, readouts
+from ocl_jax.methods.cached_backbone import Cached, FeatureTable
 from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.openacl import proxies
 from ocl_jax.methods.qud import query
 from ocl_jax.methods.qud.cem_readout import attack_cem
 from ocl_jax.methods.replay import stored_statistics
 from ocl_jax.models import load_pretrained
-from ocl_jax.models.pretrained.embedding import embed
-from ocl_jax.training import chunks, loop
+from ocl_jax.models.pretrained import Pretrained
+from ocl_jax.models.pretrained.embedding import PixelEmbedder, embed
+from ocl_jax.training import chunks, loop, stand_ins
 
 CASES = (
     *cases.METHOD_CASES,
+    *cases.CLOSED_FORM_CASES,
     *cases.VARIANT_CASES,
+    "cached_features",
     *(f"{use}-{backbone}" for use in ("frozen", "model_folder") for backbone in cases.BACKBONES),
 )
 
@@ -54,13 +58,17 @@ def of_case(case: str, bfloat16: bool) -> Iterator[Program]:
     Ask for each under the mesh that it is meant for, which decides the size of a batch.
     """
     use, _, backbone = case.partition("-")
-    if backbone not in cases.BACKBONES:
-        spec = (cases.METHOD_CASES | cases.VARIANT_CASES)[case]
+    if case == "cached_features":
+        yield from () if bfloat16 else [_step_on_features()]
+    elif backbone not in cases.BACKBONES:
+        spec = (cases.METHOD_CASES | cases.CLOSED_FORM_CASES | cases.VARIANT_CASES)[case]
         blueprint = cases.experiment(spec, {"model.bfloat16": bfloat16})
         yield from _of_run(blueprint, attacked=case in cases.HEADLINE)
     elif use == "frozen" and not bfloat16:
         fields = {"model.pretrained": cases.BACKBONES[backbone], "model.frozen": True}
-        yield from _of_run(cases.experiment(cases.METHOD_CASES["openacl"], fields), attacked=True)
+        blueprint = cases.experiment(cases.METHOD_CASES["openacl"], fields)
+        yield _features(blueprint.method.backbone, 32)
+        yield from _of_run(blueprint, attacked=True)
     elif not bfloat16:
         yield from _of_model_folder(cases.BACKBONES[backbone])
 
@@ -93,14 +101,44 @@ def _steps(method: Method, state: State, stages: Sequence[TaskData]) -> Iterator
             if (kind := (phase.step, jax.tree.map(np.shape, inputs))) in seen:
                 continue
             seen.append(kind)
-            progress = chunks.start.eval_shape(phase.step, _KEY, state, inputs, data.task)
             name = "step" if len(seen) == 1 else f"step {len(seen)}"
-            advance = functools.partial(chunks.advance, phase.step)
-            yield Program(name, advance, (_KEY, progress, inputs, data.task), donated=(1,))
+            yield (step := _step(name, phase.step, state, inputs, data.task))
     if seen and state.average is not None:
         start = functools.partial(chunks.start, phase.step)
         yield Program("chunk start", start, (_KEY, state, inputs, data.task), donated=(1,))
-        yield Program("chunk end", chunks.finish, (progress,), donated=(0,))
+        yield Program("chunk end", chunks.finish, step.arguments[1:2], donated=(0,))
+
+
+def _step(name: str, step: chunks.Step, state: State, inputs: chunks.Inputs, task: Task) -> Program:
+    progress = chunks.start.eval_shape(step, _KEY, state, inputs, task)
+    advance = functools.partial(chunks.advance, step)
+    return Program(name, advance, (_KEY, progress, inputs, task), donated=(1,))
+
+
+def _step_on_features() -> Program:
+    """ER's step as a run takes it on a frozen backbone, with features in place of the images."""
+    blueprint = cases.experiment("configs/online.py:er,frozen,cifar100,resnet18")
+    data, backbone = blueprint.stages[-1], blueprint.method.backbone
+    cached = Cached(backbone.weights, True, backbone.image_size, table := FeatureTable(backbone))
+    method = dataclasses.replace(blueprint.method, backbone=cached)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # This one runs.
+        state = jax.jit(method.init, static_argnums=1)(jax.random.key(0), data.labeled.image_shape)
+        phase, width = method.phases(state, data)[-1], table.embedder.width
+        plan = phase.plan(np.random.default_rng(0))
+        with mock.patch.object(table, "features", lambda x: np.zeros((len(x), width), "f4")):
+            epoch = stand_ins.prepared(method, phase.step, state, plan)
+        inputs = loop.blank_inputs(epoch.plan)
+    if epoch.plan is plan:
+        raise RuntimeError("ER no longer trains on cached features")
+    return _step("step", phase.step, *jax.device_get((epoch.state, inputs)), data.task)
+
+
+def _features(backbone: Pretrained, side: int) -> Program:
+    with _on_a_gpu():
+        images = _array(PixelEmbedder(backbone).batch_size, side, side, 3, of="u1")
+    return Program(
+        "features", functools.partial(embed, backbone), (backbone.pretrained_variables(), images)
+    )
 
 
 def _between_tasks(method: Method, state: State, data: TaskData, width: int) -> Iterator[Program]:
@@ -150,8 +188,7 @@ def _of_model_folder(name: str) -> Iterator[Program]:
         size, width = embedder.batch_size, embedder.width
     method, data = finetune.as_task(backbone, np.zeros((32, *shape), "u1"), np.arange(32), 1)
     yield from _steps(method, jax.eval_shape(lambda key: method.init(key, shape), _KEY), [data])
-    variables, images = backbone.pretrained_variables(), _array(size, *shape, of="u1")
-    yield Program("features", functools.partial(embed, backbone), (variables, images))
+    yield _features(backbone, backbone.image_size)
     proxies, kernel = (
         (_array(100, width), _array(20, width)),
         (_array(2000, width), _array(2000, 120)),

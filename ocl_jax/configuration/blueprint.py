@@ -71,6 +71,7 @@ def build_blueprint(
     to_train: bool = True,
     load: Load = load_dataset,
     here: bool = False,
+    backbone: nn.Module | None = None,
 ) -> Blueprint:
     """Loads a run's data, builds its method, and checks that they suit each other.
 
@@ -79,9 +80,10 @@ def build_blueprint(
         to_train: Without it, no pool is loaded and nothing is checked that only training needs.
         load: In place of `load_dataset`.
         here: Refuse a run whose state cannot fit this machine's memory.
+        backbone: In place of the one that the config makes.
     """
     spec = RunSpec.of(config)
-    backbone = spec.backbone()
+    backbone = spec.backbone() if backbone is None else backbone
     # A scenario of the user's own is always given the same images to build on.
     needs_pool = to_train or spec.names["scenario"] != "usual"
     data = spec.data if needs_pool else spec.data.without_pool()

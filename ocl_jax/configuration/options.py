@@ -14,7 +14,8 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import Method
 from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.models import ResNet
-from ocl_jax.models.pretrained import Pretrained, load_pretrained
+from ocl_jax.models.pretrained.backbone import Pretrained, checked_backbone
+from ocl_jax.models.pretrained.weights import Weights, read
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,14 +100,14 @@ class ModelOptions:
         if not self.pretrained and (self.frozen or self.input_size):
             raise UserError("frozen and input_size apply only with model.pretrained")
 
-    def backbone(self) -> ResNet | Pretrained:
-        """Makes the backbone, which may download its weights."""
+    def backbone(self, reader: Callable[[str], Weights] = read) -> ResNet | Pretrained:
+        """Makes the backbone. For a pretrained one, `reader` may download its weights."""
         fields = dataclasses.asdict(self)
         del fields["name"]
         name, frozen, size = (fields.pop(key) for key in ("pretrained", "frozen", "input_size"))
         if not name:
             return ResNet(**fields)
-        backbone = load_pretrained(name, frozen=frozen, image_size=size)
+        backbone = checked_backbone(name, reader(name), frozen=frozen, image_size=size)
         return backbone.in_bfloat16() if self.bfloat16 else backbone
 
 

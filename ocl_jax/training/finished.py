@@ -140,7 +140,7 @@ def open_run(workdir: str | os.PathLike[str], *, data_path: str = "") -> Finishe
         outline = migration.outline(
             content, lambda: reopening.with_data(folder, os.fspath(data_path))[0].scenario
         )
-        backbone = spec.backbone()
+        backbone = migration.backbone(spec, workdirs.identity(folder)["fingerprints"])
         reopening.require_same_code(folder, blueprints.code_and_weights(spec, backbone))
         method = spec.method(backbone, outline["task_sizes"])
         shape, count = tuple(outline["image_shape"]), len(outline["taught"])

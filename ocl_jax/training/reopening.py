@@ -10,7 +10,7 @@ from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.errors import DamagedError, UserError
 from ocl_jax.methods import Method, State
-from ocl_jax.training import workdir
+from ocl_jax.training import migration, workdir
 from ocl_jax.training.checkpoints import Checkpoints
 
 
@@ -26,8 +26,12 @@ def with_data(folder: Path, data_path: str = "") -> tuple[Blueprint, State]:
         raise UserError("this run used the bundled digits, so it takes no --config.data.path")
     if not data_path and (path := spec.data.path) and not Path(path).exists():
         raise UserError(f"the run's data is no longer at {path}; give --config.data.path=DIR")
-    blueprint = build_blueprint(spec.with_data(path=data_path or spec.data.path), to_train=False)
-    if blueprint.fingerprints["data"] != workdir.identity(folder)["fingerprints"].get("data"):
+    spec, stored = (
+        spec.with_data(path=data_path or spec.data.path),
+        workdir.identity(folder)["fingerprints"],
+    )
+    blueprint = build_blueprint(spec, to_train=False, backbone=migration.backbone(spec, stored))
+    if blueprint.fingerprints["data"] != stored.get("data"):
         raise UserError(f"these are not the images and labels that {folder} was trained on")
     require_same_code(folder, blueprint.fingerprints)
     shape = blueprint.scenario.labeled[0].image_shape

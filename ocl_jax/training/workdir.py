@@ -15,6 +15,7 @@ from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.errors import DamagedError, DivergedError, UserError, reporting_os_errors
 from ocl_jax.reporting import stored_results, summary
+from ocl_jax.training import migration
 from ocl_jax.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
@@ -33,7 +34,10 @@ def prepare(spec: RunSpec, given: str | os.PathLike[str] | None) -> tuple[Bluepr
     """Checks and builds a run, and finds its folder without touching it."""
     place = locate(given or _DEFAULT_PARENT)
     check_place(place, spec.paths.values())
-    blueprint = build_blueprint(spec, here=True)
+    stored = {}
+    with contextlib.suppress(OSError, DamagedError):  # A new folder, or one that `claim` judges.
+        stored = identity(place)["fingerprints"]
+    blueprint = build_blueprint(spec, here=True, backbone=migration.backbone(spec, stored))
     return blueprint, place if given else place / blueprint.name
 
 

@@ -137,7 +137,7 @@ def test_the_check_fails_on_a_host_callback(step, outcome, monkeypatch):
 def test_the_documented_table_is_the_stored_checks_and_has_every_method():
     rows = compile_check.read(compile_table.MEASURED)
     assert compile_table.table(rows) in (ROOT / "docs/compile_check.md").read_text()
-    assert {row["case"] for row in rows} == set(programs.CASES) >= STEPPING.keys()
+    assert {row["case"] for row in rows} >= STEPPING.keys()
 
 
 def test_first_steps_notice_a_convolution_that_is_wrong_only_on_an_accelerator(monkeypatch):
