@@ -163,6 +163,20 @@ def test_a_table_that_contradicts_the_folders_is_refused(classes):
     assert training_labels(classes, **by_folders) == list("aaabbb")
 
 
+def test_a_table_of_counted_ids_is_no_legend_of_classes(data):
+    write_images(data, "may/0.png may/1.png june/2.png")
+    put(data / "labels.csv", "id,label,time\n0,a,9:00\n1,b,9:05\n2,a,9:10\n")
+    put(data / "names.csv", "id,label\n0,a\n1,b\n")
+    put(data / "may/0.json", '{"imagePath": "0.png"}')
+    assert training_labels(data) == ["a", "a", "b"]
+
+
+def test_an_image_without_a_row_does_not_undo_parts_in_names(data):
+    write_images(data, "train_0.png test_0.png logo.png")
+    put(data / "labels.csv", "id,label\ntrain_0,a\ntest_0,a\n")
+    assert training_labels(data) == ["a"]
+
+
 def test_a_named_table_is_read_as_it_stands(data):
     write_images(data, "monday/0.png test/0.png unlabeled/0.png")
     table = put(data / "a.csv", "path,label\nmonday/0.png,a\ntest/0.png,b\nunlabeled/0.png,c\n")

@@ -159,7 +159,9 @@ def _by_content(grids: Sequence[Grid], names_image: Callable[[str], bool]) -> _S
         is_prose = grid.is_loose and any(cells[1:] for _, cells in top)
         ends = {n: [c for c in (cells[0], cells[-1]) if not c.isdecimal()] for n, cells in top}
         hits = [n for n, cells in top if any(map(test, ends[n] if is_prose else cells))]
-        if hits and (2 * len(hits) >= len(top) or not (is_prose or test is names_image)):
+        if hits and (
+            2 * len(hits) >= len(top) + grid.is_loose or not (is_prose or test is names_image)
+        ):
             first = next(
                 i
                 for i, (n, cells) in enumerate(top)

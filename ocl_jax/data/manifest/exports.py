@@ -118,32 +118,32 @@ def require_used(found: Sequence[Table], images: Collection[File], layout: Layou
 def _candidates(files: Sequence[File], layout: Layout) -> Iterator[File]:
     if layout.table:
         return (f for f in files if layout.names_table(f.name) and not is_image_name(f.name))
-    # `17.txt` beside `17.jpg` is that image's caption or boxes, unlike `train.csv` beside a plot.
     stems = {_stem(file.name) for file in files if is_image_name(file.name)}
-    return (
-        file
-        for file in files
-        if is_table_name(file.name)
-        and not (layout.ignores(file.name) or _NEVER_LABELS.search(file.base))
-        and (_stem(file.name) not in stems or not re.search(r"\d", file.base))
-    )
+
+    def is_caption(base: str) -> bool:
+        """`heron.txt` describes `heron.jpg`, but `train.csv` does not describe a plot."""
+        is_special = parts.role_of(base) or _NAMED_AS_LABELS.search(base)
+        return _stem(base) in stems and not (is_special and not re.search(r"\d", base))
+
+    found = (f for f in files if is_table_name(f.name) and not layout.ignores(f.name))
+    return (f for f in found if not (_NEVER_LABELS.search(f.base) or is_caption(f.base)))
 
 
 def _mentions(grid: Grid, finder: Finder, file: File) -> bool:
-    strings = (cells[0] for _, cells in grid.lines())
-    return any(
-        finder.names_image(s, file.folder) for s in strings if not (s.isdecimal() and len(s) < 4)
-    )
+    """Returns whether a JSON file has an image's path or id, beyond a word or a small number."""
+    strings = (cells[0] for _, cells in grid.lines() if re.search(r"[./]|\d.{3}|.{3}\d", cells[0]))
+    return any(finder.names_image(string, file.folder) for string in strings)
 
 
 def _is_legend(file: File, columns: Columns) -> bool:
     """Returns whether a table gives each number from 0 or 1 a name: of a class, not of an image."""
-    ids = [cells[columns.image] for _, cells in columns.lines]
-    others = {
-        tuple(c for p, c in enumerate(cells) if p != columns.image) for _, cells in columns.lines
-    }
-    is_count = any(ids == [str(start + i) for i in range(len(ids))] for start in (0, 1))
-    return is_count and len(others) == len(ids) > 1 and not parts.role_of(file.base)
+    values = [set(column) for column in zip(*(cells for _, cells in columns.lines), strict=True)]
+    count = len(columns.lines)
+    is_count = any(values[columns.image] == {str(i + n) for i in range(count)} for n in (0, 1))
+    are_names = all(
+        len(values[place]) == count > 1 for place in columns.labels or columns.candidates
+    )
+    return is_count and are_names and columns.part is None and not parts.role_of(file.base)
 
 
 def _stem(name: str) -> str:

@@ -31,6 +31,8 @@ def of_table(path: Path, layout: Layout, exclude: Path, known: Collection[str] =
         raise UserError(f"{path} holds placeholder labels; give the training table instead")
     if not (readings := grids(File.at(path))):
         raise UserError(f"{path} is neither text nor named as a workbook; save it as CSV")
+    if readings[0].is_opaque:
+        raise UserError(f"{path} is not valid JSON, or no list with a record for each image")
     below = walk(path.parent, exclude, skip_closed=True)
     finder = Finder(lambda: (File(name, at) for name, at, _ in below), path.parent)
     beside = (File(one.name, str(one)) for one in path.parent.glob("[Ss]ample*") if one.is_file())
@@ -103,12 +105,14 @@ def of_folder(
 
 def of_pool(files: Sequence[File]) -> Division:
     """Returns all images that may be trained on, with their labels if those can be understood."""
-    with contextlib.suppress(UserError):
-        found = of_folder(files, Layout(), pool=True).divided(Layout())
-        found.source()
-        return found
     tested = held_out_among(files, Layout())
-    rows = [Row(file, "", "") for file in files if is_image_name(file.name) and file not in tested]
+    images = [file for file in files if is_image_name(file.name)]
+    for some in (files, images):  # Without the tables, if those cannot be understood.
+        with contextlib.suppress(UserError):
+            found = of_folder(some, Layout(), pool=True).divided(Layout())
+            if found.source() and not any(row.file in tested for row in found.train):
+                return found
+    rows = [Row(file, "", "") for file in images if file not in tested]
     return Manifest("images without labels", rows).divided(Layout())
 
 

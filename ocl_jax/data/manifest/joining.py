@@ -172,8 +172,9 @@ def join(
 
 def _with_parts_from_names(rows: list[Row]) -> list[Row]:
     """Divides undivided images, if all are named as `train_7.jpg` or `test_7.jpg`."""
-    if not all(not row.part and parts.role_of(row.file.base) for row in rows):
+    telling = [row for row in rows if row.label] or rows
+    roles = [parts.role_of(row.file.base) for row in telling]
+    classes = {row.label for row, role in zip(telling, roles, strict=True) if role == parts.TRAIN}
+    if not all(roles) or classes != {row.label for row in telling}:
         return rows
-    divided = [row._replace(part=parts.role_of(row.file.base) or "") for row in rows]
-    classes = {row.label for row in divided if row.part == parts.TRAIN}
-    return divided if classes == {row.label for row in rows} else rows
+    return [row._replace(part=row.part or parts.role_of(row.file.base) or "") for row in rows]
