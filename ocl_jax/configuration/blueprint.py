@@ -87,7 +87,8 @@ def build_blueprint(
     # A scenario of the user's own is always given the same images to build on.
     needs_pool = to_train or spec.names["scenario"] != "usual"
     data = spec.data if needs_pool else spec.data.without_pool()
-    scenario, usual, fingerprints = load_scenario(data, spec.scenario, spec.seed, load)
+    scenario, usual, fingerprints, pool = load_scenario(data, spec.scenario, spec.seed, load)
+    spec = spec.with_data(external_name=pool or spec.data.external_name)
     spec = spec.with_counts(task_sizes(usual), len(scenario.labeled))
     method, shape = spec.method(backbone, task_sizes(scenario)), scenario.labeled[0].image_shape
     built = Blueprint(spec, fingerprints | code_and_weights(spec, backbone), scenario, method)

@@ -11,6 +11,7 @@ import numpy as np
 from ocl_jax import _options
 from ocl_jax.configuration import options, registry
 from ocl_jax.configuration.options import ModelOptions, RunOptions
+from ocl_jax.data.manifest import layout
 from ocl_jax.data.scenarios.class_orders import as_text
 from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.errors import UserError
@@ -24,6 +25,9 @@ Config = dict[str, Any]
 
 # Where the data lies and how often a run is saved have no bearing on its result.
 _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
+
+READING_FIELDS = tuple(f"data.{name}" for name in layout.OPTIONS)
+"""They say how to find the images. Which images a run has, its fingerprint says."""
 
 LIST_FIELDS = ("class_order", "domains", "task_sizes")
 """The fields of `data` that also take a list or an array."""
@@ -156,7 +160,7 @@ def digest(config: Config, fingerprints: Mapping[str, str]) -> str:
     Fields at their defaults are left out, so a field that a later release adds changes no hash.
     The optimiser is always compared with plain SGD, whichever is the method's own.
     """
-    flat = flatten(portable(config))
+    flat = {k: v for k, v in flatten(portable(config)).items() if k not in READING_FIELDS}
     unset = flatten(
         complete({"method": {"name": flat["method.name"]}, "optimizer": {"name": "sgd"}})
     )

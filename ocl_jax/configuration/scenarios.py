@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 from collections.abc import Callable
 
 from ocl_jax.data import Dataset, Scenario, ScenarioBuilder
@@ -11,7 +12,10 @@ from ocl_jax.data.scenarios import splitting
 from ocl_jax.data.scenarios.domains import domain_folders
 from ocl_jax.data.scenarios.leaks import require_unseen_tests
 from ocl_jax.data.scenarios.options import DataOptions
+from ocl_jax.data.source import OtherDataError
 from ocl_jax.errors import MissingDataError, UserError
+
+_log = logging.getLogger(__name__)
 
 Load = Callable[..., Dataset]
 """Has the signature of `load_dataset`."""
@@ -19,8 +23,8 @@ Load = Callable[..., Dataset]
 
 def load_scenario(
     data: DataOptions, builder: ScenarioBuilder, seed: int, load: Load
-) -> tuple[Scenario, Scenario, dict[str, str]]:
-    """Returns the run's scenario, the usual one that it was built from, and their fingerprints."""
+) -> tuple[Scenario, Scenario, dict[str, str], str]:
+    """Returns the scenario, the usual one behind it, their fingerprints and any pool's name."""
     paths = domain_folders(data) if data.domains else {"": data.path}
     sets = {
         k: load(data.name, str(v), image_size=data.image_size, **options_of(data))
@@ -42,7 +46,9 @@ def load_scenario(
         require_unseen_tests(scenario, usual, tuning=data.evaluate_on == "validation")
     if data.first_tasks:
         scenario = dataclasses.replace(scenario, first_tasks=data.first_tasks)
-    return scenario, usual, fingerprints | ({"external": external.fingerprint} if external else {})
+    if external is None:
+        return scenario, usual, fingerprints, ""
+    return scenario, usual, fingerprints | {"external": external.fingerprint}, external.name
 
 
 def _external(load: Load, data: DataOptions, labeled: Dataset) -> Dataset:
@@ -50,6 +56,12 @@ def _external(load: Load, data: DataOptions, labeled: Dataset) -> Dataset:
     try:
         return load(data.external_name, data.external_path, image_size=size, need_labels=False)
     except UserError as error:
+        if isinstance(error, OtherDataError) and data.external_name != "custom":
+            # A preset names its pool, so a path alone must be able to replace that.
+            _log.warning(
+                "Warning: the pool is not %s, so it is read as custom.", data.external_name
+            )
+            return _external(load, dataclasses.replace(data, external_name="custom"), labeled)
         cause = error
         if isinstance(error, MissingDataError):
             cause = MissingDataError(*error.parts, "--config.data.external_path")

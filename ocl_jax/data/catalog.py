@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ocl_jax.data.naming import numerals, sort_names
 from ocl_jax.data.readers import stanford_cars
-from ocl_jax.data.source import Source
+from ocl_jax.data.source import OtherDataError, Source
 from ocl_jax.errors import UserError
 
 TFDS_PREFIX = "tfds:"
@@ -77,7 +77,7 @@ def _by_car(names: _Names) -> _Order:
 
     stored = {letters(name): name for name in names}
     if missing := [name for name in official if letters(name) not in stored]:
-        raise UserError(
+        raise OtherDataError(
             f"This copy of stanford_cars has no class {missing[0]!r}, so its official class "
             "numbers are unknown; other data goes by the name custom."
         )
@@ -166,7 +166,7 @@ def conform(name: str, source: Source) -> Source:
     if not entry.classes or not stored:
         return source
     if len(stored) != entry.classes:
-        raise UserError(
+        raise OtherDataError(
             f"The data has {len(stored)} classes, but {name} has {entry.classes}; other data goes "
             "by the name custom."
         )

@@ -13,7 +13,7 @@ import tqdm
 
 from ocl_jax._text import counted, printable
 from ocl_jax.data.images import decode_image, resize
-from ocl_jax.data.source import Encoded, Pixels, Record, Source
+from ocl_jax.data.source import Encoded, OtherDataError, Pixels, Record, Source
 from ocl_jax.errors import UserError, describe
 
 MAX_SIDE = 1024
@@ -68,7 +68,7 @@ def decode(
         for part, records in ((TRAIN, source.train), (TEST, source.test)):
             for pixels, stored in _decoded(records, size, damaged):
                 if native and stored != (native, native):
-                    raise UserError(
+                    raise OtherDataError(
                         f"{pixels.name} is {_size(stored)}, but the images of {name} are "
                         f"{native}x{native}; other data goes by the name custom."
                     )

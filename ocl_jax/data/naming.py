@@ -101,6 +101,24 @@ def lookalike_warnings(names: Iterable[str], known: Sequence[str] = ()) -> Itera
             yield f"{name!r} and {first!r} are two classes"
 
 
+def respelled(names: Iterable[str]) -> list[str]:
+    """Returns the words that differ from another only in how they are typed; no letter or number.
+
+    >>> respelled(["heron", "Heron.", "a", "A", "007", "7", "stork"])
+    ['Heron.', 'heron']
+    """
+    spellings = collections.defaultdict(list)
+    for name in sorted(set(unify_spellings(names).values())):
+        spellings[_as_typed_plainly(name)].append(name)
+    groups = (same for same in spellings.values() if len(same) > 1)
+    return [
+        n
+        for same in groups
+        for n in same
+        if not all(re.fullmatch(r"(?a)[a-zA-Z]|[\d.,+-]+", x) for x in same)
+    ]
+
+
 def _as_meant(name: str) -> str:
     return found[1] if (found := _WHOLE_NUMBER.fullmatch(name)) else " ".join(name.split())
 

@@ -16,6 +16,10 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CLASSES_NAMED = 6
 
 
+class OtherDataError(UserError):
+    """The files hold another data set than the one that was named."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Origin:
     """How a reader understood its files.

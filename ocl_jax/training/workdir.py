@@ -13,6 +13,7 @@ from ocl_jax._files import locked, path_of
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.configuration.spec import RunSpec
+from ocl_jax.data.manifest.layout import OPTIONS
 from ocl_jax.errors import DamagedError, DivergedError, UserError, reporting_os_errors
 from ocl_jax.reporting import stored_results, summary
 from ocl_jax.training import migration
@@ -149,13 +150,21 @@ def _match_or_mend(folder: Path, blueprint: Blueprint) -> None:
         _mark(folder, blueprint)
         return
     _require_same_run(folder, stored, blueprint)
-    if stored["paths"] != blueprint.spec.paths:
-        _formats.write_json(folder / "run.json", stored | {"paths": blueprint.spec.paths})
+    data, now = stored["config"].get("data", {}), blueprint.spec.data
+    changed = {
+        name: getattr(now, name) for name in OPTIONS if getattr(now, name) != data.get(name, "")
+    }
+    if changed or stored["paths"] != blueprint.spec.paths:
+        config = stored["config"] | {"data": data | changed}
+        _formats.write_json(
+            folder / "run.json", stored | {"config": config, "paths": blueprint.spec.paths}
+        )
 
 
 def _require_same_run(folder: Path, stored: Mapping[str, Any], blueprint: Blueprint) -> None:
     # Completing the stored config gives the fields of later releases their defaults.
     then, now = map(configs.flatten, (configs.complete(stored["config"]), blueprint.spec.stored()))
+    now = {k: v for k, v in now.items() if k not in configs.READING_FIELDS}
     changes = [f"{k} was {then[k]!r}, now {v!r}" for k, v in now.items() if then.get(k, v) != v]
     if changes := changes or changed_inputs(stored["fingerprints"], blueprint.fingerprints):
         raise UserError(

@@ -241,6 +241,12 @@ def test_a_label_that_may_be_none_or_several_is_refused(classes, word):
     assert len(labels.read(table, Path("model"), known=[word])) == 3
 
 
+def test_a_respelled_cell_is_refused(classes):
+    table = put(classes / "x.csv", "path,label\na/0.png,heron\na/1.png,HERON.\n")
+    allow, _ = named_options(common_refusal(table))
+    assert training_labels(table, **allow) == ["heron", "HERON."]
+
+
 def test_a_folder_or_a_shard_may_mean_no_label_too(data):
     write_images(data / "set", "NA/0.png a/0.png b/0.png")
     assert "--no_label=NA" in common_refusal(data)

@@ -95,16 +95,17 @@ def _check_namesakes(rows: Iterable[Row], layout: Layout) -> None:
 def check_labels(
     labels: Iterable[str], layout: Layout, known: Collection[str] = (), *, are_cells: bool = False
 ) -> None:
-    """Refuses a label that may mean no label, as `NA` may, or a cell that joins other labels."""
+    """Refuses a label that may mean none, as `NA` may, or a cell that joins or respells others."""
     classes = {*labels, *known}
     new = sorted(name for name in classes.difference(known) if not layout.allows(name))
     for doubt, names in (
         ("mean that an image has none", list(filter(naming.may_mean_no_label, new))),
         ("join several", [name for name in new if are_cells and _joins(name, classes)]),
+        ("another spelling of one", naming.respelled(new) if are_cells else []),
     ):
         if names:
             raise UserError(
-                f"The label {names[0]!r} may be a class, or {doubt}; say "
+                f"The label {names[0]!r} may be a class, or {doubt}; correct it, or say "
                 f"{layout.flag('allow_classes', *names[:20])}, or "
                 f"{layout.flag('no_label', *names[:20])} to leave such images out."
             )

@@ -21,7 +21,7 @@ from ocl_jax.data.readers import (
     tfds,
     tiny_imagenet,
 )
-from ocl_jax.data.source import Source
+from ocl_jax.data.source import OtherDataError, Source
 from ocl_jax.errors import UserError
 
 
@@ -104,7 +104,7 @@ def _detect(
         found = [other for other, reader in _OFFICIAL.items() if reader.matches(view())]
         if found and (own or len(found) > 1):
             remedy = f", not {name}." if own else "; name the one to read."
-            raise UserError(f"{path} holds the files of {' and '.join(found)}{remedy}")
+            raise OtherDataError(f"{path} holds the files of {' and '.join(found)}{remedy}")
         for reader in (*(_OFFICIAL[other] for other in found), *_GENERAL):
             if reader.matches(view()) and not has_table:
                 return reader, view()

@@ -45,7 +45,7 @@ class DataOptions(Layout):
             `whole_external` all of that set. `mixed` is `all` plus a quarter as many external
             images.
         external_name: The other data set of an external pool. Its images are resized to match.
-        external_path: Your copy of that other data set.
+        external_path: Your copy of that other data set. Any other images are read as `custom`.
     """
 
     name: str = "digits"
