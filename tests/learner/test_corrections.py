@@ -1,6 +1,7 @@
 """Only what a person meant is learned, and what a person corrected stays corrected."""
 
 import csv
+import os
 import shutil
 from pathlib import Path
 
@@ -181,8 +182,10 @@ def test_the_renames_and_merges_of_format_2_become_corrections():
     assert [(*c["old"], c["new"], c["update"]) for c in last] == [("a", "y", 2), ("x to y", "y", 3)]
 
 
-def test_a_copy_of_the_model_keeps_its_corrections(learner, old):
-    learner.rename("cat", "lion")
-    copy = Learner(shutil.move("model", "elsewhere"))
-    copy.update(old)
-    assert copy.classes == ("lion", "dog", "owl")
+def test_a_moved_model_keeps_the_correction_of_a_file_of_any_name(learner, old):
+    save(picture(0, 0), os.fsdecode(b"fix/dog/h\xe9ron.png"))
+    learner.update("fix")
+    moved = Learner(shutil.move("model", "elsewhere"))
+    assert "ron.png" in str(moved.update(old)).encode().decode()
+    assert moved.counts()["dog"] == 11
+    assert cli.main(["corrections", "elsewhere"]) == 0
