@@ -132,7 +132,10 @@ _KINDS = [
     _Kind("checkpoint: files.json", "stopped", "NEWEST/files.json", 15),
     *(_Kind(f"checkpoint: {k}", "finished", f"NEWEST/{v}", 10, _ALL) for k, v in _PARTS.items()),
     *(_Kind(f"checkpoint: {k}", "stopped", f"NEWEST/{v}", 20) for k, v in _PARTS.items()),
-    *(_Kind("checkpoint of 0.1.0", "unlisted", f"NEWEST/{v}", 25) for v in _PARTS.values()),
+    *(
+        _Kind("checkpoint without files.json", "unlisted", f"NEWEST/{v}", 25)
+        for v in _PARTS.values()
+    ),
     _Kind("older checkpoint", "stopped", "OLDER/**/*", 10),
     _Kind("decoded data", "stopped", "../cache/decoded*/*.bin", 20),
     _Kind("decoded data", "stopped", "../cache/decoded*/*.bin", 20, tail=400),

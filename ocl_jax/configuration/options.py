@@ -65,8 +65,8 @@ class ModelOptions:
             products, in bfloat16. Weights, norm statistics, features and losses stay float32. On a
             CPU only a transformer gets faster, and only if the processor has AMX.
         pretrained: Use one of timm's ResNets or ViTs, or a DINOv2, in place of the ResNet. Give its
-            Hugging Face name, or a folder with its `config.json` and `model.safetensors`; the
-            results record it as typed. Lower the learning rate to fine-tune it.
+            Hugging Face name, with `@REVISION` to pin one, or a folder with its `config.json` and
+            `model.safetensors`; the results record it as typed. To fine-tune, lower the rate.
         frozen: Do not train the pretrained backbone. Each image is then embedded once and cached,
             but each augmented view is embedded anew.
         input_size: The side to which the pretrained backbone resizes images. 0 means the side at
