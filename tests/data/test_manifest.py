@@ -82,6 +82,7 @@ def test_lists_and_tables_divide_class_folders(classes, files):
     [
         ("split.json", json.dumps({"train": TRAIN, "test": TEST})),
         ("split.json", json.dumps({"test": [[path, 0] for path in TEST]})[:-3]),
+        ("meta/test.txt", "c/2.jpg"),
         ("fold one.txt", lines("{path}", TEST)),
         ("sizes.csv", lines("{path},4,4", IMAGES, "path,width,height")),
         ("images.txt", "1 a/0.png\n2 a/1.png\n3 b/0.png\n"),
@@ -194,6 +195,7 @@ def test_a_named_table_is_read_as_it_stands(data):
         ("Ground Truth/a/0.png", "Ground Truth"),
         ("a/gt/0.png b/gt/0.png", "gt"),
         ("images/0.png", "images"),
+        ("b/seg-0.png b/seg-1.png b/seg-2.png", "seg-*.png"),
         ("a/0_mask.png a/1_mask.png a/2_mask.png", "*_mask.png"),
     ],
 )
@@ -259,6 +261,10 @@ def test_a_folder_or_a_shard_may_mean_no_label_too(data):
 def test_labels_in_lists_and_a_total_below(classes):
     rows = 'image,labels\na/0.png,"[""a""]"\na/1.png,[]\nb/0.png,[\'b\']\n'
     assert training_labels(put(classes / "x.csv", rows + "Total,3\n,3\n")) == ["a", "b"]
+    assert training_labels(put(classes / "x.csv", "id,x,y\na/0,1,0\nb/0,0,1\nSum,7,7")) == [
+        "x",
+        "y",
+    ]
     assert "several classes" in common_refusal(put(classes / "x.csv", rows + 'b/1.png,"[1, 2]"\n'))
 
 

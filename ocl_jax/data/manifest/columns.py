@@ -45,6 +45,7 @@ class Columns:
         image: The column of paths or ids.
         labels: The column of labels, or a column of 0 and 1 for each class, or none.
         candidates: The columns that may hold labels, where neither a name nor the user tells.
+        footer: The numbers of the last lines, if those name no image, as a total does not.
         part: The column of parts, if there is one.
         part_if_true: The part that a true cell stands for, if that column holds truth values.
     """
@@ -55,6 +56,7 @@ class Columns:
     image: int
     labels: list[int]
     candidates: list[int]
+    footer: Sequence[int] = ()
     part: int | None = None
     part_if_true: str = ""
 
@@ -90,10 +92,7 @@ def find_columns(
         return None
     grid, number, header = start
     keys, lines = keys_of(header), list(grid.below(number, header))
-    values = [{cells[place] for _, cells in lines} - {""} for place in range(len(header))]
-    marks = [p for p, cells in enumerate(values) if all(map(_ZERO_OR_ONE.fullmatch, cells))]
-    if grid.name.lower().endswith(ROBOFLOW) and keys[2:] and marks == list(range(1, len(keys))):
-        return Columns(grid, header, lines, 0, marks, [])
+    values = _values(lines, header)
 
     def named(option: str, usual: Iterable[str]) -> int | None:
         """Returns the column that an option names or, without the option, a usual name's."""
@@ -105,9 +104,19 @@ def find_columns(
             return int(said) - 1
         return None if key is None or said == NONE else keys.index(key)
 
-    image = named("image_column", _PATH)
+    is_roboflow = grid.name.lower().endswith(ROBOFLOW) and keys[0] == "filename"
+    image = 0 if is_roboflow else named("image_column", _PATH)
     if image is None:
         image = _image_column(grid, keys, values, names_image, layout)
+    footer: list[int] = []
+    while len(lines) > 1 and not (
+        names_image(last := lines[-1][1][image]) or re.search(r"[\d/]|\.\w", last)
+    ):
+        footer.insert(0, lines.pop()[0])
+    values = _values(lines, header)
+    marks = [p for p, cells in enumerate(values) if all(map(_ZERO_OR_ONE.fullmatch, cells))]
+    if is_roboflow and keys[2:] and marks == list(range(1, len(keys))):
+        return Columns(grid, header, lines, image, marks, [], footer)
     label = named("label_column", (key for key in label_keys if key != keys[image]))
     label = None if label == image else label
     free = [place for place in range(len(keys)) if place not in (image, label)]
@@ -115,7 +124,7 @@ def find_columns(
     if not layout.part_column:
         part = _part_column(keys, values, free, marks if label is not None else [])
     truth = part is not None and _IS_PART.fullmatch(keys[part]) and not layout.train_part
-    found = Columns(grid, header, lines, image, [] if label is None else [label], [], part)
+    found = Columns(grid, header, lines, image, [] if label is None else [label], [], footer, part)
     if part is not None and truth and not any(map(parts.role_of, values[part])):
         found = dataclasses.replace(found, part_if_true=re.sub("^is|ima?ge?$|set$", "", keys[part]))
     elif part is not None and not (layout.train_part or any(map(parts.role_of, values[part]))):
@@ -135,6 +144,10 @@ def find_columns(
     # Classes recur, unlike captions and measurements.
     recurring = [p for p in possible if not any(keys) or len(values[p]) < max(len(lines), 3)]
     return dataclasses.replace(found, candidates=possible if recurring else [])
+
+
+def _values(lines: list[Line], header: list[str]) -> list[set[str]]:
+    return [{cells[place] for _, cells in lines} - {""} for place in range(len(header))]
 
 
 # A reading, the number of its header's line, and the header.

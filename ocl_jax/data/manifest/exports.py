@@ -115,6 +115,22 @@ def require_used(found: Sequence[Table], images: Collection[File], layout: Layou
         )
 
 
+def require_no_test_list(unread: Sequence[File], layout: Layout) -> None:
+    """Refuses a file beside undivided class folders whose name promises their test images."""
+    names = [
+        file.name
+        for file in unread
+        if is_table_name(file.name) and not _NEVER_LABELS.search(file.base)
+        if parts.role_of(file.base) in (*parts.HELD_OUT, parts.MIXED)
+        or "split" in file.base.lower()
+    ]
+    if names:
+        raise UserError(
+            f"{names[0]} may tell the test images, but names none that is here; write their paths "
+            f"into it, or say {layout.flag('ignore', *names[:20])}."
+        )
+
+
 def _candidates(files: Sequence[File], layout: Layout) -> Iterator[File]:
     if layout.table:
         return (f for f in files if layout.names_table(f.name) and not is_image_name(f.name))

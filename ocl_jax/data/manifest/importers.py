@@ -81,15 +81,12 @@ def of_folder(
         raise ambiguity
     else:
         told = told.spelled_as(places, layout)
-        importer = (
-            "class folders"
-            if told.labels or any(p.label for p in places.values())
-            else "images without labels"
-        )
+        has_labels = told.labels or any(place.label for place in places.values())
+        importer = "class folders" if has_labels else "images without labels"
         importer += f", with {told.names()}" if told.tables else ""
-        read = {*images, *(file for file in files if file.name in {t.name for t in found})}
-        others = [file.name for file in files_in_use if file.folder in places and file not in read]
-        told.left_out["files not named as images"] = others
+        read = {table.name for table in found} | {file.name for file in images}
+        others = [file for file in files_in_use if file.name not in read]
+        told.left_out["files not named as images"] = [f.name for f in others if f.folder in places]
     manifest = join(importer, told, images, places, pool=pool)
     if not manifest.rows:
         raise UserError("Every image is ignored, or in a folder whose name means no label.")
@@ -99,6 +96,8 @@ def of_folder(
     in_use = [*chosen.train, *chosen.test]
     exports.require_used(told.tables, {row.file for row in in_use}, layout)
     warnings = [] if by_tables else rules.check_folders(in_use, places, layout, known or ())
+    if not (by_tables or chosen.test or layout.table) and has_labels and not chosen.origin.train:
+        exports.require_no_test_list(others, layout)
     rules.check_labels((row.label for row in in_use), layout, known or (), are_cells=by_tables)
     return dataclasses.replace(manifest, warnings=[*manifest.warnings, *warnings])
 

@@ -35,7 +35,8 @@ class Told:
         """Gathers the tables' parts and labels, and refuses an image with two labels."""
         told, labelers = cls(tables), dict[File, str]()
         for table in tables:
-            told.left_out[f"last rows of {table.name} that name no image"] = table.footer
+            footer = [f"line {number}" for number in table.columns.footer]
+            told.left_out[f"last rows of {table.name} that name no image"] = footer
             for entry in table.entries:
                 told.parts.setdefault(entry.file, []).append(entry.part)
         for option in ("image_column", "label_column", "part_column"):
@@ -46,10 +47,8 @@ class Told:
                 )
         for table in told.labelers if with_labels else ():
             for file, label in table.labels(layout, told.left_out):
-                other, old = (
-                    labelers.setdefault(file, table.name),
-                    told.labels.setdefault(file, label),
-                )
+                other = labelers.setdefault(file, table.name)
+                old = told.labels.setdefault(file, label)
                 if old != label and len(set(naming.unify_spellings([old, label]).values())) > 1:
                     raise UserError(
                         f"{file.name} is labeled {old} and {label}; keep one row."

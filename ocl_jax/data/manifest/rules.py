@@ -16,7 +16,7 @@ _MASK = (
 )
 # Only such words, or a plural that leaves no doubt: `GT` may be part of a car's name.
 _MASK_FOLDER = re.compile(rf"(({_MASK})s? ?)+|.*\b(masks|annotations|ground ?truths?)\b.*")
-_MASK_SUFFIX = re.compile(rf"[ ._-]({_MASK})$", re.IGNORECASE)
+_MASK_AFFIX = re.compile(rf"^({_MASK})[ ._-]|[ ._-]({_MASK})$", re.IGNORECASE)
 _MASKS, _PART, _PILE = "masks or annotations", "a part", "a folder of unsorted images"
 
 
@@ -76,18 +76,18 @@ def check_folders(
 
 def _check_namesakes(rows: Iterable[Row], layout: Layout) -> None:
     """Refuses a class whose images mostly come in pairs, as `1.jpg` and `1.png` or `1_mask.png`."""
-    groups: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
+    groups: dict[str, dict[tuple[str, str], list[str]]] = collections.defaultdict(dict)
     for file, label, _ in rows:
-        stem = _MASK_SUFFIX.sub("", file.name.rpartition(".")[0])
-        groups[label].setdefault(stem, []).append(file.name)
+        stem = _MASK_AFFIX.sub("", file.base.rpartition(".")[0])
+        groups[label].setdefault((file.folder, stem), []).append(file.base)
     for label, stems in groups.items():
         pairs = [(stem, names) for stem, names in stems.items() if len(names) > 1]
         if 2 * len(pairs) > len(stems):
-            stem, names = pairs[0]
+            (folder, stem), names = pairs[0]
             first, *_, last = sorted(names, key=lambda name: (len(name), name.endswith("png")))
             raise UserError(
-                f"Most images of {label} have a namesake, as {first} has {last}, which may be its "
-                f"mask; say {layout.flag('ignore', '*' + last.removeprefix(stem))} or "
+                f"Most images of {label} have a namesake, as {folder}{first} has {last}, which may "
+                f"be its mask; say {layout.flag('ignore', last.replace(stem, '*', 1))} or "
                 f"{layout.flag('allow_classes', label)}."
             )
 

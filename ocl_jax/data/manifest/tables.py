@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from ocl_jax.data import naming, parts
 from ocl_jax.data.files import File
-from ocl_jax.data.images import is_image_name
 from ocl_jax.data.manifest import predictions
 from ocl_jax.data.manifest.columns import Columns, find_columns
 from ocl_jax.data.manifest.finder import Finder
@@ -47,14 +46,12 @@ class Table:
         entries: The lines that name an image.
         missing: The stand-ins for the images that were not found.
         tells_parts: Whether a column, or the name of the file or the sheet, gives the parts.
-        footer: The lines at its end that name no image, such as a total.
     """
 
     columns: Columns
     entries: list[Entry]
     missing: set[File]
     tells_parts: bool
-    footer: list[str]
 
     @property
     def name(self) -> str:
@@ -169,18 +166,12 @@ def read(
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
         if file is None:
-            missing.add(file := finder.missing(cell, folder))
+            file = finder.missing(cell, folder)
+            missing.update([file] if cell else [])
         entries.append(Entry(number, cells, file, part))
-    footer: list[str] = []
-    while len(entries) > 1 and entries[-1].file in missing:
-        cell = entries[-1].cells[columns.image]
-        if is_image_name(cell) or re.search(r"\d|/", cell):
-            break
-        footer.insert(0, f"line {entries.pop().number}")
-    missing &= {entry.file for entry in entries if entry.cells[columns.image]}
     is_vague = parts.role_of(usual) == parts.MIXED and "test" in usual.lower()
     is_named = bool(usual) and usual in own and not is_vague
-    return Table(columns, entries, missing, is_named or columns.part is not None, footer)
+    return Table(columns, entries, missing, is_named or columns.part is not None)
 
 
 def target_of(files: Iterable[File]) -> list[str]:
