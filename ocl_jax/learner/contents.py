@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from ocl_jax.learner.classifier import suspects
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
@@ -66,5 +64,5 @@ def stored_images(model: Model, folder: Folder) -> list[StoredImage]:
 def suspect_labels(model: Model, folder: Folder) -> Sequence[Suspect]:
     """The likeliest to be wrong first."""
     rows, images = model.examples[model.examples.labeled], stored_images(model, folder)
-    found = suspects.suspects(np.asarray(model.head.project(rows.features)), rows.labels)
+    found = suspects.suspects(model.head.project(rows.features), rows.labels)
     return [Suspect(images[row], model.classes[label], margin) for row, label, margin in found]

@@ -1,13 +1,13 @@
 """Finds the groups of a pile that look like no known class, and what else is worth a label."""
 
 import dataclasses
-import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ocl_jax.learner import contents
 from ocl_jax.learner.classifier import candidates, clusters
+from ocl_jax.learner.classifier.arrays import unit
 from ocl_jax.learner.classifier.candidates import Candidate
 from ocl_jax.learner.classifier.grouping import Grouping, group
 from ocl_jax.learner.contents import Suspect
@@ -70,17 +70,17 @@ class Discovery:
 def discover(
     model: Model, folder: Folder, paths: Iterable[str], fineness: float, false_alarm_rate: float
 ) -> Discovery:
-    """Groups a pile's images that are not labeled yet; of a large pile, the strangest."""
+    """Groups a pile's images that are not labeled yet."""
     skipped: dict[str, str] = {}
     labeled = model.examples[model.examples.labeled]
-    pile, read, alarms = _strangest(model, intake.readable(model.embedder, paths, skipped))
+    pile, read, flagged = _read(model, intake.readable(model.embedder, paths, skipped))
     discovery = Discovery([], read, skipped, suspects=contents.suspect_labels(model, folder))
     if not pile:
         return discovery
     names, features = [image.path for image in pile], np.array([image.features for image in pile])
     classes = len(model.classes)
     least = min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read
-    many = alarms >= least and min(alarms, len(pile)) >= clusters.SMALLEST_GROUP
+    many = len(flagged) >= least and min(len(flagged), len(pile)) >= clusters.SMALLEST_GROUP
     # A pile with next to nothing else may be cut too fine, so it gets a second, coarser try.
     for finer in (fineness, fineness / 2)[: 1 + many]:
         grouping = group(labeled.features, labeled.labels, features, classes, finer, _SHARPNESS)
@@ -93,33 +93,45 @@ def discover(
         return discovery
 
     alone = np.setdiff1d(np.arange(len(pile)), [row for c in found for row in c.rows])
-    answers, points = model.head.answers(features[alone]), grouping.points[len(labeled) :][alone]
-    strange = np.argsort(-answers.novelty)[: model.is_unknown(answers).sum()]
+    answers, points = model.answers(features[alone]), grouping.points[len(labeled) :][alone]
+    grouped = {pile[row].key for one in found for row in one.rows}
     return dataclasses.replace(
         discovery,
-        flagged=[names[row] for row in alone[strange]],
+        flagged=list({key: path for _, key, path in flagged if key not in grouped}.values()),
         many_flagged=many,
         worth_labeling=[names[alone[i]] for i in _varied(points, 1 - answers.scores[:, 0])],
     )
 
 
-def _strangest(model: Model, blocks: Iterable[list[Embedded]]) -> tuple[list[Embedded], int, int]:
-    """At most `MOST_IMAGES` distinct images, how many were read, and how many of those flagged."""
-    read, alarms, known = 0, 0, set(model.examples[model.examples.labeled].key_list())
+def _read(
+    model: Model, blocks: Iterable[list[Embedded]]
+) -> tuple[list[Embedded], int, list[tuple[float, bytes, str]]]:
+    """Reads a pile of any size in bounded memory.
 
-    def scored() -> Iterator[tuple[float, Embedded]]:
-        nonlocal read, alarms
-        for block in blocks:
-            read, novelty = read + len(block), np.ones(len(block))
-            if known:
-                answers = model.head.answers(np.array([image.features for image in block]))
-                alarms, novelty = alarms + int(model.is_unknown(answers).sum()), answers.novelty
-            pairs = zip(novelty.tolist(), block, strict=True)
-            yield from (pair for pair in pairs if pair[1].key not in known)
+    Returns:
+        Its distinct images that have no label, thinned to `MOST_IMAGES`; how many files were read;
+        and the novelty, key and path of each that the model flags, the strangest first.
+    """
+    known = set(model.examples[model.examples.labeled].key_list())
+    read, flagged, pile = 0, [], dict[bytes, Embedded]()
+    for block in blocks:
+        read, fresh = read + len(block), [image for image in block if image.key not in known]
+        if known:
+            answers = model.answers(np.array([image.features for image in fresh]))
+            rows = np.flatnonzero(answers.unknown)
+            flagged += [(answers.novelty[i], fresh[i].key, fresh[i].path) for i in rows]
+        pile |= {image.key: image for image in fresh}
+        if len(pile) >= 2 * MOST_IMAGES:
+            pile = _thinned(pile)
+    return list(_thinned(pile).values()), read, sorted(flagged, reverse=True)
 
-    # By key, so that a copy counts once and the files' order does not matter.
-    highest = heapq.nlargest(MOST_IMAGES, scored(), key=lambda pair: (pair[0], pair[1].key))
-    return list({image.key: image for _, image in highest}.values()), read, alarms
+
+def _thinned(pile: dict[bytes, Embedded]) -> dict[bytes, Embedded]:
+    """At most `MOST_IMAGES`, sorted by key so that the files' order does not matter."""
+    if not (keys := sorted(pile)):
+        return {}
+    rows = clusters.thinned(unit(np.array([pile[key].features for key in keys])), MOST_IMAGES)
+    return {keys[row]: pile[keys[row]] for row in rows}
 
 
 def _new_classes(

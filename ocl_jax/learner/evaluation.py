@@ -32,7 +32,7 @@ class Evaluation:
         top: The k of `top_accuracy`.
         top_accuracy: The percentage whose class is among the k likeliest.
         false_alarm_rate: The share of them that is flagged as unknown.
-        stated_rate: The one that the last update expected; None if the model flags nothing.
+        stated_rate: The most that the last update expected; None if the model flags nothing.
         unknown_images: How many test images are of other classes.
         detection_rate: The share of those that is flagged; None without any.
         auroc: The chance that one of those has a higher novelty than a known one.
@@ -76,7 +76,7 @@ class Evaluation:
         if self.stated_rate is None:
             lines.append("The model flags no image as unknown.")
         else:
-            rates = f"{self.false_alarm_rate:.1%}, where {self.stated_rate:.1%}"
+            rates = f"{self.false_alarm_rate:.1%}, where at most {self.stated_rate:.1%}"
             advice = "; `update --calibrate` lowers them" * (
                 self.false_alarm_rate > self.stated_rate
             )
@@ -111,8 +111,8 @@ def evaluate(
     truth = np.array([numbers.get(name, -1) for _, name in tests])
     if not (is_known := truth >= 0).any():
         raise UserError("none of the test images is of a class that the model knows")
-    answers = model.head.answers(np.array([image.features for image, _ in tests]), top)
-    flagged, right = model.is_unknown(answers), (answers.labels == truth[:, None])[is_known]
+    answers = model.answers(np.array([image.features for image, _ in tests]), top)
+    flagged, right = answers.unknown, (answers.labels == truth[:, None])[is_known]
     confusion = np.zeros((len(model.classes),) * 2, int)
     np.add.at(confusion, (truth[is_known], answers.labels[is_known, 0]), 1)
     if others := int(np.sum(~is_known)):

@@ -54,7 +54,7 @@ def test_a_damaged_index_names_both_ways_back(learner, damage):
 
 
 @pytest.mark.parametrize(
-    "change", [{"report": {"labeled": 1}}, {"classes": [None]}, {"threshold": 10**400}]
+    "change", [{"report": {"labeled": 1}}, {"classes": [None]}, {"novelty_threshold": 10**400}]
 )
 def test_an_index_without_a_checksum_may_lack_anything(learner, change):
     (entry,), index = Folder(Path("model")).history(), Path("model/model.json")

@@ -1,18 +1,15 @@
 """The recipe and the memory, on made-up features."""
 
+import dataclasses
+
 import numpy as np
-import pytest
 
 from ocl_jax.learner.classifier import candidates, clusters, fitting, suspects
+from ocl_jax.learner.classifier.arrays import unit
 from ocl_jax.learner.inputs.features import Embedded
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
-from ocl_jax.learner.updating import refit
-
-
-def features(rng, kinds, noise=0.9):
-    centres = np.random.default_rng(0).normal(size=(12, 48))
-    return (centres[kinds] + noise * rng.normal(size=(len(kinds), 48))).astype(np.float32)
+from tests.learner.features import features, look_alikes
 
 
 def fitted(unlabeled_kinds, noise=0.9, labels=2):
@@ -22,7 +19,7 @@ def fitted(unlabeled_kinds, noise=0.9, labels=2):
 
 
 def accuracy(head, points, kinds):
-    return np.mean(head.answers(points).labels[:, 0] == kinds)
+    return np.mean(head.classify(points)[0][:, 0] == kinds)
 
 
 def test_unlabeled_images_raise_the_accuracy():
@@ -39,36 +36,16 @@ def test_unseen_classes_get_novel_proxies_and_leave_the_known_ones_alone():
     rng = np.random.default_rng(2)
     known, novel = (features(rng, np.repeat(k, 50)) for k in (np.arange(6), np.arange(6, 9)))
     assert accuracy(head, known, np.repeat(np.arange(6), 50)) > 0.98
-    known, novel = head.answers(known), head.answers(novel)
-    assert np.quantile(novel.scores, 0.99) < np.quantile(known.scores, 0.05)
-    assert np.quantile(novel.novelty, 0.01) > np.quantile(known.novelty, 0.95)
-
-
-def look_alikes(rng, kinds):
-    """The classes from 6 on are tight, and differ little from each other."""
-    near = features(rng, np.full(len(kinds), 11), 0) + 0.3 * features(rng, kinds, 0.9)
-    return np.where(kinds[:, None] < 6, features(rng, kinds), near)
-
-
-def test_an_image_between_look_alikes_is_unsure_and_a_new_look_alike_is_unknown():
-    rng, kinds = np.random.default_rng(1), np.repeat(np.arange(10), 10)
-    head = fitting.fit(look_alikes(rng, kinds), kinds, np.zeros((0, 48), "f4"), 10)
-    loose, tight, twin, far = (look_alikes(rng, np.full(100, kind)) for kind in (0, 6, 10, 0))
-    between = head.answers((tight + look_alikes(rng, np.full(100, 7))) / 2)
-    stranger = head.answers(rng.normal(size=far.shape))
-    assert np.median(between.scores) < np.quantile(head.answers(tight).scores, 0.05)
-    assert between.novelty.max() < stranger.novelty.min()
-    # By the distance alone, the twin would pass for more familiar than the loose class.
-    cosines = [(np.asarray(head.project(x)) @ head.proxies.T).max(1) for x in (loose, twin)]
-    assert np.median(cosines[1]) > np.median(cosines[0])
-    assert np.median(head.answers(twin).novelty) > np.quantile(head.answers(loose).novelty, 0.75)
+    known, novel = (head.classify(x)[1] for x in (known, novel))
+    assert np.quantile(novel, 0.99) < np.quantile(known, 0.05)
 
 
 def test_a_rare_look_of_a_class_is_not_given_to_its_neighbour():
     rng, looks = np.random.default_rng(1), np.array([0] * 27 + [6] * 3 + [7] * 30 + [1] * 30)
     head = fitting.fit(look_alikes(rng, looks), np.arange(90) // 30, np.zeros((0, 48), "f4"), 3)
     rare = look_alikes(rng, np.full(100, 6))
-    assert accuracy(head.replace(landmarks=None), rare, 0) < 0.2 < 0.6 < accuracy(head, rare, 0)
+    plain = dataclasses.replace(head, weights=0 * head.weights)
+    assert accuracy(plain, rare, 0) < 0.2 < 0.6 < accuracy(head, rare, 0)
 
 
 def evidence(known, new, shift=0.0):
@@ -96,10 +73,10 @@ def test_a_new_class_convinces_and_known_ones_on_another_day_do_not():
 def test_a_groups_core_has_no_member_that_fits_a_class_about_as_well():
     rng, centres = (
         np.random.default_rng(1),
-        clusters.unit(features(np.random.default_rng(1), np.arange(2), 0)),
+        unit(features(np.random.default_rng(1), np.arange(2), 0)),
     )
-    pile = clusters.unit(features(rng, np.ones(12, int), 0.3))
-    pile[:2] = clusters.unit(pile[:2] + 0.95 * centres[0])
+    pile = unit(features(rng, np.ones(12, int), 0.3))
+    pile[:2] = unit(pile[:2] + 0.95 * centres[0])
     whole = candidates.Candidate(np.arange(12), np.ones(12), np.zeros(1), 1.0)
     assert sorted(candidates.core(whole, pile, centres[:1]).rows) == list(range(2, 12))
 
@@ -108,7 +85,7 @@ def test_wrong_labels_are_the_first_suspects():
     rng, kinds = np.random.default_rng(1), np.repeat(np.arange(6), 10)
     labels = np.append(kinds, 6)  # A class of one image cannot be judged.
     labels[[3, 25]] = 4, 0
-    found = suspects.suspects(clusters.unit(features(rng, np.append(kinds, 0))), labels)
+    found = suspects.suspects(unit(features(rng, np.append(kinds, 0))), labels)
     assert {row: suggestion for row, suggestion, _ in found} == {3: 0, 25: 2}
 
 
@@ -117,25 +94,22 @@ def test_the_metric_plays_down_what_varies_within_classes():
     points = features(rng, kinds, 0.3)
     points[:, 0] += rng.normal(0, 5, len(points))
     metric = fitting.fit(points, kinds, points[:0], 2).metric
-    between = clusters.unit(points[kinds == 0].mean(0) - points[kinds == 1].mean(0))
+    between = unit(points[kinds == 0].mean(0) - points[kinds == 1].mean(0))
     assert np.linalg.norm(metric[0]) < np.linalg.norm(between @ metric) / 2
 
 
 def test_smoothing_draws_a_class_together():
-    points = clusters.unit(features(np.random.default_rng(1), np.repeat(np.arange(3), 30)))
+    points = unit(features(np.random.default_rng(1), np.repeat(np.arange(3), 30)))
     before, after = ((x[:30] @ x[:30].T).mean() for x in (points, clusters.smoothed(points)))
     assert before < 0.7 < 0.9 < after
 
 
-@pytest.mark.parametrize(("count", "asked"), [(3, 0.3), (19, 0.05), (60, 0.1)])
-def test_the_stated_false_alarm_rate_is_the_true_one(count, asked):
-    rng = np.random.default_rng(0)
-    thresholds, stated = zip(
-        *(refit.threshold(rng.random(count), asked) for _ in range(2000)), strict=True
-    )
-    assert np.mean(thresholds) == pytest.approx(stated[0], rel=0.1)  # Scores are uniform.
-    assert stated[0] <= asked
-    assert refit.threshold(rng.random(18), 0.05) == (0, None)
+def test_thinning_takes_from_the_crowded_classes_only():
+    rng = np.random.default_rng(1)
+    kinds = rng.permutation(np.repeat(np.arange(6), [3000, 1000, 500, 8, 5, 5]))
+    kept = clusters.thinned(unit(features(rng, kinds, 0.3)), 300)
+    assert len(set(kept)) == 300
+    assert np.bincount(kinds[kept])[3:].tolist() == [8, 5, 5]
 
 
 def rows(numbers, label):

@@ -34,7 +34,7 @@ def test_classes_grow_and_keep_their_places(learner):
     assert "too small to measure, with fewer than 5 held-out images: cat, dog, owl, ant." in str(
         report
     )
-    assert "Expected false alarms: 2.9%, from 33 labeled images" in str(report)
+    assert "false alarms: at most 2.9% over all classes, from 33 labeled" in str(report)
 
     report = learner.update(write_classes("more", {"cat": 0}, count=20, seed=3))
     assert (report.classes[0].replay, report.classes[0].held_out) == (24, 6)
@@ -215,7 +215,7 @@ def flip_a_bit():
         (flip_a_bit, "is damaged; restore it"),
         (lambda: shutil.rmtree("model/arrays"), "was the model folder copied whole?"),
         (lambda: edit(lambda i: i.update(format_version=99)), "upgrade ocl_jax"),
-        (lambda: edit(lambda i: i["updates"][0].pop("threshold")), "is damaged"),
+        (lambda: edit(lambda i: i["updates"][0].pop("novelty_threshold")), "is damaged"),
         (lambda: edit(lambda i: i["updates"][0]["classes"].pop()), "is damaged"),
         (lambda: edit(lambda i: i["updates"][0]["files"].update(state="../x")), "names the file"),
         (lambda: Path("model/model.json").unlink(), "not a model folder"),

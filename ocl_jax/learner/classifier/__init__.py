@@ -1,1 +1,1 @@
-"""The head on frozen features, and how it is fitted."""
+"""The head and the unknown flag on frozen features, and how they are fitted."""

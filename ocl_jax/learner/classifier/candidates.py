@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ocl_jax.learner.classifier import clusters
-from ocl_jax.learner.classifier.clusters import to_the_rest, unit
+from ocl_jax.learner.classifier.arrays import unit
+from ocl_jax.learner.classifier.clusters import to_the_rest
 from ocl_jax.learner.classifier.grouping import Grouping
-from ocl_jax.learner.classifier.head import RIVALS
 
 STRONG, WEAK = 0.4, -0.5
 """A group with weak evidence is reported beside one with strong evidence, but not alone."""
 
 _LEAST_SHARE = 0.8
+_RIVALS = 4
 _CORE = 0.75
 _ENOUGH_MEMBERS = 30  # Or any part of a known class would convince in a large pile.
 
@@ -59,7 +60,7 @@ def candidates(found: Grouping, labels: np.ndarray, classes: int) -> Iterator[Ca
         rows = rows[np.argsort(-_similarities(pile[rows]), kind="stable")]
         similarities = _similarities(pile[rows])
         cosines = np.where(is_used, proxies @ unit(pile[rows].sum(0)), -1)
-        nearest, *next_ones = np.sort(np.append(1 - cosines.clip(0), np.ones(RIVALS + 1)))
+        nearest, *next_ones = np.sort(np.append(1 - cosines.clip(0), np.ones(_RIVALS + 1)))
         beside = in_pile[cosines.argmax()] if is_used.any() else 0
         ratios_and_powers = (
             # It is farther from the labels than the pile's known images are,
@@ -67,7 +68,7 @@ def candidates(found: Grouping, labels: np.ndarray, classes: int) -> Iterator[Ca
             # and than its members are from each other.
             (to_labels[rows].mean() / max(1 - similarities.mean(), 1e-3), 0.5),
             # The nearest class is not much nearer than the next ones,
-            (nearest / np.mean(next_ones[:RIVALS]), 0.5),
+            (nearest / np.mean(next_ones[:_RIVALS]), 0.5),
             # and has its usual share of the pile besides.
             (min((beside + 1) / (in_pile.sum() / max(is_used.sum(), 1) + 1), 1), 1.0),
             (min(len(rows) / _ENOUGH_MEMBERS, 1), 0.3),

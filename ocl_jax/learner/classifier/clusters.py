@@ -13,12 +13,14 @@ import scipy.special
 import sklearn.metrics
 import sklearn.neighbors
 
+from ocl_jax.learner.classifier.arrays import unit
+
 NEIGHBORS = 10
 SMALLEST_GROUP = 5
 ENOUGH_LABELS = 5
 
-# The tree needs 8 bytes for each pair of points.
-_MOST_UNLABELED, _MOST_LABELED = 5000, 2000
+_MOST_LABELED = 2000
+_MOST_REGIONS = 500
 _NEARLY_BEST = 0.9
 _CUT = 0.7  # Of the height that recovers the labels: a split class costs less than a mixed one.
 _STRAY_LABELS = 0.25  # Of the share of labeled points that a part of a known class would have.
@@ -26,26 +28,23 @@ _HOPS = 3
 _ROUNDS = 6
 
 
-def unit(x: np.ndarray) -> np.ndarray:
-    """Scales each row to length 1. A zero row stays zero."""
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-9)
-
-
 def to_the_rest(points: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Each point's cosine to the others of its group, given that group's sum with it."""
     return (points * unit(sums - points)).sum(1)
 
 
-def neighbors(points: np.ndarray) -> scipy.sparse.csr_matrix:
-    """`[N, N]`, with a 1 for each point's nearest others. It needs more than `NEIGHBORS` points."""
-    return sklearn.neighbors.kneighbors_graph(points, NEIGHBORS).astype(np.float32)
+def nearest(
+    points: np.ndarray, count: int = NEIGHBORS, itself: bool = False
+) -> scipy.sparse.csr_matrix:
+    """`[N, N]`, with a 1 for each point's `count` nearest others, or those among which it is."""
+    return sklearn.neighbors.kneighbors_graph(points, count, include_self=itself).astype(np.float32)
 
 
 def smoothed(points: np.ndarray) -> np.ndarray:
     """Draws each point towards its neighbours, so that a group's members come together."""
     if len(points) <= 3 * NEIGHBORS:  # Its neighbours would be most of the points.
         return points
-    graph = neighbors(points)
+    graph = nearest(points)
     graph = graph + graph.T
     degrees, result = np.asarray(graph.sum(1)), points
     for _ in range(_HOPS):
@@ -59,12 +58,12 @@ def find_novel(
     """The clusters that have next to no labeled point, as masks of the unlabeled, `[K, M]`.
 
     The clusters are those of Ward's tree over all points, cut below the height at which it best
-    recovers the labels, and divided by `fineness`. Of many unlabeled points, the first are taken.
+    recovers the labels, and divided by `fineness`.
     """
     if len(unlabeled) < SMALLEST_GROUP:
         return np.zeros((0, len(unlabeled)), bool)
     rows = evenly(labels, _MOST_LABELED)
-    points = np.concatenate([labeled[rows], unlabeled[:_MOST_UNLABELED]])
+    points = np.concatenate([labeled[rows], unlabeled])
     distances = sklearn.metrics.euclidean_distances(points)
     pairs = scipy.spatial.distance.squareform(distances, checks=False)
     tree = scipy.cluster.hierarchy.linkage(pairs, "ward")
@@ -75,8 +74,22 @@ def find_novel(
     is_novel = (sizes - named >= SMALLEST_GROUP) & (
         named <= _STRAY_LABELS * sizes * len(rows) / len(points)
     )
-    members = cluster[len(rows) :] == np.flatnonzero(is_novel)[:, None]
-    return np.pad(members, [(0, 0), (0, len(unlabeled) - members.shape[1])])
+    return cluster[len(rows) :] == np.flatnonzero(is_novel)[:, None]
+
+
+def thinned(points: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rows of `[N, d]`, in order. Only crowded regions lose any.
+
+    The regions lie around points that are each the farthest from those before, so a rare class
+    gets one of its own.
+    """
+    if len(points) <= most:
+        return np.arange(len(points))
+    regions, closeness = np.zeros(len(points), int), np.full(len(points), -np.inf)
+    for region in range(min(most // NEIGHBORS, _MOST_REGIONS)):
+        cosines = points @ points[closeness.argmin()]
+        regions[cosines > closeness], closeness = region, np.maximum(closeness, cosines)
+    return np.sort(evenly(regions, most))
 
 
 def evenly(labels: np.ndarray, most: int) -> np.ndarray:

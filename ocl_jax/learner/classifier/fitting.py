@@ -7,8 +7,6 @@ from ocl_jax.learner.classifier import candidates, clusters
 from ocl_jax.learner.classifier.grouping import Grouping, group
 from ocl_jax.learner.classifier.head import SHARPNESS, Head
 
-_SPREAD_PRIOR = 3  # In images, of all classes' spread.
-_LEAST_SPREAD = 0.01
 _MOST_LANDMARKS = 2000
 _RIDGE = 0.3
 
@@ -17,9 +15,6 @@ def fit(labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, classes:
     """Fits a head for this many classes. The arguments are those of `group`."""
     found = group(labeled, labels, unlabeled, classes)
     proxies, weights = found.proxies, np.minimum(found.weights, 1)
-    distances, counts = (weights * (1 - found.points @ proxies.T)).sum(0), weights.sum(0)
-    usual = max(distances.sum() / max(counts.sum(), 1), _LEAST_SPREAD)
-    spreads = (distances + _SPREAD_PRIOR * usual) / (counts + _SPREAD_PRIOR)
     nearest = np.pad(weights, [(0, 0), (0, 1)]).argmax(1)  # There may be no proxy at all.
     landmarks = found.points[clusters.evenly(nearest, _MOST_LANDMARKS)]
     # Without one convincing group, they are likely all parts of known classes.
@@ -29,7 +24,6 @@ def fit(labeled: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray, classes:
         metric=found.metric,
         proxies=proxies[:classes],
         novel=proxies[classes:],
-        spreads=spreads[:classes].astype(np.float32),
         trusted=np.full(len(proxies) - classes, trusted),
         landmarks=landmarks,
         weights=_kernel_regression(found, landmarks).astype(np.float32),

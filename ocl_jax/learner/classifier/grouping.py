@@ -9,11 +9,12 @@ import dataclasses
 import numpy as np
 
 from ocl_jax.learner.classifier import clusters
-from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner.classifier.arrays import unit
 
 _LABEL_WEIGHT = 3.0  # In unlabeled images.
 _SHRINKAGE = 0.5
 _PASSES = 3
+_MOST_IN_TREE = 5000  # The tree needs 8 bytes for each pair of points.
 _CENTRE_PRIOR = 10  # Keeps the centre of a few images from being one of their classes.
 
 
@@ -56,13 +57,14 @@ def group(
     features = features - centre
     weights = known = np.eye(classes, dtype=np.float32)[labels] * _LABEL_WEIGHT
     metric = _local_metric(features) if len(unlabeled) else _within_groups_metric(features, known)
+    sample = count + clusters.thinned(unit(features[count:] @ metric), _MOST_IN_TREE)
     for _ in range(_PASSES * bool(len(unlabeled))):
         points = unit(features @ metric)
-        novel = clusters.find_novel(points[:count], labels, points[count:], fineness)
+        novel = clusters.find_novel(points[:count], labels, points[sample], fineness)
         if count < clusters.ENOUGH_LABELS * len(set(labels)):  # With more, it blurs small groups.
             points = clusters.smoothed(points)
         anchors = known.T @ points[:count]
-        proxies = unit(np.concatenate([anchors, novel @ points[count:]]))
+        proxies = unit(np.concatenate([anchors, novel @ points[sample]]))
         shares = clusters.shares(points[count:], anchors, proxies, scale)
         weights = np.concatenate([np.pad(known, [(0, 0), (0, len(novel))]), shares])
         metric = _within_groups_metric(features, weights)
@@ -73,7 +75,7 @@ def _local_metric(features: np.ndarray) -> np.ndarray:
     """Plays down the directions in which neighbours differ."""
     if len(features) <= 3 * clusters.NEIGHBORS:
         return np.eye(features.shape[1], dtype=np.float32)
-    offsets = features - clusters.neighbors(unit(features)) @ features / clusters.NEIGHBORS
+    offsets = features - clusters.nearest(unit(features)) @ features / clusters.NEIGHBORS
     return _whitening(offsets.T @ offsets, len(features))
 
 

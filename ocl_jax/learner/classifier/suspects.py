@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ocl_jax.learner.classifier.clusters import to_the_rest, unit
+from ocl_jax.learner.classifier.arrays import unit
+from ocl_jax.learner.classifier.clusters import to_the_rest
 
 
 def suspects(points: np.ndarray, labels: np.ndarray) -> list[tuple[int, int, float]]:

@@ -58,11 +58,9 @@ class Examples:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Examples":
-        """Reads what `to_arrays` gave. Format version 1 has neither sources nor updates."""
-        count = len(arrays["keys"])
-        sources = json.loads(arrays["sources"].tobytes()) if "sources" in arrays else [""] * count
-        columns = {"updates": np.zeros(count, np.int32), **arrays}
-        return cls(**columns | {"sources": np.array(sources, object)})
+        """Reads what `to_arrays` gave."""
+        sources = np.array(json.loads(arrays["sources"].tobytes()), object)
+        return cls(**{**arrays, "sources": sources})
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The columns, with the sources as the bytes of a JSON list."""

@@ -18,7 +18,7 @@ NAME, BACKUP = "model.json", "model.backup.json"
 # What is read of an entry, nested as it is stored. A file without a checksum may lack any of it.
 _ENTRY: dict[str, Any] = {
     **dict.fromkeys(("time", "backbone_name", "fingerprint"), str),
-    **dict.fromkeys(("threshold", "false_alarm_rate", "finetune_epochs"), int | float),
+    **dict.fromkeys(("false_alarm_rate", "finetune_epochs"), int | float),
     "backbone": dict,
     "report": {"labeled": int, "unlabeled": int, "classes": [{"name": str, "new": bool}]},
     "classes": [str],

@@ -1,20 +1,26 @@
 """A model as one update left it, and its arrays in the folder."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ocl_jax.errors import DamagedError
-from ocl_jax.learner.classifier.head import Answers, Head
+from ocl_jax.learner.classifier.arrays import Array
+from ocl_jax.learner.classifier.flag import Flag
+from ocl_jax.learner.classifier.head import Head
 from ocl_jax.learner.inputs.features import Embedder
+from ocl_jax.learner.storage import migration
 from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.weights import Weights
+
+_AT_ONCE = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +47,29 @@ class Prediction:
     top: tuple[tuple[str, float], ...] = ()
 
 
+class Answers(NamedTuple):
+    """What a model says of N images.
+
+    Attributes:
+        labels: `[N, k]`, the likeliest class first.
+        scores: `[N, k]`, their shares of a softmax over all proxies.
+        novelty: `[N]`, from 0 to 1.
+        unknown: `[N]`, true for the images to flag.
+    """
+
+    labels: Array
+    scores: Array
+    novelty: Array
+    unknown: Array
+
+
+class Detector(Protocol):
+    """Tells how strange images are to every class."""
+
+    def novelty(self, features: Array, head: Head) -> Array:
+        """`[N]`, from 0 to 1, for features `[N, d]` and the model's head."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     """Everything that predicts, and the images that it remembers.
@@ -50,17 +79,17 @@ class Model:
         backbone: Frozen.
         head: Fitted to all of `examples`.
         trial: The same without the held-out images, on which it is measured.
-        threshold: The score that the false-alarm rate's share of known images falls below.
-        novelty_threshold: The novelty that as many exceed; 1 flags nothing.
+        flag: Gives each image its novelty.
+        novelty_threshold: The novelty above which an image is unknown; 1 flags nothing.
         examples: The labeled and unlabeled images.
-        calibration: The user's test images that set the thresholds, if any.
+        calibration: The user's test images that set the flag's limits, if any.
     """
 
     classes: tuple[str, ...]
     backbone: Pretrained
     head: Head
     trial: Head
-    threshold: float
+    flag: Detector
     novelty_threshold: float
     examples: Examples
     calibration: Examples
@@ -73,24 +102,21 @@ class Model:
             described = entry["backbone"]
             size = int(described["image_size"])
             backbone = Pretrained(Weights(described["architecture"], weights), True, size)
-            head, examples = (
-                Head(**_part(state, "head")),
-                Examples.from_arrays(_part(state, "examples")),
-            )
+            parts: migration.Parts = collections.defaultdict(dict)
+            for name, array in state.items():
+                part, _, field = name.partition("/")
+                parts[part][field] = array
+            flag: Detector
+            if "flag" in parts:
+                flag, threshold = Flag(**parts["flag"]), entry["novelty_threshold"]
+            else:
+                parts, flag, threshold = migration.model_parts(parts, entry)
+            head, trial = Head(**parts["head"]), Head(**parts["trial"])
+            examples, tests = (Examples.from_arrays(parts[n]) for n in ("examples", "calibration"))
             classes = tuple(name.strip() for name in entry["classes"])
             if len(classes) != len(head.proxies) or "kind" not in described["architecture"]:
                 raise ValueError
-            threshold = float(entry["threshold"])
-            if "novelty_threshold" not in entry:  # Format version 1, whose novelty is 1 - score.
-                return cls(
-                    classes, backbone, head, head, threshold, 1 - threshold, examples, examples[:0]
-                )
-            thresholds = threshold, float(entry["novelty_threshold"])
-            trial, tests = (
-                Head(**_part(state, "trial")),
-                Examples.from_arrays(_part(state, "calibration")),
-            )
-            return cls(classes, backbone, head, trial, *thresholds, examples, tests)
+            return cls(classes, backbone, head, trial, flag, float(threshold), examples, tests)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise DamagedError(
                 f"{folder.path / 'model.json'} is damaged: it does not describe its arrays; "
@@ -111,13 +137,12 @@ class Model:
 
     def save(self, folder: Folder) -> Entry:
         """Writes the arrays, and returns what `load` needs."""
-        parts = {"head": vars(self.head), "trial": vars(self.trial)}
+        parts = {n: vars(getattr(self, n)) for n in ("head", "trial", "flag")}
         parts |= {n: getattr(self, n).to_arrays() for n in ("examples", "calibration")}
         state = {f"{name}/{k}": x for name, part in parts.items() for k, x in part.items()}
         weights = self.backbone.weights
         return {
             "classes": list(self.classes),
-            "threshold": self.threshold,
             "novelty_threshold": self.novelty_threshold,
             "backbone": {
                 "image_size": self.backbone.image_size,
@@ -139,18 +164,27 @@ class Model:
         """`[C]`, how many labeled images each class has."""
         return np.bincount(self.examples.labels[self.examples.labeled], minlength=len(self.classes))
 
-    def is_unknown(self, answers: Answers) -> Any:
-        """`[N]`, true for the images to flag."""
-        if self.head.spreads is None:  # Format version 1.
-            return answers.scores[:, 0] < self.threshold
-        return answers.novelty > self.novelty_threshold
+    def answer(self, features: Array, top: int = 1) -> Answers:
+        """The `top` classes and the novelty for features `[N, d]`, in NumPy or in JAX."""
+        novelty = self.flag.novelty(features, self.head)
+        return Answers(
+            *self.head.classify(features, top), novelty, novelty > self.novelty_threshold
+        )
+
+    def answers(self, features: np.ndarray, top: int = 1) -> Answers:
+        """`answer` in blocks of one size, so that no image's rounding depends on the others."""
+        blocks, width = max(-(-len(features) // _AT_ONCE), 1), len(self.head.centre)
+        padded = np.zeros((blocks * _AT_ONCE, width), np.float32)
+        padded[: len(features)] = features.reshape(-1, width)
+        parts = [self.answer(block, top) for block in np.split(padded, blocks)]
+        return Answers(*(np.concatenate(x)[: len(features)] for x in zip(*parts, strict=True)))
 
     def predict(self, paths: Iterable[str], top: int = 1) -> Iterator[Prediction]:
         """Streams a prediction for each file, in order."""
         top = min(top, int(np.count_nonzero(self.class_sizes)))
         for block in self.embedder.files(paths):
-            answers = self.head.answers(np.array([i.features for i in block if not i.error]), top)
-            rows = zip(*(x.tolist() for x in (*answers, self.is_unknown(answers))), strict=True)
+            answers = self.answers(np.array([i.features for i in block if not i.error]), top)
+            rows = zip(*(x.tolist() for x in answers), strict=True)
             for image in block:
                 if image.error:
                     yield Prediction(image.path, error=image.error)
@@ -158,7 +192,3 @@ class Model:
                     labels, scores, novelty, unknown = next(rows)
                     ranked = tuple(zip((self.classes[n] for n in labels), scores, strict=True))
                     yield Prediction(image.path, *ranked[0], unknown, "", novelty, ranked)
-
-
-def _part(state: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
-    return {k.partition("/")[2]: x for k, x in state.items() if k.startswith(f"{name}/")}

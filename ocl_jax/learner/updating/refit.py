@@ -1,21 +1,20 @@
-"""Fits a model to its memory, and sets its thresholds from images that a fit has not seen."""
+"""Fits a model to its memory, and calibrates its unknown flag on images that a fit has not seen."""
 
 import datetime
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ocl_jax.learner.classifier import clusters, fitting
-from ocl_jax.learner.classifier.head import Answers, Head
-from ocl_jax.learner.storage.examples import HELD_OUT_ONE_IN, Examples
+from ocl_jax.learner.classifier import fitting
+from ocl_jax.learner.classifier.calibration import calibrated, looks
+from ocl_jax.learner.classifier.flag import THRESHOLD, Flag
+from ocl_jax.learner.classifier.head import Head
+from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.index import Entry
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_history, images_needed
 from ocl_jax.models.pretrained import Pretrained
-
-_ENOUGH_SCORES = 200
 
 
 def refit(
@@ -26,7 +25,7 @@ def refit(
     rate: float,
     is_finetuned: bool,
 ) -> tuple[Model, UpdateReport]:
-    """The model, and a report that so far has only its thresholds.
+    """The model, and a report that so far tells only of its flag.
 
     Args:
         classes: As in `Model`.
@@ -38,58 +37,31 @@ def refit(
     """
     head = _fit(memory, len(classes))
     trial = _fit(memory[~memory.held_out], len(classes)) if memory.held_out.any() else head
-    is_known = np.isin(calibration.labels, memory.labels)
-    calibration = calibration[is_known & ~calibration.among(memory[memory.labeled])]
+    labeled, is_known = memory[memory.labeled], np.isin(calibration.labels, memory.labels)
+    calibration = calibration[is_known & ~calibration.among(labeled)]
+    features, labels = labeled.features, labeled.labels
+    flag = Flag.fit(features, labels)
     if on_test_images := len(calibration) >= max(images_needed(rate), 1):
-        unseen = [head.answers(calibration.features)]
-    elif memory.labeled.any():
-        unseen = [trial.answers(memory.features[memory.held_out])]
-        for fold in _folds(memory) if rate and not is_finetuned else ():
-            if sum(len(answers.novelty) for answers in unseen) < max(_ENOUGH_SCORES, 1 / rate):
-                unseen.append(_fit(memory[~fold], len(classes)).answers(memory.features[fold]))
+        trials = [(flag, calibration.features)]
     else:
-        unseen = [Answers(np.zeros((0, 1)), np.zeros((0, 1)), np.zeros(0))]
-    _, scores, novelty = map(np.concatenate, zip(*unseen, strict=True))
-    score_below, _ = threshold(scores[:, 0], rate)
-    familiar_below, true_rate = threshold(1 - novelty, rate)
-    thresholds = score_below, 1 - familiar_below
-    return Model(classes, backbone, head, trial, *thresholds, memory, calibration), UpdateReport(
+        folds = [labeled.held_out] if is_finetuned else looks(features, labels)
+        trials = [(Flag.fit(features[~f], labels[~f]), features[f]) for f in folds if f.any()]
+    flag, true_rate, count = calibrated(flag, trials, memory.features[~memory.labeled], rate)
+    threshold = 1.0 if true_rate is None else THRESHOLD
+    model = Model(classes, backbone, head, trial, flag, threshold, memory, calibration)
+    return model, UpdateReport(
         number=0,
-        threshold=score_below,
-        novelty_threshold=1 - familiar_below,
+        novelty_threshold=threshold,
         false_alarm_rate=true_rate,
         asked_rate=rate,
-        calibration_images=len(novelty),
+        calibration_images=count,
         on_test_images=on_test_images,
     )
-
-
-def threshold(scores: np.ndarray, false_alarm_rate: float) -> tuple[float, float | None]:
-    """The score that at most this share of new images falls below, and their true share.
-
-    A new image falls below the k-th lowest of n scores with a chance of k / (n + 1). So too few
-    scores cannot give the rate, and then nothing falls below the result.
-
-    >>> threshold(np.array([0.7, 0.5, 0.8]), 0.3), threshold(np.array([0.7, 0.5, 0.8]), 0.05)
-    ((0.49995, 0.25), (0.0, None))
-    """
-    if not (rank := math.floor(false_alarm_rate * (len(scores) + 1) + 1e-9)):
-        return 0.0, None
-    # A little lower, so that rounding cannot decide about that image itself.
-    return 0.9999 * float(np.sort(scores)[rank - 1]), rank / (len(scores) + 1)
 
 
 def _fit(memory: Examples, classes: int) -> Head:
     labeled = memory[memory.labeled]
     return fitting.fit(labeled.features, labeled.labels, memory.features[~memory.labeled], classes)
-
-
-def _folds(memory: Examples) -> Iterator[np.ndarray]:
-    """Masks that share out the replay images, but for any that is alone in its class."""
-    labels = np.where(memory.replay, memory.labels, -1)
-    has_company = memory.replay & (np.bincount(labels + 1)[labels + 1] > 1)
-    numbers = clusters.ranks(labels) % (HELD_OUT_ONE_IN - 1)
-    yield from (has_company & (numbers == number) for number in np.unique(numbers[has_company]))
 
 
 def class_reports(old: Model | None, held_before: np.ndarray, model: Model) -> list[ClassReport]:
@@ -106,7 +78,7 @@ def class_reports(old: Model | None, held_before: np.ndarray, model: Model) -> l
         if not (one and len(held) and one.class_sizes.any()):
             return {}
         names = np.array(model.classes, object)[held.labels]
-        right = np.array(one.classes, object)[one.trial.answers(features).labels[:, 0]] == names
+        right = np.array(one.classes, object)[one.trial.classify(features)[0][:, 0]] == names
         shared = set(names) & set(one.classes)
         return {name: round(100 * float(right[names == name].mean()), 2) for name in shared}
 

@@ -48,12 +48,11 @@ class UpdateReport:
         passed_over: Images beyond what a model remembers, which were not read.
         skipped: The reason for each file that could not be used.
         classes: Every class, in the model's order.
-        threshold: The score that as many known images fall below as are flagged.
-        false_alarm_rate: The share of known classes' images that is expected to be flagged as
-            unknown; None if nothing is.
+        false_alarm_rate: The largest share of known classes' images that is expected to be flagged
+            as unknown; None if nothing is.
         novelty_threshold: The novelty above which an image is flagged.
         asked_rate: The false-alarm rate that was asked for.
-        calibration_images: How many images the thresholds were set on.
+        calibration_images: How many images that rate was set on.
         on_test_images: Whether those were the user's test images, and not labeled ones in turn.
         change: What was done, if it was an edit such as a merge.
         corrected: The labels that this update changed or took back.
@@ -67,7 +66,6 @@ class UpdateReport:
     passed_over: int = 0
     skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
     classes: Sequence[ClassReport] = ()
-    threshold: float = 0.0
     false_alarm_rate: float | None = None
     novelty_threshold: float = 1.0
     asked_rate: float = 0.0
@@ -124,8 +122,8 @@ class UpdateReport:
         if self.false_alarm_rate is not None:
             return (
                 f"An image whose novelty is above {self.novelty_threshold:.3g} is flagged as "
-                f"unknown. Expected false alarms: {self.false_alarm_rate:.1%}, from {count:,} "
-                f"{kind} images."
+                f"unknown. Expected false alarms: at most {self.false_alarm_rate:.1%} over all "
+                f"classes, from {count:,} {kind} images."
             )
         if not self.asked_rate:
             return "No image will be flagged as unknown."
@@ -140,8 +138,7 @@ class UpdateReport:
         lines = [self._flagging()]
         if any(c.held_out for c in self.classes) and not self.on_test_images:
             lines.append(
-                "These figures hold for images like the labeled ones. For other days or cameras, "
-                "see `ocl-jax evaluate` and `update --calibrate`."
+                "For another camera or setting, see `ocl-jax evaluate` and `update --calibrate`."
             )
         if small := [
             printable(c.name) for c in self.classes if c.replay and c.held_out < ENOUGH_HELD_OUT

@@ -47,7 +47,6 @@ def save(model: Model, out: Path, onnx: bool, top: int) -> None:
             "image_size": side,
             "input": "uint8 [n, image_size, image_size, 3]: upright sRGB over white, stretched "
             "bicubically. The program normalises it.",
-            "threshold": model.threshold,
             "novelty_threshold": model.novelty_threshold,
             "jax": jax.__version__,
             "date": datetime.date.today().isoformat(),
@@ -66,12 +65,13 @@ def _classifier(model: Model, top: int) -> Callable[[jax.Array], dict[str, jax.A
 
     def classify(images: jax.Array) -> dict[str, jax.Array]:
         features = features_of(model.backbone, model.backbone.pretrained_variables(), images)
-        answers = model.head.answer(features, top)
+        with jax.default_matmul_precision("highest"):
+            answers = model.answer(features, top)
         labels = jnp.asarray(numbers)[answers.labels]
         return {
             "label": labels[:, 0],
             "score": answers.scores[:, 0],
-            "unknown": model.is_unknown(answers),
+            "unknown": answers.unknown,
             "novelty": answers.novelty,
             "top_labels": labels,
             "top_scores": answers.scores,
