@@ -64,8 +64,8 @@ def backbone(monkeypatch, tmp_path):
     x, test_x = (colours[labels] + rng.integers(0, 50, (2, 3000, 8, 8, 3))).astype(np.uint8)
     np.savez(tmp_path / "data.npz", x_train=x, y_train=labels, x_test=test_x, y_test=labels)
     data = load_dataset("custom", str(tmp_path / "data.npz"))
-    for module in ("own_images_data", "own_images_cost"):
-        monkeypatch.setattr(f"{module}.load_dataset", lambda *_: data)
+    for module in ("banks", "own_images_cost"):
+        monkeypatch.setattr(f"benchmarks.learner.{module}.load_dataset", lambda *_: data)
     folder = str(write_dinov2(tmp_path / "tiny"))
     monkeypatch.setattr("ocl_jax.learner.updating.update.DEFAULT_BACKBONE", folder)
     return folder
@@ -126,7 +126,8 @@ def test_own_images_cost(script, backbone):
     assert "over 100 images" in script("own_images_cost", BACKBONES=[backbone], **sizes)
 
 
-def test_groceries(script, backbone, tmp_path):
+@pytest.fixture
+def shop(tmp_path):
     rng = np.random.default_rng(0)
     for label, colour in enumerate(rng.integers(0, 200, (81, 3))):
         for part in ("train", "test"):
@@ -134,4 +135,17 @@ def test_groceries(script, backbone, tmp_path):
             for number in range(12):
                 pixels = (colour + rng.integers(0, 50, (8, 8, 3))).astype(np.uint8)
                 Image.fromarray(pixels).save(folder / f"{part}_{label}_{number}.jpg")
-    assert "Wrong labels among the suspects" in script("groceries", tmp_path / "shop", "--seeds=1")
+    return tmp_path / "shop"
+
+
+def test_groceries(script, backbone, shop):
+    assert "Wrong labels among the suspects" in script("groceries", shop, "--seeds=1")
+
+
+def test_cached_update(script, backbone, shop):
+    printed = script("cached_update", shop / "train", "--backbone", backbone, CLASSES=2, LABELS=1)
+    assert re.search(r"2 labeled, 2 unlabeled \| \d", printed)
+
+
+def test_piles(script, backbone, shop):
+    assert "baseline: new classes found" in script("piles", "groceries", shop, "--seeds=1")

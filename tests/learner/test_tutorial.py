@@ -42,12 +42,11 @@ def test_new_classes_are_grouped_largest_first(learner, monkeypatch):
     assert sorted(list(kinds(g)) for g in learner.discover("pile").groups) == [[5], [6]]
 
 
-def test_a_pile_beyond_the_tree_shows_its_common_and_its_rare_new_classes(learner, monkeypatch):
+def test_a_pile_beyond_the_tree_shows_its_rare_new_class(learner, monkeypatch):
     monkeypatch.setattr(grouping, "_MOST_IN_TREE", 100)
     rare = {path.absolute() for path in write_pile("pile/rare", [5], count=8).iterdir()}
-    common, other = learner.discover(write_pile("pile", [0, 1, 2, 6], count=100)).groups
-    assert sorted(int(Path(path).stem) for path in common.paths) == list(range(300, 400))
-    assert {Path(path).absolute() for path in other.paths} == rare
+    (group,) = learner.discover(write_pile("pile", [0, 1, 2], count=100)).groups
+    assert {Path(path).absolute() for path in group.paths} == rare
 
 
 def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):

@@ -1,6 +1,6 @@
 """Kills `ocl-jax update` at seeded random moments, repeats it, and compares with an unbroken one.
 
-python -m benchmarks.model_kills [--kills 50] [--seed 0]
+python -m benchmarks.learner.model_kills [--kills 50] [--seed 0]
 
 Only a kill that meets a live process counts. Half of the moments are drawn from all the time after
 the command has locked the folder, and half from its commit, which lasts only milliseconds.
@@ -21,7 +21,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import model_trials
+from benchmarks.learner import model_trials
 from benchmarks.training import kills
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage.folder import Folder

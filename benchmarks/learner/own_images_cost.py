@@ -1,6 +1,6 @@
 """The time and the peak memory of `update` and `predict`, each with an empty cache.
 
-python benchmarks/own_images_cost.py [--data CIFAR100] [update] [camera] [predict]
+python -m benchmarks.learner.own_images_cost [--data CIFAR100] [update] [camera] [predict]
 """
 
 import argparse
@@ -16,8 +16,6 @@ import sklearn.datasets
 from PIL import Image
 
 from ocl_jax.data import load_dataset
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.tiny_backbones import write_dinov2
 
 BACKBONES = "facebook/dinov2-small", "timm/resnet18.a1_in1k"

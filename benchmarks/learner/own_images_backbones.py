@@ -1,6 +1,6 @@
 """Chooses the default backbone and image size, on CIFAR-100's 40 tuning classes.
 
-    python benchmarks/own_images_backbones.py [--data CIFAR100]
+    python -m benchmarks.learner.own_images_backbones [--data CIFAR100]
 
 Each of 400 images is classified by the nearest class mean of the other 399. The time is that of
 the CPU, for an image, without compilation. With `--finetune`, it instead compares a frozen model
@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from own_images_data import write_bank
 
+from benchmarks.learner.banks import write_bank
 from ocl_jax._heap import keep_freed_memory
 from ocl_jax.learner import Learner
 from ocl_jax.learner.inputs.features import Embedder, read

@@ -1,14 +1,11 @@
 """The tiny model folder and the deliveries that `model_kills.py` and `model_bit_flips.py` use."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage.folder import Folder
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.learner.pictures import snapshot, write_classes, write_pile
 from tests.tiny_backbones import write_dinov2
 

@@ -1,6 +1,6 @@
 """Keeps a model through five updates on CIFAR-100 folders, and measures what it then does.
 
-    python benchmarks/own_images.py [--data CIFAR100] [--split tuning] [--backbone NAME]
+    python -m benchmarks.learner.own_images [--data CIFAR100] [--split tuning] [--backbone NAME]
 
 Two classes in three get 10 labels each, in five updates; the others are never labeled. Each update
 is a process of its own, has a pile of 1,000 drawn from all classes, and has its folders deleted
@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 import sklearn.metrics
-from own_images_data import write_bank
 
+from benchmarks.learner.banks import write_bank
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
-from ocl_jax.learner.classifier.clusters import unit
+from ocl_jax.learner.classifier.arrays import unit
 from ocl_jax.learner.inputs.features import Embedder
 from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
 from ocl_jax.models import load_pretrained

@@ -1,6 +1,6 @@
 """Changes single bits of a model folder and its feature cache, and runs the commands on each.
 
-python -m benchmarks.model_bit_flips [--flips 500] [--seed 0]
+python -m benchmarks.learner.model_bit_flips [--flips 500] [--seed 0]
 
 The kinds of file take turns. `predict`, `discover`, `update` and `--rollback` each meet every
 changed bit in a copy of their own, and fine-tuning meets those of the images and its checkpoint.
@@ -22,7 +22,7 @@ from unittest import mock
 
 import jax
 
-from benchmarks import model_trials
+from benchmarks.learner import model_trials
 from benchmarks.training import bit_flips, kills
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.updating import finetune
