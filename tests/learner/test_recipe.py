@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ocl_jax.learner.classifier import candidates, clusters, fitting, suspects
+from ocl_jax.learner.classifier import candidates, clusters, fitting, grouping, suspects
 from ocl_jax.learner.classifier.arrays import unit
 from ocl_jax.learner.inputs.features import Embedded
 from ocl_jax.learner.storage import examples
@@ -110,6 +110,15 @@ def test_thinning_takes_from_the_crowded_classes_only():
     kept = clusters.thinned(unit(features(rng, kinds, 0.3)), 300)
     assert len(set(kept)) == 300
     assert np.bincount(kinds[kept])[3:].tolist() == [8, 5, 5]
+
+
+def test_a_pile_beyond_the_tree_gives_whole_groups_of_common_and_rare_new_classes(monkeypatch):
+    monkeypatch.setattr(grouping, "_MOST_IN_TREE", 200)
+    rng, labels = np.random.default_rng(1), np.repeat(np.arange(4), 10)
+    kinds = np.repeat([4, 0, 1, 2, 3, 5], [600, 600, 300, 50, 50, 12])
+    found = grouping.group(features(rng, labels, 0.3), labels, features(rng, kinds, 0.3), 4)
+    groups = sorted(kinds[c.rows].tolist() for c in candidates.candidates(found, labels, 4))
+    assert groups == [[4] * 600, [5] * 12]
 
 
 def rows(numbers, label):

@@ -14,7 +14,6 @@ import pytest
 from ocl_jax import cli
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner, discover
-from ocl_jax.learner.classifier import grouping
 from tests.learner.pictures import write_classes, write_pile
 from tests.support import ROOT
 
@@ -40,13 +39,6 @@ def test_new_classes_are_grouped_largest_first(learner, monkeypatch):
     assert found.groups[0].similarities == sorted(found.groups[0].similarities, reverse=True)
     monkeypatch.setattr(discover, "MOST_IMAGES", 50)
     assert sorted(list(kinds(g)) for g in learner.discover("pile").groups) == [[5], [6]]
-
-
-def test_a_pile_beyond_the_tree_shows_its_rare_new_class(learner, monkeypatch):
-    monkeypatch.setattr(grouping, "_MOST_IN_TREE", 100)
-    rare = {path.absolute() for path in write_pile("pile/rare", [5], count=8).iterdir()}
-    (group,) = learner.discover(write_pile("pile", [0, 1, 2], count=100)).groups
-    assert {Path(path).absolute() for path in group.paths} == rare
 
 
 def test_a_pile_of_known_classes_has_nothing_new(learner, capsys):
