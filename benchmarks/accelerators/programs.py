@@ -15,8 +15,8 @@ from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import Batch, Task, TaskData
 from ocl_jax.evaluation.gradient_attacks import attack_head
+from ocl_jax.learner import features
 from ocl_jax.learner.classifier.head import Head
-from ocl_jax.learner.inputs import features
 from ocl_jax.learner.updating import finetune
 from ocl_jax.methods import CILQUD, Method, OpenACL, ReplayMethod, State, inference, readouts
 from ocl_jax.methods.cached_backbone import Cached, FeatureTable

@@ -14,8 +14,7 @@ from PIL import Image
 from ocl_jax.data import load_dataset
 from ocl_jax.data.files import File
 from ocl_jax.data.readers import pickles, tfds
-from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs import labels, reviews
+from ocl_jax.learner import Learner, labels, reviews
 from tests.data import miniatures
 from tests.data.miniatures import noise, put
 

@@ -22,7 +22,7 @@ from benchmarks.learner.banks import write_bank
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
 from ocl_jax.learner.classifier.arrays import unit
-from ocl_jax.learner.inputs.features import Embedder
+from ocl_jax.learner.features import Embedder
 from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
 from ocl_jax.models import load_pretrained
 

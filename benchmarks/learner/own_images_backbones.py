@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.learner.banks import write_bank
 from ocl_jax._heap import keep_freed_memory
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.features import Embedder, read
+from ocl_jax.learner.features import Embedder, read
 from ocl_jax.models.pretrained import load_pretrained
 
 SIZES = {"timm/resnet18.a1_in1k": (224,), "facebook/dinov2-small": (112, 168, 224)}

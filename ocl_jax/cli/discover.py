@@ -7,7 +7,7 @@ from pathlib import Path
 from ocl_jax._text import printable
 from ocl_jax.cli.parser import Parser
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.reviews import PAGE_FILE
+from ocl_jax.learner.reviews import PAGE_FILE
 from ocl_jax.reporting.tables import aligned
 
 _COLUMNS = ("Group", "Images", "Coherence", "Novelty", "Nearest class")

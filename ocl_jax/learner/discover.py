@@ -11,7 +11,7 @@ from ocl_jax.learner.classifier.arrays import unit
 from ocl_jax.learner.classifier.candidates import Candidate
 from ocl_jax.learner.classifier.grouping import Grouping, group
 from ocl_jax.learner.contents import Suspect
-from ocl_jax.learner.inputs.features import Embedded
+from ocl_jax.learner.features import Embedded
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import intake

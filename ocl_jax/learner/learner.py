@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ocl_jax._files import path_of
 from ocl_jax.errors import UserError, reporting_os_errors
-from ocl_jax.learner import contents, discover, evaluation
+from ocl_jax.learner import contents, discover, evaluation, listing
 from ocl_jax.learner.contents import StoredImage, Suspect
 from ocl_jax.learner.discover import Discovery
 from ocl_jax.learner.evaluation import Evaluation
-from ocl_jax.learner.inputs import listing
-from ocl_jax.learner.inputs.listing import Place, Places
+from ocl_jax.learner.listing import Place, Places
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.ledger import Correction, Ledger
 from ocl_jax.learner.storage.model import Model, Prediction

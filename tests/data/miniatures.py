@@ -15,8 +15,8 @@ from PIL import Image
 
 from ocl_jax.data.load import load_dataset
 from ocl_jax.errors import UserError
-from ocl_jax.learner.inputs import labels as update_labels
-from ocl_jax.learner.inputs.listing import Flags
+from ocl_jax.learner import labels as update_labels
+from ocl_jax.learner.listing import Flags
 
 
 def noise(count, side=4, seed=0):

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocl_jax._text import as_text_cell
-from ocl_jax.learner.inputs import labels
-from ocl_jax.learner.inputs.listing import Flags
+from ocl_jax.learner import labels
+from ocl_jax.learner.listing import Flags
 from ocl_jax.learner.writing import csv_files
 from tests.data.miniatures import (
     common_refusal,

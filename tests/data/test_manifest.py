@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ocl_jax.learner.inputs import labels, listing
+from ocl_jax.learner import labels, listing
 from tests.data.miniatures import (
     common_refusal,
     load,

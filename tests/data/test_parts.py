@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ocl_jax.data.readers import layouts
-from ocl_jax.learner.inputs import labels, listing
+from ocl_jax.learner import labels, listing
 from tests.data.miniatures import (
     common_refusal,
     encode,

@@ -8,8 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs import features
+from ocl_jax.learner import Learner, features
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.models.pretrained import Pretrained, embedding, load_pretrained

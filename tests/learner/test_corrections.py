@@ -10,7 +10,7 @@ import pytest
 from ocl_jax import cli
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs.features import key_of
+from ocl_jax.learner.features import key_of
 from ocl_jax.learner.storage import examples, migration
 from tests.learner.pictures import picture, save, snapshot, write_classes, write_pile
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
-from ocl_jax.learner.inputs import features, labels
-from ocl_jax.learner.inputs.listing import Flags
+from ocl_jax.learner import features, labels
+from ocl_jax.learner.listing import Flags
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.writing import csv_files
 from tests.learner.pictures import picture, save, write_classes, write_pile

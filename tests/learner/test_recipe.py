@@ -6,7 +6,7 @@ import numpy as np
 
 from ocl_jax.learner.classifier import candidates, clusters, fitting, grouping, suspects
 from ocl_jax.learner.classifier.arrays import unit
-from ocl_jax.learner.inputs.features import Embedded
+from ocl_jax.learner.features import Embedded
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from tests.learner.features import features, look_alikes

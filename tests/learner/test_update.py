@@ -10,8 +10,7 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
-from ocl_jax.learner import Learner
-from ocl_jax.learner.inputs import features
+from ocl_jax.learner import Learner, features
 from ocl_jax.learner.storage import folder
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import finetune

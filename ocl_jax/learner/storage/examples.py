@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ocl_jax.data.feature_cache import KEY_BYTES
-from ocl_jax.learner.inputs.features import Embedded
+from ocl_jax.learner.features import Embedded
 
 UNLABELED = -1
 MOST_UNLABELED = 10_000

@@ -20,7 +20,7 @@ from PIL import Image
 
 from ocl_jax._files import locked, written_whole
 from ocl_jax.errors import DamagedError, UserError
-from ocl_jax.learner.inputs.features import key_of
+from ocl_jax.learner.features import key_of
 from ocl_jax.learner.storage import index
 from ocl_jax.learner.storage.index import Entry, Index
 

@@ -12,7 +12,7 @@ from ocl_jax.errors import DamagedError
 from ocl_jax.learner.classifier.arrays import Array
 from ocl_jax.learner.classifier.flag import Flag
 from ocl_jax.learner.classifier.head import Head
-from ocl_jax.learner.inputs.features import Embedder
+from ocl_jax.learner.features import Embedder
 from ocl_jax.learner.storage import migration
 from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder

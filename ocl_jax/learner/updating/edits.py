@@ -14,8 +14,8 @@ from ocl_jax._text import counted, printable
 from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.data.naming import class_name, tidy, unify_spellings
 from ocl_jax.errors import DamagedError, UserError
-from ocl_jax.learner.inputs import labels
-from ocl_jax.learner.inputs.features import key_of
+from ocl_jax.learner import labels
+from ocl_jax.learner.features import key_of
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from ocl_jax.learner.storage.folder import Folder

@@ -14,7 +14,7 @@ from ocl_jax._keys import Purpose, key_for
 from ocl_jax.data.tasks import ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.learner.classifier.arrays import unit
-from ocl_jax.learner.inputs.features import Embedder, read
+from ocl_jax.learner.features import Embedder, read
 from ocl_jax.learner.storage.examples import Examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.methods.base import Method

@@ -16,8 +16,8 @@ from ocl_jax.data.manifest.layout import Layout
 from ocl_jax.data.manifest.predictions import NothingCheckedError
 from ocl_jax.data.naming import lookalike_warnings, sort_names, unify_spellings
 from ocl_jax.errors import UserError
-from ocl_jax.learner.inputs import labels, listing, reviews
-from ocl_jax.learner.inputs.features import Embedded, Embedder, key_of
+from ocl_jax.learner import labels, listing, reviews
+from ocl_jax.learner.features import Embedded, Embedder, key_of
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.ledger import Claim, Ledger

@@ -10,9 +10,9 @@ import numpy as np
 from ocl_jax._text import printable
 from ocl_jax.data.manifest.layout import Layout
 from ocl_jax.errors import DamagedError, UserError
-from ocl_jax.learner.inputs import features
-from ocl_jax.learner.inputs.features import FILES_AT_ONCE, Embedder
-from ocl_jax.learner.inputs.listing import USUAL
+from ocl_jax.learner import features
+from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
+from ocl_jax.learner.listing import USUAL
 from ocl_jax.learner.storage import examples
 from ocl_jax.learner.storage.examples import UNLABELED, Examples
 from ocl_jax.learner.storage.folder import Folder

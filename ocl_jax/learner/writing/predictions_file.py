@@ -15,7 +15,7 @@ from ocl_jax._text import printable
 from ocl_jax.data.cache import cache_dir
 from ocl_jax.data.manifest.predictions import CHECKED, PREDICTED
 from ocl_jax.errors import UserError
-from ocl_jax.learner.inputs.features import key_of
+from ocl_jax.learner.features import key_of
 from ocl_jax.learner.storage.model import Prediction
 from ocl_jax.learner.writing import csv_files
 

@@ -18,9 +18,9 @@ from ocl_jax._text import counted, printable
 from ocl_jax.data.manifest.tables import FAILED_FORMULA
 from ocl_jax.data.naming import NO_LABEL_WORDS
 from ocl_jax.errors import UserError
+from ocl_jax.learner import features, reviews
 from ocl_jax.learner.discover import Discovery
-from ocl_jax.learner.inputs import features, reviews
-from ocl_jax.learner.inputs.reviews import PAGE_FILE
+from ocl_jax.learner.reviews import PAGE_FILE
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.ledger import Ledger
 from ocl_jax.learner.storage.model import Model

@@ -16,7 +16,7 @@ from ocl_jax.data.naming import among_classes, is_undecodable, sort_names, unify
 from ocl_jax.data.parts import LONE_PART
 from ocl_jax.data.source import Origin
 from ocl_jax.errors import UserError
-from ocl_jax.learner.inputs import listing
+from ocl_jax.learner import listing
 
 _LONGEST_NAME = 255
 

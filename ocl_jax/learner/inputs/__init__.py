@@ -1,1 +1,0 @@
-"""Finds the user's images and labels, and embeds the images."""
