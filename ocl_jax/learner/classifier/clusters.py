@@ -20,7 +20,8 @@ SMALLEST_GROUP = 5
 ENOUGH_LABELS = 5
 
 _MOST_LABELED = 2000
-_MOST_REGIONS = 500
+_MOST_REGIONS = 100
+_KEPT_OF_A_REGION = 15
 _NEARLY_BEST = 0.9
 _CUT = 0.7  # Of the height that recovers the labels: a split class costs less than a mixed one.
 _STRAY_LABELS = 0.25  # Of the share of labeled points that a part of a known class would have.
@@ -78,18 +79,20 @@ def find_novel(
 
 
 def thinned(points: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` rows of `[N, d]`, in order. Only crowded regions lose any.
+    """At most `most` rows of `[N, d]`, in order: some of every region, and then equal shares.
 
     The regions lie around points that are each the farthest from those before, so a rare class
-    gets one of its own.
+    gets one of its own. Equal numbers would let a varied class crowd out a uniform one.
     """
     if len(points) <= most:
         return np.arange(len(points))
     regions, closeness = np.zeros(len(points), int), np.full(len(points), -np.inf)
-    for region in range(min(most // NEIGHBORS, _MOST_REGIONS)):
+    for region in range(min(most // (2 * _KEPT_OF_A_REGION) + 1, _MOST_REGIONS)):
         cosines = points @ points[closeness.argmin()]
         regions[cosines > closeness], closeness = region, np.maximum(closeness, cosines)
-    return np.sort(evenly(regions, most))
+    places = ranks(regions)
+    turns = (places - _KEPT_OF_A_REGION) / np.bincount(regions)[regions]
+    return np.sort(np.argsort(turns, kind="stable")[:most])
 
 
 def evenly(labels: np.ndarray, most: int) -> np.ndarray:
