@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from accelerators import cases
 
+from benchmarks.accelerators import cases
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.errors import UserError
