@@ -51,6 +51,27 @@ def test_only_corrected_and_confirmed_predictions_are_learned(learner):
     assert learner.counts() == ALL | {"cat": 11, "ant": 1}
 
 
+def test_predictions_that_a_spreadsheet_saved_again_are_kept_aside(learner):
+    write_pile("pile", [0], count=2)
+    arguments = ["predict", "model", "pile", "--out=p.csv"]
+    assert cli.main(arguments) == 0
+    written = Path("p.csv").read_bytes()
+    Path("p.csv").write_bytes(saved := b"\xef\xbb\xbf" + written.replace(b",", b";"))
+    assert cli.main(arguments) == 0
+    assert [Path(name).read_bytes() for name in ("p.csv", "p-kept-1.csv")] == [written, saved]
+
+
+def test_a_delivery_that_the_model_already_has_takes_no_update(learner, old):
+    learner.update(table("fix.csv", "old/cat/0.png,dog"))
+    learner.rename("owl", "bird")
+    before, copy = snapshot("model"), shutil.copytree(old, "copy")
+    report = learner.update([old, copy])
+    assert (report.repeat, report.number, snapshot("model")) == (True, 3, before)
+    assert "the class owl is now bird (10 images)" in str(report)
+    assert learner.update(unlabeled=old).repeat
+    assert not learner.update(old, write_pile("pile", [0], count=1, seed=7)).repeat
+
+
 def test_a_corrected_label_outlasts_the_old_folder_until_it_is_revoked(learner, old, capsys):
     report = learner.update([old, table("fix.csv", "old/cat/0.png,dog")])
     assert [(c.old, c.new, c.source) for c in report.corrected] == [(("cat",), "dog", "cat/0.png")]
@@ -121,7 +142,8 @@ def test_swapped_names_stay_swapped(learner, old):
 @pytest.mark.parametrize("verb", ["remove model --image", "erase model"])
 def test_a_removed_image_stays_out_of_labels_and_piles(learner, old, verb):
     assert cli.main([*verb.split(), "old/cat/0.png"]) == 0
-    assert learner.update(old, unlabeled="old/cat").unlabeled == 9
+    assert learner.update(old, unlabeled="old/cat").repeat
+    assert learner.update(old, unlabeled="old/cat", false_alarm_rate=0.1).unlabeled == 9
     assert learner.counts() == ALL | {"cat": 9}
     learner.revoke(images="old/cat/0.png")
     learner.update(old)

@@ -138,9 +138,11 @@ class Ledger:
 
         An image that is left with several labels keeps them all, and nothing is recorded of it.
         """
-        by_key = collections.defaultdict(list)
+        by_key, now = collections.defaultdict(list), dict[tuple[bytes | str, str], str]()
         for claim in claims:
-            if (name := self.name_now(claim.name)) or not claim.name:
+            if (image := (claim.key or claim.path, claim.name)) not in now:  # Each counts once.
+                now[image] = self.name_now(claim.name)
+            if (name := now[image]) or not claim.name:
                 by_key[claim.key].append(dataclasses.replace(claim, name=name))
         settled = by_key.pop(b"", [])
         for key, given in by_key.items():

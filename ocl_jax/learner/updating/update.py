@@ -76,8 +76,8 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         rate = request.false_alarm_rate
         if rate is None:
             rate = history[-1]["false_alarm_rate"] if history else DEFAULT_FALSE_ALARM_RATE
-        is_settled = old and not (request.calibrate or ledger.made or offer.skipped)
-        if is_settled and (same := _repeated(offer, request, rate, history)):
+        is_settled = not (request.calibrate or ledger.made or offer.skipped)
+        if old and is_settled and (same := _repeated(offer, request, rate, history, old)):
             return UpdateReport(same, repeat=True, applied=dict(ledger.applied))
 
         skipped = dict(offer.skipped)
@@ -151,7 +151,9 @@ def _backbone(request: Request, history: list[Entry], old: Model | None) -> tupl
     return name, old.embedder
 
 
-def _repeated(offer: intake.Offer, request: Request, rate: float, history: list[Entry]) -> int:
+def _repeated(
+    offer: intake.Offer, request: Request, rate: float, history: list[Entry], old: Model
+) -> int:
     """Returns the number of an update that brought the same, if nothing has undone it; else 0."""
     if rate != history[-1]["false_alarm_rate"]:
         return 0
@@ -165,7 +167,16 @@ def _repeated(offer: intake.Offer, request: Request, rate: float, history: list[
             return index + 1
         if "change" in history[index] or (offer.unlabeled and history[index]["finetune_epochs"]):
             break  # That one may have removed its images, or forgot every pile before it.
-    return 0
+    return len(history) if is_delivery and not request.finetune_epochs and _has(old, offer) else 0
+
+
+def _has(model: Model, offer: intake.Offer) -> bool:
+    """Returns whether the model already remembers each image of an offer, with its label."""
+    labels = dict(zip(model.examples.key_list(), model.examples.labels, strict=True))
+    numbers = {name: number for number, name in enumerate(model.classes)}
+    return all(key in labels for key, _ in offer.unlabeled) and all(
+        name in numbers and labels.get(key) == numbers[name] for key, _, name in offer.labeled
+    )
 
 
 def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], size: int) -> None:

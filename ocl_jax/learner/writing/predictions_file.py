@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,7 +81,7 @@ def _require_predictions(out: Path) -> None:
         return
     if not out.is_file():
         raise UserError(f"{out} is not a file; --out names the CSV file")
-    header = ",".join(_FIRST_COLUMNS).encode()
-    with out.open("rb") as file:
-        if file.readline(len(header) + 1).strip() not in (header, header + b",", b""):
-            raise UserError(f"{out} holds something other than our predictions; choose a new --out")
+    with out.open(encoding="utf-8-sig", errors="replace") as file:
+        header = file.readline(100).strip()  # A spreadsheet may have changed its separators.
+    if header and tuple(re.findall(r"\w+", header)[: len(_FIRST_COLUMNS)]) != _FIRST_COLUMNS:
+        raise UserError(f"{out} holds something other than our predictions; choose a new --out")
