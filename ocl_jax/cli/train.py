@@ -7,7 +7,7 @@ from absl import flags as absl_flags
 
 from ocl_jax.cli import debugging, hosts, process
 from ocl_jax.configuration import flags
-from ocl_jax.configuration.config import Config
+from ocl_jax.configuration.config import Config, complete
 from ocl_jax.configuration.descriptions import as_help
 from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.configuration.words import split
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str]) -> None:
     if len(options) < len(arguments):
         print(_USAGE)
         if options:
-            print(as_help(_config(options, values)))
+            print(as_help(complete(_config(options, values))))  # In the order of their classes.
         return
     spec = RunSpec.of_complete(_config(options, values))
     if spec.preset == "digits":

@@ -26,6 +26,12 @@ Config = dict[str, Any]
 # Where the data lies and how often a run is saved have no bearing on its result.
 _LOCAL_FIELDS = ("data.path", "data.external_path", "checkpoint_seconds")
 
+# They describe the ResNet, whose place a pretrained backbone takes.
+_OF_THE_RESNET = {
+    *("model.width", "model.blocks", "model.large_stem", "model.strided_stem"),
+    *("model.preactivation", "model.pixel_mean", "model.pixel_std"),
+}
+
 READING_FIELDS = tuple(f"data.{name}" for name in layout.OPTIONS)
 """They say how to find the images. Which images a run has, its fingerprint says."""
 
@@ -143,6 +149,13 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[prefix + name] = value
     return flat
+
+
+def in_effect(config: Mapping[str, Any]) -> dict[str, Any]:
+    """`flatten` of a complete config, without the fields that its backbone would ignore."""
+    flat = flatten(config)
+    is_pretrained = flat["model.name"] == ModelOptions.name and flat["model.pretrained"]
+    return {k: v for k, v in flat.items() if not (is_pretrained and k in _OF_THE_RESNET)}
 
 
 def portable(config: Config) -> Config:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict, config_flags
 
 import ocl_jax
 from ocl_jax.configuration import registry
-from ocl_jax.configuration.config import Config, complete, flatten, with_parts
+from ocl_jax.configuration.config import Config, complete, flatten, in_effect, with_parts
 from ocl_jax.configuration.words import UnknownWord
 from ocl_jax.errors import UserError, last_place
 
@@ -40,7 +40,12 @@ def parse(
         spec, rest = take_config(arguments)
         base = load(spec).to_dict()
     parts = {f"{group}.name": take(rest, f"--config.{group}.name")[0] for group in registry.PARTS}
-    config = ConfigDict(complete(with_parts(base, {k: v[-1] for k, v in parts.items() if v})))
+    base = with_parts(base, {k: v[-1] for k, v in parts.items() if v})
+    if parts["model.name"][-1:] == ["resnet"] and not take(rest, "--config.model.pretrained")[0]:
+        # A pretrained backbone has that name too, but is not the network that is asked for.
+        model = base.get("model", {})
+        base["model"] = {"name": "resnet"} if model.get("pretrained") else model
+    config = ConfigDict(complete(base))
     fields = {f"config.{field}": value for field, value in flatten(config.to_dict()).items()}
     known, rest = [*fields, *values], [_without_fraction(argument, fields) for argument in rest]
     names = [argument.partition("=")[0] for argument in rest]
@@ -57,7 +62,14 @@ def parse(
         raise UserError(str(error).strip().splitlines()[-1]) from error
     if leftovers:
         raise UserError(f"unexpected argument {leftovers[0]!r}; write options as --name=value")
-    return config.to_dict()
+    result = config.to_dict()
+    for name in sorted(flatten(result).keys() - in_effect(result).keys()):
+        if {f"--config.{name}", f"--noconfig.{name}"} & set(names):
+            raise UserError(
+                f"{name} applies to the ResNet that is trained from scratch; the pretrained "
+                "backbone has its own shape and pixel statistics"
+            )
+    return result
 
 
 def fraction(text: str) -> float:

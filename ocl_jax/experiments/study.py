@@ -5,14 +5,14 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from absl import flags as absl_flags
 
 from ocl_jax.configuration import flags, registry
-from ocl_jax.configuration.config import Config, flatten
+from ocl_jax.configuration.config import Config, in_effect
 from ocl_jax.configuration.words import split
 from ocl_jax.errors import UserError
 from ocl_jax.experiments import flat_configs, names
@@ -20,6 +20,8 @@ from ocl_jax.experiments.names import Heading, Name
 
 Axes = Mapping[str, Sequence[str]]
 Overrides = tuple[tuple[str, str], ...]
+
+_PARTS = [f"{group}.name" for group in registry.PARTS]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,20 +165,29 @@ def combine(setups: Sequence[Setup], axes: Axes) -> list[list[Overrides]]:
     """For each setup, the combinations of the fields that it has. Some setup must have each."""
     if "seed" in axes:
         raise UserError("give the seeds as --seeds=0,1,2")
-    for name, values in axes.items():
-        if setups and not any(name in flatten(setup.config) for setup in setups):
-            _ = setups[0].changed([(name, values[0])]).config  # Its error suggests a name.
-    return [list(itertools.product(*_choices(setup, axes))) for setup in setups]
+    choices = [list(_choices(setup, axes)) for setup in setups]
+    present = {name for own in choices for fields in own for name in fields}
+    for name in (name for name in axes if setups and name not in present):
+        named = [(k, axes[k][0]) for k in axes if k == name or k in _PARTS]
+        _ = setups[0].changed(named).config  # Its error suggests a name.
+    return [
+        [tuple(zip(x, row, strict=True)) for x in own for row in itertools.product(*x.values())]
+        for own in choices
+    ]
 
 
 def count(setup: Setup, axes: Axes) -> int:
     """Returns how many combinations `combine` gives a setup, without making them."""
-    return math.prod(map(len, _choices(setup, axes)))
+    return sum(math.prod(map(len, fields.values())) for fields in _choices(setup, axes))
 
 
-def _choices(setup: Setup, axes: Axes) -> list[list[tuple[str, str]]]:
-    own = flatten(setup.config) if axes else {}
-    return [[(k, value) for value in _values(axes[k], own[k])] for k in axes if k in own]
+def _choices(setup: Setup, axes: Axes) -> Iterator[dict[str, list[str]]]:
+    """For each choice of named parts, the values of the fields that the setup then has."""
+    parts = [[(k, name) for name in dict.fromkeys(axes[k])] for k in axes if k in _PARTS]
+    for named in itertools.product(*parts):
+        own = in_effect(setup.changed(named).config) if axes else {}
+        texts = {**axes, **{k: [name] for k, name in named}}
+        yield {k: _values(texts[k], own[k]) for k in axes if k in own}
 
 
 def _values(texts: Sequence[str], default: object) -> list[str]:

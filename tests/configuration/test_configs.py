@@ -76,6 +76,11 @@ def test_the_offline_words_set_their_fields(spec, expected):
         ("online.py --config.model.stride=1 --config.model.name fast", {"model.stride": 1}),
         ("online.py --config.model.name=resnet", {"model.width": 12}),
         ("cil_qud.py:fast --config.model.name=resnet", {"model.blocks": (2, 2, 2, 2)}),
+        ("online.py:vit_b16 --config.model.name=resnet", {"model.pretrained": ""}),
+        (
+            "online.py:vit_b16 --config.model.name=resnet --config.model.pretrained=other",
+            {"model.pretrained": "other", "model.frozen": True},
+        ),
         ("offline.py:icarl --config.optimizer.name=muon", {"optimizer.momentum": 0}),
         ("offline.py:icarl --config.optimizer.name=sgd", {"optimizer.momentum": 0.9}),
         ("cil_qud.py:fast,digits", {"method.batch_size": 8, "model.name": "fast"}),
@@ -83,6 +88,12 @@ def test_the_offline_words_set_their_fields(spec, expected):
 )
 def test_another_part_comes_without_the_old_ones_fields(arguments, expected):
     assert fields(*f"--config=configs/{arguments}".split()).items() >= expected.items()
+
+
+@pytest.mark.parametrize("field", ["width=8", "pixel_mean=(0.5,0.5,0.5)", "large_stem"])
+def test_a_field_that_a_pretrained_backbone_would_ignore_is_refused(field):
+    with pytest.raises(UserError, match="applies to the ResNet that is trained from scratch"):
+        fields("--config=configs/online.py:vit_b16", f"--config.model.{field}")
 
 
 def test_a_command_completes_its_config_once(monkeypatch, tmp_path):

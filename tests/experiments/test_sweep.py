@@ -241,3 +241,26 @@ def test_two_sweeps_started_together_divide_the_runs_and_both_succeed(monkeypatc
         outcomes = list(pool.map(lambda _: dict(local.run(jobs, [local.Slot()])), range(2)))
     assert outcomes == [dict.fromkeys(jobs, "")] * 2
     assert sorted(begun) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("words", "axes", "expected"),
+    [
+        (
+            ["er"],
+            {"readout.name": ["moving_means", "none"], "readout.shrinkage": ["0.1,0.5"]},
+            [["moving_means", "0.1"], ["moving_means", "0.5"], ["none"]],
+        ),
+        (
+            ["er"],
+            {"model.large_stem": ["true"], "model.name": ["fast", "resnet"]},
+            [["fast"], ["true", "resnet"]],
+        ),
+        (["er", "er,vit_b16"], {"model.width": ["4,8"]}, [["4"], ["8"], []]),
+    ],
+)
+def test_a_field_is_swept_where_the_chosen_parts_have_it(words, axes, expected):
+    specs = [f"configs/online.py:{own}" for own in words]
+    cells = study.grid(specs, axes).cells
+    assert [[value for _, value in cell.setup.overrides] for cell in cells] == expected
+    assert sum(study.count(study.Setup(spec), axes) for spec in specs) == len(expected)
