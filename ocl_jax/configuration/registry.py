@@ -7,6 +7,7 @@ must have been loaded first, as a config file or by an import.
 import dataclasses
 import hashlib
 import inspect
+import linecache
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import flax.linen as nn
+import jax
 
 from ocl_jax._options import suggestion
 from ocl_jax.data import ScenarioBuilder
@@ -83,7 +85,7 @@ def register(name: str) -> Callable[[T], T]:
         if issubclass(cls, Readout):
             _name_readout(cls, name)
         if issubclass(cls, Family):
-            FAMILIES[name] = cls()
+            _add_family(cls, name, file)
         source = Path(file).read_bytes() if Path(file).is_file() else b""
         _entries[group, name] = Entry(cls, file, hashlib.sha256(source).hexdigest()[:32])
         return cls
@@ -117,6 +119,14 @@ def is_imported(entry: Entry) -> bool:
 def digest_of(entries: Iterable[Entry]) -> str:
     """The SHA-256 of the files that register these classes; empty without any."""
     return "+".join(sorted({entry.digest for entry in entries}))
+
+
+def _add_family(cls: type[Family], name: str, file: str) -> None:
+    linecache.checkcache(file)
+    code = hashlib.sha256("".join(linecache.getlines(file)).encode()).hexdigest()  # Or of a cell.
+    if name in FAMILIES and FAMILIES[name].code != code:
+        jax.clear_caches()  # Compiled programs know a backbone only by its weights.
+    FAMILIES[name] = cls(code=code)
 
 
 def _name_readout(cls: type[Readout], name: str) -> None:

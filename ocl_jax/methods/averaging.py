@@ -7,6 +7,7 @@ use it without knowing. The trained weights are swapped in for a chunk of steps,
 import jax
 import jax.numpy as jnp
 
+from ocl_jax.methods.diagnostics import require_same_layout
 from ocl_jax.methods.state import State
 
 
@@ -15,6 +16,7 @@ def swap_in(state: State) -> State:
     if (average := state.average) is None:
         return state
     mean = {name: getattr(state, name) for name in average.mean}
+    require_same_layout(state.replace(**average.mean), state, "with averaging, the method")
     # What a task boundary has changed since, such as a new proxy, holds for both networks.
     trained = jax.tree.map(
         lambda now, then, own: jnp.where(now == then, own, now), mean, average.mean, average.trained

@@ -214,7 +214,7 @@ class Method:
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
         """Returns the features `[N, d]` of images in [0, 1], in inference mode."""
-        if isinstance(self.backbone, Cached):
+        if isinstance(self.backbone, Cached) and self.backbone.is_as_cached:
             known = self.backbone.table.look_up(state.batch_stats, pixels)
             if known is not None:
                 return known

@@ -6,6 +6,7 @@ same. All else goes through the network: an augmented or attacked image, or chan
 """
 
 import contextlib
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,9 @@ class FeatureTable:
     def __init__(self, backbone: Pretrained) -> None:
         self.embedder = PixelEmbedder(backbone)
         self.weights = backbone.pretrained_variables()["batch_stats"]
+        # A family of the user's own may give other features once its code is edited.
+        digest, code = backbone.digest, backbone.weights.family.code
+        self._digest = hashlib.sha256(f"{digest}{code}".encode()).hexdigest() if code else digest
         self._features: dict[bytes, np.ndarray] = {}
         self._verified: list[Any] = []
 
@@ -40,7 +44,7 @@ class FeatureTable:
         `on_batch` is told how many images each batch had, and how many of them were embedded.
         """
         backbone, known, keys = self.embedder.backbone, self._features, []
-        with contextlib.closing(FeatureCache(backbone.digest, backbone.image_size)) as cache:
+        with contextlib.closing(FeatureCache(self._digest, backbone.image_size)) as cache:
             for batch in images.batches(MOST_AT_ONCE):
                 pixels = np.asarray(batch.images)[batch.mask]
                 keys += (own := [key_of_pixels(image) for image in pixels])
@@ -82,6 +86,12 @@ class Cached(Pretrained):
 
     table: FeatureTable
 
+    @property
+    def is_as_cached(self) -> bool:
+        """False for a `clone` with other fields, such as another image size."""
+        own = self.table.embedder.backbone
+        return self.frozen and (self.weights, self.image_size) == (own.weights, own.image_size)
+
     @nn.nowrap
     def embedded(self, variables: Any, images: jax.Array, mask: jax.Array, train: bool) -> Any:
         """Returns the features that stand-ins hold, or runs the network on images."""
@@ -91,5 +101,7 @@ class Cached(Pretrained):
         if images.dtype == IMAGE_MARK:
             if any(x.dtype != WEIGHT_MARK for x in jax.tree.leaves(variables)):
                 raise TypeError("the step gives the backbone weights of its own")
+            if not self.is_as_cached:
+                raise TypeError("the step runs a changed copy of the backbone")
             return jnp.zeros((len(images), width)), {}
         return super().embedded(variables, images, mask, train)

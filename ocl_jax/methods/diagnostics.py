@@ -18,7 +18,8 @@ def require_same_layout(before: Any, after: Any, culprit: str = "a step") -> Non
         if old.get(name) != new.get(name):
             raise UserError(
                 f"{culprit} changed state{name} from {old.get(name, 'absent')} to "
-                f"{new.get(name, 'absent')}; init must make every array with its final shape"
+                f"{new.get(name, 'absent')}; init must make every array with its final shape, "
+                "and init_head every trained one"
             )
 
 

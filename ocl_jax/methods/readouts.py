@@ -116,7 +116,8 @@ def all_scores(method: Method, state: State, pixels: jax.Array, task: Task) -> d
     """Returns the scores `[N, C]` of every readout by its name, for images in [0, 1]."""
     rules, scores = readouts_of(method), {}
     if type(method).predict is not Method.predict:
-        scores[method.main_readout] = method.predict(state, pixels, task)
+        scores[method.main_readout] = predicted = method.predict(state, pixels, task)
+        _require_scores(predicted, len(pixels), method, f"{type(method).__name__}.predict")
     if len(scores) < len(rules):
         features = method.embed(state, pixels)
         own = method._test_features(state, pixels, features)
@@ -153,12 +154,16 @@ def _scores(
         scores = found[name] = readout.scores(
             method, state, own if name in names else features, task
         )
-        if scores.ndim != 2 or len(scores) != len(features) or scores.shape[1] < method.num_classes:
-            raise UserError(
-                f"the readout {name} must give a score for each image and each of the "
-                f"{method.num_classes} classes, not an array of shape {scores.shape}"
-            )
+        _require_scores(scores, len(features), method, f"the readout {name}")
     return found
+
+
+def _require_scores(scores: jax.Array, count: int, method: Method, source: str) -> None:
+    if scores.ndim != 2 or len(scores) != count or scores.shape[1] < method.num_classes:
+        raise UserError(
+            f"{source} must give a score for each image and each of the {method.num_classes} "
+            f"classes, not an array of shape {scores.shape}"
+        )
 
 
 def _unit_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, np.ndarray]:

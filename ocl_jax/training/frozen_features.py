@@ -23,7 +23,8 @@ def with_features(method: Method, scenario: Scenario, progress: bool = False) ->
     What the feature cache lacks is embedded and added to it, so an interrupted run loses nothing.
     """
     backbone = method.backbone
-    if not (isinstance(backbone, Pretrained) and backbone.frozen):
+    # A subclass may compute other features from the same weights.
+    if type(backbone) is not Pretrained or not backbone.frozen:
         return method
     images, table, fresh = _shown_as_they_are(method, scenario), FeatureTable(backbone), 0
     hidden = None if progress else True

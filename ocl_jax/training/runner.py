@@ -204,9 +204,9 @@ class _Run:
         last = index == len(self._stages) - 1
         count = len(self._scenario.tasks) if last else index + 1
         self._latest = learned = self._evaluate_all(count, data)
-        for readout in self._method.added_readouts:
-            if any(readout.name in one.undefined for one in learned):
-                raise UserError(f"the readout {readout.name} gives NaN after task {index + 1}")
+        for name in (name for one in learned for name in one.undefined):
+            source = "predict" if name == self._method.main_readout else f"the readout {name}"
+            raise UserError(f"{source} gives NaN after task {index + 1}")
         row = [evaluation.accuracy for evaluation in learned]
         if last:
             self._record.open_space_risk = self._open_space_risk(learned, data)

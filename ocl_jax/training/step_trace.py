@@ -100,4 +100,9 @@ def _is_move(equation: core.JaxprEqn, shape: tuple[int, ...]) -> bool:
     # Only a mask over rows may be spread to the images' shape, to choose between whole ones.
     is_moved = bool(made) == bool(given) or (bool(made) and made[0].dtype == bool)
     is_whole = all(x.shape[-3:] == shape for x in given + made) and all(x.ndim for x in weights)
-    return equation.primitive.name in _MOVES and is_moved and is_whole
+    # A single pixel value, written or padded in, would keep the shape but change an image.
+    name = equation.primitive.name
+    sets_pixels = name in ("pad", "scatter") and (IMAGE_MARK, 0) in [
+        (x.dtype, x.ndim) for x in inputs
+    ]
+    return name in _MOVES and is_moved and is_whole and not sets_pixels

@@ -8,7 +8,9 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.testing import check_contract
+from ocl_jax.training import open_run, run
 from tests.support import ROOT
+from tests.tiny_backbones import write_dinov2
 
 
 @pytest.mark.slow
@@ -23,7 +25,7 @@ def test_the_examples_of_own_parts_run(monkeypatch):
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     text = (ROOT / "docs/extending.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert len(blocks) == 5
+    assert len(blocks) == 6
     monkeypatch.syspath_prepend(ROOT / "examples")
     exec("\n".join(blocks), page := {"__name__": __name__})
     both = page["get_config"]("anchored_er")
@@ -32,6 +34,20 @@ def test_the_examples_of_own_parts_run(monkeypatch):
     for name in ("self_training", "rereading"):
         config = {"method": {"name": name}, "model": {"name": "mlp"}}
         check_contract(config | {"data": {"first_tasks": 2}})
+
+
+def test_the_prompt_trains_and_is_averaged(monkeypatch, tmp_path):
+    monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks[:2]), {"__name__": __name__})
+    config = {
+        "data": {"first_tasks": 2},
+        "model": {"pretrained": str(write_dinov2(tmp_path / "vit", depth=1)), "frozen": True},
+        "method": {"name": "prompted", "averaging": 0.1, "memory_size": 40},
+        "readout": {"name": "moving_means"},
+    }
+    assert run(config, tmp_path / "run", progress=False)["metrics"]["moving_means_acc"] > 80
+    assert abs(open_run(tmp_path / "run").state.params["head"]["prompt"]).max() > 1e-3
 
 
 def test_links_between_pages_lead_somewhere():

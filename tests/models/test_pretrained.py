@@ -16,6 +16,7 @@ import scipy.special
 from ocl_jax.errors import UserError
 from ocl_jax.models import load_pretrained
 from ocl_jax.models.pretrained import files, transformer, weights
+from ocl_jax.models.pretrained.embedding import PixelEmbedder
 from tests.tiny_backbones import (
     MEAN,
     STD,
@@ -185,6 +186,23 @@ def test_a_bad_folder_is_refused_with_its_cause(tmp_path, damage, message):
     damage(write_dinov2(tmp_path))
     with pytest.raises(UserError, match=message):
         load_pretrained(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("config", "tensors", "message"),
+    [
+        ({}, {"embeddings.cls_token": np.ones((1, 2, 16), np.float32)}, "is damaged"),
+        ({}, {"layernorm.weight": np.ones(16, np.int8)}, "is quantised"),
+        ({"patch_size": 2}, {}, "not those of patch_size=2"),
+        ({"layer_norm_eps": -1e6}, {}, "features are not finite"),
+    ],
+)
+def test_weights_that_would_give_wrong_features_are_refused(tmp_path, config, tensors, message):
+    edit_config(**config)(write_dinov2(tmp_path, depth=1))
+    file = tmp_path / "model.safetensors"
+    safetensors.numpy.save_file(safetensors.numpy.load_file(file) | tensors, file)
+    with pytest.raises(UserError, match=message):
+        PixelEmbedder(load_pretrained(str(tmp_path))).pixels(np.zeros((1, 8, 8, 3), np.uint8))
 
 
 def edit_tensors(folder, added=(), prefix=""):

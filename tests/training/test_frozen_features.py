@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import runpy
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from ocl_jax.configuration.options import ModelOptions
 from ocl_jax.data import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.methods import ER, METHODS
+from ocl_jax.methods.adapters import require_trained_and_tested
 from ocl_jax.models import load_pretrained
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.embedding import PixelEmbedder
@@ -148,6 +150,8 @@ def test_a_method_that_only_embeds_its_images_trains_on_features(name, cached):
         lambda x: x[:, jnp.arange(x.shape[1]) // 2],
         lambda x: jnp.where(np.arange(x.shape[2])[:, None] < 2, x[::-1], x),
         lambda x: x.at[0].set(0.5),
+        lambda x: x.at[0, 0, 0, 0].set(0.5),
+        lambda x: jax.lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), (1, -1, 0), *[(0, 0, 0)] * 2]),
         lambda x: x[:, ::-1] if x.shape[1] <= 32 else x,
         lambda x: jax.lax.cond(x[0, 0, 0, 0] > 0, lambda: x, lambda: x[jnp.zeros(len(x), int)]),
     ],
@@ -158,6 +162,72 @@ def test_a_step_that_changes_or_reads_pixels_trains_on_them(view, cached):
             return super().forward(state, view(pixels), mask)
 
     assert not takes_features(small(Viewing, backbone=cached))
+
+
+def test_a_backbone_at_another_size_or_of_a_subclass_gives_its_own_features(cached):
+    class Negated(Pretrained):
+        def embedded(self, *arguments):
+            return -super().embedded(*arguments)[0], {}
+
+    scenario, plain = (
+        split_digits(first_tasks=1),
+        small(ER, backbone=cached.table.embedder.backbone),
+    )
+    state, pixels = initial(plain), scenario.labeled[0].take([0, 1]).pixels
+    negated = small(ER, backbone=Negated(cached.weights, True, 8))
+    negated = frozen_features.with_features(negated, scenario)
+    np.testing.assert_allclose(negated.embed(state, pixels), -plain.embed(state, pixels), atol=1e-5)
+    ours, theirs = (small(ER, backbone=x.clone(image_size=4)) for x in (cached, plain.backbone))
+    np.testing.assert_allclose(ours.embed(state, pixels), theirs.embed(state, pixels), atol=1e-5)
+    assert not takes_features(ours)
+
+
+def test_an_edited_family_does_not_get_the_features_of_its_old_code(embedded, tmp_path):
+    name, scenario, features = str(write_dinov2(tmp_path / "vit")), split_digits(first_tasks=1), []
+    for factor in ("1", "-1"):
+        (tmp_path / "family.py").write_text(
+            "from ocl_jax.models.pretrained.dinov2 import DinoV2\n"
+            "from ocl_jax.training import register\n"
+            "@register('scaled')\n"
+            "class Scaled(DinoV2):\n"
+            f"    def embed(self, *x): return {factor} * super().embed(*x)[0], {{}}\n"
+        )
+        runpy.run_path(str(tmp_path / "family.py"))
+        method = frozen_features.with_features(small(ER, backbone=load_pretrained(name)), scenario)
+        features.append(method.embed(initial(method), scenario.labeled[0].take([0, 1]).pixels))
+    np.testing.assert_allclose(features[1], -features[0], atol=1e-5)
+
+
+def test_an_adapter_that_only_trains_or_only_tests_is_refused(cached):
+    class Untrained(Adapted):
+        forward = ER.forward
+
+    class Untested(Adapted):
+        def forward(self, state, pixels, mask):
+            return super().embed(state, pixels), state
+
+        embed = ER.embed
+
+    class InItsLoss(Untrained):
+        def loss(self, key, state, batches, task):
+            logits = self.logits(state, self.embed(state, batches["labeled"].pixels))
+            return self.cross_entropy(logits, batches["labeled"], task), (state, {})
+
+    def check(cls):
+        method = small(cls, backbone=cached.table.embedder.backbone)
+        require_trained_and_tested(method, split_digits().tasks)
+
+    check(Adapted), check(InItsLoss)
+    with pytest.raises(UserError, match=r"embed reads state.params\['offsets'\]\[0\], but no loss"):
+        check(Untrained)
+    with pytest.raises(UserError, match=r"forward reads .*offsets.*, but testing does not"):
+        check(Untested)
+
+
+def test_averaging_names_a_trained_array_that_init_added_too_late(cached):
+    method = small(Adapted, backbone=cached, averaging=0.1)
+    with pytest.raises(UserError, match=r"offsets.*and init_head every trained one"):
+        loop.learn_task(method, initial(method), split_digits().tasks[0])
 
 
 def test_weights_that_were_changed_between_tasks_go_through_the_network(cached):

@@ -114,6 +114,24 @@ def test_an_override_of_predict_decides_the_main_readout_and_no_other(name):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), mine, usual)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda scores: scores.argmax(1), "Mine.predict must give a score for each image"),
+        (lambda scores: jnp.log(scores - scores.mean(1, keepdims=True)), "predict gives NaN"),
+    ],
+)
+def test_a_faulty_override_of_predict_is_named(change, message):
+    @register("mine")
+    class Mine(Single):
+        def predict(self, *arguments):
+            return change(super().predict(*arguments))
+
+    config = {"data": {"first_tasks": 2}, "model": {"name": "identity"}, "method": {"name": "mine"}}
+    with pytest.raises(UserError, match=message):
+        run(config, "run", progress=False)
+
+
 def test_a_main_readout_that_the_method_does_not_list_is_refused():
     with pytest.raises(UserError, match="'negated', but its own_readouts are primary"):
         readouts_of(small(type("Mine", (METHODS["er"],), {"main_readout": "negated"})))

@@ -49,6 +49,8 @@ class DinoV2(Transformer):
         shape = {"heads": config["num_attention_heads"], "epsilon": config["layer_norm_eps"]}
         root = "dinov2." if any(name.startswith("dinov2.") for name in tensors) else ""
         params = _convert(tensors, root, config["num_hidden_layers"])
+        if len(params["patches"]["kernel"]) != patch:
+            raise ValueError(f"its weights are not those of patch_size={patch}")
         return {"image_size": side, "smallest_size": patch, **_PIXELS, **shape}, {"params": params}
 
 
@@ -62,8 +64,8 @@ def _convert(tensors: Mapping[str, np.ndarray], root: str, depth: int) -> Tree:
 
     return {
         "patches": linear_layer(tensors, f"{root}embeddings.patch_embeddings.projection"),
-        "class_token": tensors[f"{root}embeddings.cls_token"][0, 0],
-        "positions": tensors[f"{root}embeddings.position_embeddings"][0],
+        "class_token": tensors[f"{root}embeddings.cls_token"].squeeze((0, 1)),
+        "positions": tensors[f"{root}embeddings.position_embeddings"].squeeze(0),
         "blocks": stacked(block(f"{root}encoder.layer.{i}.") for i in range(depth)),
         "norm": norm_layer(tensors, f"{root}layernorm"),
     }

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax.errors import UserError
 from ocl_jax.models.pretrained.backbone import Pretrained
 
 MOST_AT_ONCE = 128
@@ -27,7 +28,13 @@ class PixelEmbedder:
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
             outputs.append(embed(self.backbone, self.variables, padded))
             jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
-        return np.concatenate(outputs)[: len(images)]
+        features = np.concatenate(outputs)[: len(images)]
+        if not np.isfinite(features).all():
+            raise UserError(
+                "the backbone's features are not finite; check its weights, and the pixel "
+                "statistics and the epsilon in its config"
+            )
+        return features
 
     @property
     def batch_size(self) -> int:

@@ -21,6 +21,9 @@ class Family:
     spare_tensors: ClassVar[str] = r"(.*\.)?(classifier|head|fc|pooler)\..*"
     """A regular expression for the tensors that `read` may leave out. Any other is refused."""
 
+    code: str = ""
+    """A digest of the code that registered a user's family, which `register` fills in."""
+
     def recognises(self, config: Tree) -> bool:
         """Whether the content of a `config.json` describes a network of this family."""
         raise NotImplementedError

@@ -115,6 +115,6 @@ def locate(name: str) -> LocalFiles | HubFiles:
     if not (parts := _HUB_NAME.fullmatch(name)):
         raise UserError(
             f"the backbone {name!r} is neither a folder nor a Hugging Face name such as "
-            "facebook/dinov2-small"
+            "facebook/dinov2-small; a relative path starts from the current folder"
         )
     return HubFiles(parts[1], parts[2])

@@ -43,10 +43,10 @@ class TimmViT(Transformer):
     def read(self, config: Tree, tensors: Mapping[str, np.ndarray]) -> tuple[Tree, Tree]:
         arguments, size = config.get("model_args") or {}, config["architecture"].split("_")[1]
         depth = arguments.get("depth") or sum(name.endswith(".attn.qkv.weight") for name in tensors)
-        params = {
+        params: Tree = {
             "patches": linear_layer(tensors, "patch_embed.proj"),
-            "class_token": tensors["cls_token"][0, 0],
-            "positions": tensors["pos_embed"][0],
+            "class_token": tensors["cls_token"].squeeze((0, 1)),
+            "positions": tensors["pos_embed"].squeeze(0),
             "blocks": stacked(_block(tensors, f"blocks.{i}.") for i in range(depth)),
             "norm": norm_layer(tensors, "norm"),
         }

@@ -123,6 +123,9 @@ class Published:
         architecture, variables = self.family.read(self.config, tensors)
         with _naming_the_processor():
             own = preprocessing.own_values(processor, architecture) if processor else {}
+        types = {np.asarray(x).dtype.name for x in traverse_util.flatten_dict(variables).values()}
+        if types & {"int8", "uint8"}:
+            raise UserError(f"the backbone {self._name} is quantised; give a copy in floats")
         weights = Weights.of({"kind": self.kind, **architecture, **own}, variables)
         if not all(np.isfinite(array).all() for array in weights.arrays.values()):
             raise ValueError("its weights are not finite")
