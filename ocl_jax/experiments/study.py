@@ -185,7 +185,7 @@ def _choices(setup: Setup, axes: Axes) -> Iterator[dict[str, list[str]]]:
     """For each choice of named parts, the values of the fields that the setup then has."""
     parts = [[(k, name) for name in dict.fromkeys(axes[k])] for k in axes if k in _PARTS]
     for named in itertools.product(*parts):
-        own = in_effect(setup.changed(named).config) if axes else {}
+        own = in_effect((setup.changed(named) if named else setup).config) if axes else {}
         texts = {**axes, **{k: [name] for k, name in named}}
         yield {k: _values(texts[k], own[k]) for k in axes if k in own}
 

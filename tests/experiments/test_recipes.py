@@ -55,7 +55,7 @@ def test_figures_are_in_their_cells(recipe, name, metric, figure):
         ("online.py:der,cifar100", {"data.first_tasks": "3"}, None),
         ("online.py:der,cifar100", {"model.width": "64"}, None),
         ("online.py:der", {}, None),
-        ("cil_qud.py:small", {}, None),
+        ("cil_qud.py:fast", {}, None),
     ],
 )
 def test_only_the_papers_protocol_gets_its_figure(spec, fields, figure):
