@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import sklearn.metrics
 
 from ocl_jax._text import counted, shortened
 from ocl_jax.data.manifest.layout import Layout
@@ -118,6 +117,8 @@ def evaluate(
     if others := int(np.sum(~is_known)):
         names = ", ".join(sorted({name for _, name in tests} - numbers.keys()))
         _log.warning("These classes count as unknown: %s.", shortened(names, 200))
+    import sklearn.metrics  # Slow to load, and every verb imports this module.
+
     return Evaluation(
         classes=list(numbers),
         confusion=confusion[used][:, used].tolist(),

@@ -16,7 +16,7 @@ from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage.folder import Folder
-from ocl_jax.learner.updating import update
+from ocl_jax.learner.updating import finetune
 from tests.learner.pictures import snapshot, write_classes, write_pile
 
 
@@ -95,7 +95,7 @@ def test_a_damaged_image_is_named_and_can_be_removed(learner, damage, monkeypatc
     with pytest.raises(UserError, match=f"{stored.name} is damaged .* --image {stored.name[:8]}"):
         learner.update(finetune_epochs=1)
     learner.remove(images=stored.name[:8])
-    monkeypatch.setattr(update, "finetuned", lambda _, backbone, memory, *__: (backbone, memory))
+    monkeypatch.setattr(finetune, "finetuned", lambda _, backbone, memory, *__: (backbone, memory))
     assert learner.update(finetune_epochs=1).number == 3
 
 

@@ -2,15 +2,19 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import filelock
 import numpy as np
 import pytest
+import threadpoolctl
 
 from ocl_jax import cli
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner, features
+from ocl_jax.learner.classifier import fitting
 from ocl_jax.learner.storage import folder
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import finetune
@@ -280,3 +284,25 @@ def test_a_resnet_model_exports_what_it_predicts():
     answer = program.call(images)
     assert answer["score"] == pytest.approx(np.array([p.score for p in predictions]), abs=1e-4)
     assert answer["novelty"] == pytest.approx(np.array([p.novelty for p in predictions]), abs=1e-4)
+
+
+def test_the_command_imports_no_slow_library_that_an_update_may_not_need():
+    slow = "{'sklearn', 'matplotlib', 'optax', 'orbax.checkpoint', 'tensorboardX'}"
+    program = f"import sys, ocl_jax.cli.update; print(*{slow} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == []
+
+
+def test_a_fit_takes_one_thread_and_leaves_the_callers_number(learner, monkeypatch):
+    def threads():
+        return {
+            x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"
+        }
+
+    fit, seen = fitting.fit, set()
+    monkeypatch.setattr(fitting, "fit", lambda *given: seen.update(threads()) or fit(*given))
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threads()
+        learner.update(write_classes(Path("more"), {"fox": 3}))
+        assert seen <= {1}
+        assert bool(seen) == bool(before)  # Apple's BLAS has no such setting.
+        assert threads() == before

@@ -1,6 +1,7 @@
 """Groups points on the unit sphere around the known classes' proxies and around novel ones.
 
 These run once an update, on shapes that never recur, so they use NumPy and compile nothing.
+Scikit-learn is slow to load, so only the functions that work on a pile import it.
 """
 
 import collections
@@ -10,8 +11,6 @@ import scipy.cluster.hierarchy
 import scipy.sparse
 import scipy.spatial.distance
 import scipy.special
-import sklearn.metrics
-import sklearn.neighbors
 
 from ocl_jax.learner.classifier.arrays import unit
 
@@ -38,6 +37,8 @@ def nearest(
     points: np.ndarray, count: int = NEIGHBORS, itself: bool = False
 ) -> scipy.sparse.csr_matrix:
     """`[N, N]`, with a 1 for each point's `count` nearest others, or those among which it is."""
+    import sklearn.neighbors
+
     return sklearn.neighbors.kneighbors_graph(points, count, include_self=itself).astype(np.float32)
 
 
@@ -63,6 +64,8 @@ def find_novel(
     """
     if len(unlabeled) < SMALLEST_GROUP:
         return np.zeros((0, len(unlabeled)), bool)
+    import sklearn.metrics
+
     rows = evenly(labels, _MOST_LABELED)
     points = np.concatenate([labeled[rows], unlabeled])
     distances = sklearn.metrics.euclidean_distances(points)
@@ -133,6 +136,8 @@ def _by_labels(tree: np.ndarray, labels: np.ndarray) -> float:
 
 def _by_silhouette(tree: np.ndarray, distances: np.ndarray) -> float:
     """The height that gives the most distinct clusters."""
+    import sklearn.metrics
+
     most = max(len(tree) // SMALLEST_GROUP, 2)
     counts = np.unique(np.geomspace(2, most, 20).round().astype(int))
 

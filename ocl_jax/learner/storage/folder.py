@@ -11,6 +11,7 @@ import io
 import logging
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -159,7 +160,7 @@ class Folder:
     def write_image(self, key: bytes, pixels: np.ndarray) -> None:
         """Stores it without loss, so that it gives the same features as its original."""
         content = io.BytesIO()
-        Image.fromarray(pixels).save(content, "PNG", compress_level=1)
+        Image.fromarray(pixels).save(content, "PNG", compress_type=zlib.Z_RLE)  # Quick, and small.
         _write(self.image(key), content.getvalue())
 
     def checkpoint(self, digest: str) -> Path:

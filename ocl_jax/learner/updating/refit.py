@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Sequence
 
 import numpy as np
+import threadpoolctl
 
 from ocl_jax.learner.classifier import fitting
 from ocl_jax.learner.classifier.calibration import calibrated, looks
@@ -17,6 +18,8 @@ from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_histo
 from ocl_jax.models.pretrained import Pretrained
 
 
+# The matrices are small, so more threads would mostly spin while they wait for each other.
+@threadpoolctl.threadpool_limits.wrap(1, "blas")
 def refit(
     classes: tuple[str, ...],
     backbone: Pretrained,

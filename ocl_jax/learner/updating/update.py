@@ -20,7 +20,6 @@ from ocl_jax.learner.storage.index import Entry
 from ocl_jax.learner.storage.ledger import Ledger
 from ocl_jax.learner.storage.model import Model
 from ocl_jax.learner.updating import intake, refit
-from ocl_jax.learner.updating.finetune import finetuned
 from ocl_jax.learner.updating.report import UpdateReport, images_needed
 from ocl_jax.models.pretrained.backbone import checked_backbone
 from ocl_jax.models.pretrained.weights import read
@@ -91,8 +90,9 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         classes = intake.extend_classes(old_classes, (name for _, name in named), ledger.classes)
         numbers = {name: number for number, name in enumerate(classes)}
         labels, number = [numbers[name] for _, name in named], len(history) + 1
-        new = Examples.of([image for image, _ in named], labels, embedder.width, number)
-        unlabeled = Examples.of(pile, [UNLABELED] * len(pile), embedder.width)
+        width = before.features.shape[1]  # `embedder.width` would trace the backbone.
+        new = Examples.of([image for image, _ in named], labels, width, number)
+        unlabeled = Examples.of(pile, [UNLABELED] * len(pile), width)
         taken_back = before.labeled & ~before.with_keys(ledger.labels)
         memory = examples.merge(before[~taken_back], Examples.join(new, unlabeled))
         paths = {image.key: image.path for image in (*pile, *(image for image, _ in named))}
@@ -100,6 +100,8 @@ def update(folder: Folder, request: Request) -> UpdateReport:
 
         held_before, tests = memory.features[memory.held_out], (old.calibration if old else new[:0])
         if request.finetune_epochs:
+            from ocl_jax.learner.updating.finetune import finetuned  # Training is slow to load.
+
             _require_images(folder, memory[memory.labeled])
             tuned, memory = finetuned(
                 folder, embedder.backbone, memory, paths, request.finetune_epochs

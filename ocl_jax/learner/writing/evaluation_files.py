@@ -4,7 +4,6 @@ from pathlib import Path
 
 from ocl_jax.learner.evaluation import Evaluation
 from ocl_jax.learner.writing import csv_files, destinations
-from ocl_jax.reporting import run_plots
 
 TABLE, PLOT = "classes.csv", "confusion.png"
 
@@ -16,6 +15,8 @@ def check_place(out: Path) -> None:
 
 def save(evaluation: Evaluation, out: Path) -> None:
     """Fills `out`."""
+    from ocl_jax.reporting import run_plots  # Slow to load, and every verb imports this module.
+
     header = "class", "images", "accuracy", "mistaken_for"
     with destinations.replacing(out, PLOT, TABLE) as scratch:
         with csv_files.writing(scratch / TABLE, header, for_spreadsheet=True) as write:

@@ -46,7 +46,7 @@ class PixelEmbedder:
     def width(self) -> int:
         """How many features an image has."""
         image = jax.ShapeDtypeStruct((1, *[self.backbone.image_size] * 2, 3), np.uint8)
-        return embed.eval_shape(self.backbone, self.variables, image).shape[1]
+        return embed.eval_shape(self.backbone, self.backbone.pretrained_variables(), image).shape[1]
 
     @functools.cached_property
     def variables(self) -> Any:
