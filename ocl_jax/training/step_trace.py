@@ -102,7 +102,7 @@ def _is_move(equation: core.JaxprEqn, shape: tuple[int, ...]) -> bool:
     is_whole = all(x.shape[-3:] == shape for x in given + made) and all(x.ndim for x in weights)
     # A single pixel value, written or padded in, would keep the shape but change an image.
     name = equation.primitive.name
-    sets_pixels = name in ("pad", "scatter") and (IMAGE_MARK, 0) in [
-        (x.dtype, x.ndim) for x in inputs
-    ]
+    adds_rows = name == "pad" and not np.any(equation.params["padding_config"][1:])
+    has_pixel = (IMAGE_MARK, 0) in [(x.dtype, x.ndim) for x in inputs]
+    sets_pixels = name in ("pad", "scatter") and has_pixel and not adds_rows
     return name in _MOVES and is_moved and is_whole and not sets_pixels

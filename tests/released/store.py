@@ -1,6 +1,6 @@
 """Stores a tiny run and a tiny model, which every later release must open. Run it for a new format.
 
-python -m tests.released.store tests/released/v3
+python -m tests.released.store tests/released/v4
 """
 
 import contextlib
@@ -68,6 +68,9 @@ def store_model(folder):
             write_pile("pile", range(4)),
             calibrate=write_classes("test", {"cat": 0, "dog": 1}, count=12, seed=7),
         )
+        Path("fix.csv").write_text("path,label\nfirst/dog/0.png,owl\n")
+        learner.update("fix.csv")
+        learner.rename("owl", "hawk")
     predictions = learner.predict(write_pile(folder / "pile", range(4), count=1, seed=5))
     answers = {Path(p.path).name: [p.label, p.score, p.unknown, p.novelty] for p in predictions}
     _formats.write_json(folder / "predictions.json", answers)

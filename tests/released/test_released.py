@@ -79,8 +79,10 @@ def test_a_stored_model_predicts_as_it_did_and_goes_on(stored):
     columns = ["label", "score", "unknown", "novelty"][: len(expected["0.png"])]
     answers = {Path(p.path).name: [getattr(p, c) for c in columns] for p in learner.predict("pile")}
     assert answers == {name: pytest.approx(row, abs=1e-4) for name, row in expected.items()}
-    assert learner.update(write_classes("more", {"ant": 3}, count=5)).number == 3
-    assert [learner.rollback(), learner.rollback(), learner.classes] == [2, 1, ("cat", "dog")]
+    count = len(json.loads(Path("model/model.json").read_text())["updates"])
+    assert learner.update(write_classes("more", {"ant": 3}, count=5)).number == count + 1
+    assert [learner.rollback() for _ in range(count)] == [*range(count, 0, -1)]
+    assert learner.classes == ("cat", "dog")
 
 
 @pytest.mark.parametrize(
@@ -104,3 +106,10 @@ def test_a_stored_model_keeps_its_sources_and_its_calibration(stored):
     assert {image.source for image in learner.images("owl")} == {f"owl/{n}.png" for n in range(5)}
     report = learner.update(write_classes("more", {"ant": 3}, count=5))
     assert (report.on_test_images, report.calibration_images) == (True, 24)
+
+
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("v3")], indirect=True)
+def test_a_stored_model_keeps_its_corrections(stored):
+    learner = Learner("model")
+    learner.update(write_classes("again", {"dog": 1, "owl": 2}, count=5))
+    assert learner.counts() == {"cat": 5, "dog": 4, "hawk": 6}
