@@ -29,8 +29,6 @@ def fetch(name: str, downloads: Sequence[Download]) -> Path:
     if wanted:
         with cache.writing(folder):
             folder.mkdir(exist_ok=True)
-            for leftover in folder.glob("tmp*"):  # From a killed download of release 0.1.0.
-                leftover.unlink()
             for file in wanted:
                 if not _is_intact(file, files[file]):  # Another process may have held the lock.
                     _retrieve(name, file, files[file])
@@ -125,7 +123,7 @@ def _missing(cause: str, other_copy: str) -> MissingDataError:
 
 def _prepare(name: str, tfds: Any, builder: Any) -> None:
     # TFDS downloads without a time-out.
-    if url := _first_url(builder):
+    if url := next((url for url in builder.url_infos or () if url.startswith("http")), None):
         _require_reachable(name, url)
     try:
         builder.download_and_prepare(
@@ -136,10 +134,6 @@ def _prepare(name: str, tfds: Any, builder: Any) -> None:
         if isinstance(error, OSError) and error.errno in DISK_FULL:
             raise
         raise _not_prepared(name, error) from error
-
-
-def _first_url(builder: Any) -> str | None:
-    return next((url for url in builder.url_infos or () if url.startswith("http")), None)
 
 
 def _not_prepared(name: str, error: Exception) -> UserError:

@@ -76,7 +76,8 @@ def load_dataset(
             if count := np.count_nonzero(split.labels == NO_LABEL):
                 raise UserError(
                     f"{count} of the {len(split.labels)} {part} images in {path or name} have no "
-                    f"label; {_LABEL_ADVICE}."
+                    f"label; {_LABEL_ADVICE}, or leave them out with "
+                    f"{options.flag('ignore', 'NAME')}."
                 )
     if name in ("custom", features.NAME):
         origin = origin.with_warnings(*lookalike_warnings(dataset.class_names))

@@ -17,8 +17,20 @@ NO_LABEL_WORDS = (IGNORE, "unlabeled", "unlabelled", "notlabeled", "notlabelled"
 _MAYBE_NO_LABEL = (
     *("na", "nan", "null", "none", "nil", "unknown", "undefined", "missing", "tbd", "todo"),
     *("unsorted", "unclassified", "uncategorized", "uncategorised", "unassigned", "unsure"),
+    *("notsure", "unclear", "uncertain", *NO_LABEL_WORDS),
 )
+# A spreadsheet saves an error and a truth value in its own language.
+FAILED_FORMULA = re.compile(r"#(N/?[ABDV]|Н/Д|\S{2,}[!?])")  # noqa: RUF001
+_TRUE = "TRUE 1 YES Y VRAI WAHR VERDADERO VERDADEIRO VERO WAAR SANT SAND SANN TOSI PRAWDA ИСТИНА"
+_FALSE = "FALSE 0 NO N FAUX FALSCH FALSO ONWAAR FALSKT FALSK USANN EPÄTOSI FAŁSZ ЛОЖЬ"
+_TRUTH = dict.fromkeys([*_TRUE.split(), "X", "OK", "✓", "✔"], True)
+_TRUTH |= dict.fromkeys([*_FALSE.split(), ""], False)
 
+MASK = (
+    "mask|gt|ground[ _]?truth|anno|annotation|label|seg|segmentation|trimap|depth|thumb|thumbnail"
+)
+# Only such words, or a plural that leaves no doubt: `GT` may be part of a car's name.
+_MASK_FOLDER = re.compile(rf"(({MASK})s? ?)+|.*\b(masks|annotations|ground ?truths?)\b.*")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 
@@ -48,9 +60,23 @@ def may_mean_no_label(name: str) -> bool:
     >>> [may_mean_no_label(name) for name in ("-1", "N/A", "?", "Unknown", "1", "nail")]
     [True, True, True, True, False, False]
     """
-    return plainly(name) in _MAYBE_NO_LABEL or bool(
-        re.fullmatch(r"-(1|9+|100)([.,]0+)?|[-?]+", name)
-    )
+    word = re.sub("(image|photo)s?$|data$", "", plainly(name))
+    is_sign = re.fullmatch(r"-(1|9+|100)([.,]0+)?|[-?]+", name) or FAILED_FORMULA.fullmatch(name)
+    return word in _MAYBE_NO_LABEL or bool(is_sign)
+
+
+def say_masks(words: Iterable[str]) -> bool:
+    """Returns whether the lower-case words of a folder's name promise masks or annotations."""
+    return bool(_MASK_FOLDER.fullmatch(" ".join(words)))
+
+
+def truth(cell: str) -> bool | None:
+    """Returns the truth value or the tick in a cell; None if the cell holds anything else.
+
+    >>> [truth(cell) for cell in ("Yes", "x", "1.0", "", "FALSCH", "2")]
+    [True, True, True, False, False, None]
+    """
+    return _TRUTH.get(re.sub(r"(?<=\d)([.,]0+)?(E\+?0+)?$", "", cell.upper()))
 
 
 def is_undecodable(text: str) -> bool:
@@ -88,35 +114,22 @@ def unify_spellings(names: Iterable[str], known: Sequence[str] = ()) -> dict[str
     return {n: n if n in known else spellings[_as_meant(n)] for n in shortest_first}
 
 
-def lookalike_warnings(names: Iterable[str], known: Sequence[str] = ()) -> Iterator[str]:
-    """Yields a warning for each new class that differs from another only in how it is typed.
+def lookalikes(names: Iterable[str], known: Sequence[str] = ()) -> Iterator[tuple[str, str]]:
+    """Yields each new class that differs from an earlier one only in how it is typed, and that one.
 
-    >>> list(lookalike_warnings(["Grey_Héron", "A+", "A-"], known=["grey heron", "007", "7"]))
-    ["'Grey_Héron' and 'grey heron' are two classes"]
+    >>> list(lookalikes(["Grey_Héron", "A+", "A-"], known=["grey heron", "007", "7"]))
+    [('Grey_Héron', 'grey heron')]
     """
     spellings = {_as_typed_plainly(name): name for name in known}
     for name in names:
         first = spellings.setdefault(_as_typed_plainly(name), name)
-        if first != name and name not in known:
-            yield f"{name!r} and {first!r} are two classes"
+        if _as_meant(first) != _as_meant(name) and name not in known:
+            yield name, first
 
 
-def respelled(names: Iterable[str]) -> list[str]:
-    """Returns the words that differ from another only in how they are typed; no letter or number.
-
-    >>> respelled(["heron", "Heron.", "a", "A", "007", "7", "stork"])
-    ['Heron.', 'heron']
-    """
-    spellings = collections.defaultdict(list)
-    for name in sorted(set(unify_spellings(names).values())):
-        spellings[_as_typed_plainly(name)].append(name)
-    groups = (same for same in spellings.values() if len(same) > 1)
-    return [
-        n
-        for same in groups
-        for n in same
-        if not all(re.fullmatch(r"(?a)[a-zA-Z]|[\d.,+-]+", x) for x in same)
-    ]
+def lookalike_warnings(names: Iterable[str], known: Sequence[str] = ()) -> Iterator[str]:
+    """Yields a warning for each pair of `lookalikes`."""
+    return (f"{name!r} and {first!r} are two classes" for name, first in lookalikes(names, known))
 
 
 def _as_meant(name: str) -> str:
@@ -124,7 +137,7 @@ def _as_meant(name: str) -> str:
 
 
 def _as_typed_plainly(name: str) -> str:
-    text = unicodedata.normalize("NFKD", name).casefold().strip("'\"\u2018\u2019\u201c\u201d. ")
+    text = unicodedata.normalize("NFKD", name).casefold().strip("'\"\u2018\u2019\u201c\u201d.? ")
     text = re.sub("[\u0300-\u036f]", "", text).replace("\u2019", "'")  # Accents.
     text = "".join(c for c in text if unicodedata.category(c) != "Cf")  # Invisible ones.
     if re.fullmatch(r"[+-]?\d+([.,]\d+)?(e[+-]?\d{1,3})?", text):

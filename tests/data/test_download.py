@@ -98,10 +98,8 @@ def test_a_set_downloads_once(server, cache_folder, capsys, caplog):
 
     (archive,) = cache_folder.rglob("*.tar.gz")
     archive.write_bytes(b"damaged")
-    leftover = mini.put(archive.with_name("tmp1234"), b"from a killed download")
     assert len(load("", "cifar10").train.labels) == 10
     assert server.starts == [0, 0] and f"{archive} is damaged" in caplog.text
-    assert not leftover.exists()
 
 
 def assert_downloads(server):

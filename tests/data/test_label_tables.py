@@ -229,9 +229,9 @@ def test_a_table_outranks_folders_that_are_no_classes(data):
     [
         ("filename,a,b\n01.png,1,0\n02.png,1,1\n", "line 3 of .* several classes"),
         ('image,choice\n01.png,"{""choices"": [""a"", ""b""]}"\n', "line 2 .* several classes"),
-        ("path,label\n01.png,#N/A\n", "a spreadsheet's error"),
-        ("path,label\n01.png,#NV\n", "a spreadsheet's error"),
-        ("path,label\n01.png,#WERT!\n", "a spreadsheet's error"),
+        ("path,label\n01.png,#N/A\n", "--no_label='#N/A'"),
+        ("path,label\n01.png,#NV\n", "--no_label='#NV'"),
+        ("path,label\n01.png,#WERT!\n", "--no_label='#WERT!'"),
         ('path,label\n01.png,"[{""x"": 3}]"\n', "boxes or a taxonomy"),
         ("path,label,split\n01.png,a,0\n02.png,a,1\n", "does not say which rows to train on"),
         ("id,label\n04,a\n", "line 2 .* may mean images/04.jpg or images/04.png"),

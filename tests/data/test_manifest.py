@@ -62,6 +62,9 @@ def classes(data):
         {"test.txt": "\n".join(TEST), "notes.txt": "Birds\nSee a/0.png first\nby Kim, 1 May"},
         {"test.json": json.dumps(TEST), "classes.csv": "id,label\n0,a\n1,b\n"},
         {"test.csv": lines("{path},{name}", TEST, "path,label")},
+        {"info.csv": both("path,label,Test?", "{path},{name}", "", "x")},
+        {"info.csv": both("path,label,holdout", "{path},{name}", "no", "yes")},
+        {"info.csv": both("path,label,in_train", "{path},{name}", 1, 0)},
         {"splits.csv": both("path,split", "{path}")},
         {"info.csv": both("path,label,Usage", "{path},{name}", "Training", "PublicTest")},
         {"trainval.txt": lines("{path}", TRAIN), "test.txt": lines("{path}", TEST)},
@@ -83,6 +86,9 @@ def test_lists_and_tables_divide_class_folders(classes, files):
         ("split.json", json.dumps({"train": TRAIN, "test": TEST})),
         ("split.json", json.dumps({"test": [[path, 0] for path in TEST]})[:-3]),
         ("meta/test.txt", "c/2.jpg"),
+        ("test_list.mat", "MATLAB"),
+        ("split.yaml", lines("- {path}", TEST, "test:")),
+        ("tasks.json", json.dumps([{"data": {"image": path}, "use": "test"} for path in TEST])),
         ("fold one.txt", lines("{path}", TEST)),
         ("sizes.csv", lines("{path},4,4", IMAGES, "path,width,height")),
         ("images.txt", "1 a/0.png\n2 a/1.png\n3 b/0.png\n"),
@@ -201,7 +207,7 @@ def test_a_named_table_is_read_as_it_stands(data):
 )
 def test_a_folder_that_may_be_no_class_is_refused(data, more, ignored):
     write_images(data, [*IMAGES, *re.split(r"(?<=png) ", more)])
-    ignore, allow = named_options(common_refusal(data))
+    *_, ignore, allow = named_options(common_refusal(data))
     assert ignore == {"ignore": ignored}
     assert training_labels(data, **ignore) == list("aaabbb")
     assert len(training_labels(data, **allow)) == 6 + more.count(".png")
@@ -233,7 +239,10 @@ def test_a_word_for_no_label_leaves_its_images_out(data, word):
     assert load(data / "a.npz").train.labels.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("word", ["-1", "NA", "n/a", "None", "?", "unknown", "a b", "b|c", "a, b"])
+@pytest.mark.parametrize(
+    "word",
+    ["-1", "NA", "n/a", "None", "?", "unknown", "a b", "b|c", "a, b", "a or b", "Unlabeled images"],
+)
 def test_a_label_that_may_be_none_or_several_is_refused(classes, word):
     rows = f'path,label\na/0.png,a\na/1.png,b\na/2.png,"{word}"\n'
     table = put(classes / "labels.csv", rows)
@@ -247,6 +256,62 @@ def test_a_respelled_cell_is_refused(classes):
     table = put(classes / "x.csv", "path,label\na/0.png,heron\na/1.png,HERON.\n")
     allow, _ = named_options(common_refusal(table))
     assert training_labels(table, **allow) == ["heron", "HERON."]
+
+
+def test_only_the_rarer_spelling_is_doubted(classes):
+    table = put(classes / "x.csv", "path,label\na/0.png,owl\na/1.png,owl\na/2.png,Owl?\n")
+    _, leave_out = named_options(common_refusal(table))
+    assert training_labels(table, **leave_out) == ["owl", "owl"]
+
+
+def test_measurements_are_no_classes(classes):
+    rows = "".join(f"{path},0.{number}7\n" for number, path in enumerate(IMAGES))
+    table = put(classes / "x.csv", "path,target\n" + rows)
+    _, allow = named_options(common_refusal(table))
+    assert len(set(training_labels(table, **allow))) == 6
+
+
+def test_classes_that_hold_the_same_folders_are_refused(data):
+    write_images(data, [f"{part}/{name}/0.png" for part in ("lernen", "prüfen") for name in "ab"])
+    *_, allow = named_options(common_refusal(data))
+    assert training_labels(data, **allow) == ["lernen", "lernen", "prüfen", "prüfen"]
+    assert training_labels(data, train_part="lernen", test_part="prüfen") == ["a", "b"]
+
+
+def test_a_test_folder_among_the_classes_is_settled_by_its_refusal(data):
+    write_images(data, "a/0.png b/0.png test/b/0.png")
+    option = named_options(common_refusal(data))[0]
+    assert training_labels(data, **option) == ["a", "b"]
+    assert load(data, **option).test.labels.tolist() == [1]
+
+
+def test_several_parts_are_trained_on(classes):
+    rows = "".join(f"{path},{path[0]},{path[2]}\n" for path in IMAGES)
+    put(classes / "labels.csv", "path,label,fold\n" + rows)
+    assert_divided(classes, part_column="fold", train_part="0,1", test_part="2")
+
+
+@pytest.mark.parametrize(
+    ("masks", "options"), [("trimaps", {"table": "*.txt"}), ("cut", {"ignore": "cut"})]
+)
+def test_an_id_means_the_photograph_and_not_its_mask(data, masks, options):
+    ids = ["a_0", "b_0", "b_1", "b_2"]
+    write_images(data, [f"{f}/{i}.png" for f in ("images", f"lists/{masks}") for i in ids])
+    put(data / "lists/trainval.txt", "a_0 1\nb_0 2\n")
+    put(data / "lists/test.txt", "b_1 2\n")
+    assert training_labels(data, **options) == ["1", "2"]
+    assert load(data, **options).train.images.tobytes() == noise(8)[:2].tobytes()
+
+
+def test_a_named_list_may_have_numbers_for_ids(data):
+    write_images(data, "images/101.png images/102.png")
+    put(data / "list.txt", "101 a\n102 b\n")
+    assert training_labels(data, table="list.txt") == ["a", "b"]
+
+
+def test_json_that_gives_each_image_its_label(classes):
+    table = put(classes / "x.json", json.dumps({"a/0.png": "owl", "b/0.png": "jay"}))
+    assert training_labels(table) == ["owl", "jay"]
 
 
 def test_a_folder_or_a_shard_may_mean_no_label_too(data):

@@ -109,7 +109,6 @@ def test_a_delivery_may_have_one_class(data, folders, known, expected):
 @pytest.mark.parametrize(
     ("folders", "warning"),
     [
-        ("lernen/a lernen/b prüfen/a prüfen/b", "though they hold the same folders"),
         ("test/a test/b", "test is trained on, since there is no other part"),
         ("grey_heron Grey-Heron", "'grey_heron' and 'Grey-Heron' are two classes"),
     ],

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ocl_jax._text import shortened
-from ocl_jax.data import parts
+from ocl_jax.data import naming, parts
 from ocl_jax.data.images import is_image_name
 from ocl_jax.data.manifest.grids import Grid, Line, keys_of
 from ocl_jax.data.manifest.layout import NONE, Layout
@@ -21,7 +21,7 @@ _LABEL = (
 )
 _PART = ("split", "splits", "set", "subset", "partition")
 _MAYBE_PART = ("dataset", "usage", "part", "phase", "mode", "stage", "fold")
-_IS_PART = re.compile("(is)?(train|training|test|testing|val|valid|validation)(?:image|img|set)?")
+_IS_PART = re.compile(rf"(is|in|for)?({'|'.join(parts.ROLE_OF_WORD)})(?:image|img|set|data)?\??")
 # What pandas and Label Studio add to a table, and other columns that hold no classes.
 _BOOKKEEPING = (
     *("", "unnamed:0", "index", "id", "annotator", "annotationid", "createdat", "updatedat"),
@@ -87,7 +87,7 @@ def find_columns(
         target: The key of the column of labels, if another file tells it.
     """
     label_keys = (*_LABEL[:4], *target, *_LABEL[4:])
-    start = _by_names(grids, layout, label_keys) or _by_content(grids, names_image)
+    start = _by_names(grids, layout, label_keys) or _by_content(grids, names_image, layout)
     if start is None:
         return None
     grid, number, header = start
@@ -122,11 +122,11 @@ def find_columns(
     free = [place for place in range(len(keys)) if place not in (image, label)]
     part = named("part_column", ())
     if not layout.part_column:
-        part = _part_column(keys, values, free, marks if label is not None else [])
-    truth = part is not None and _IS_PART.fullmatch(keys[part]) and not layout.train_part
+        part = _part_column(keys, values, free, label is not None)
+    truth = None if part is None or layout.train_part else _IS_PART.fullmatch(keys[part])
     found = Columns(grid, header, lines, image, [] if label is None else [label], [], footer, part)
     if part is not None and truth and not any(map(parts.role_of, values[part])):
-        found = dataclasses.replace(found, part_if_true=re.sub("^is|ima?ge?$|set$", "", keys[part]))
+        found = dataclasses.replace(found, part_if_true=truth[2])
     elif part is not None and not (layout.train_part or any(map(parts.role_of, values[part]))):
         raise UserError(
             f"the column {found.describe(part)} of {grid.name} does not say which rows to train "
@@ -163,14 +163,16 @@ def _by_names(grids: Sequence[Grid], layout: Layout, label_keys: Sequence[str]) 
     )
 
 
-def _by_content(grids: Sequence[Grid], names_image: Callable[[str], bool]) -> _Start | None:
+def _by_content(
+    grids: Sequence[Grid], names_image: Callable[[str], bool], layout: Layout
+) -> _Start | None:
     """Finds the first line with an image. The line before is the header, unless it is a title."""
     tests = (lambda cell: is_image_name(cell) and names_image(cell), names_image, is_image_name)
     for test, grid in itertools.product(tests, grids):
         top = [line for line in grid.top if len(line[1]) > 1 or grid.is_loose]
         # Prose has a word that is an image's name now and then, but a list on most lines' ends.
         is_prose = grid.is_loose and any(cells[1:] for _, cells in top)
-        ends = {n: [c for c in (cells[0], cells[-1]) if not c.isdecimal()] for n, cells in top}
+        ends = {n: [c for c in (s[0], s[-1]) if layout.table or not c.isdecimal()] for n, s in top}
         hits = [n for n, cells in top if any(map(test, ends[n] if is_prose else cells))]
         if hits and (
             2 * len(hits) >= len(top) + grid.is_loose or not (is_prose or test is names_image)
@@ -207,7 +209,7 @@ def _image_column(
 
 
 def _part_column(
-    keys: list[str], values: list[set[str]], free: list[int], marks: list[int]
+    keys: list[str], values: list[set[str]], free: list[int], has_labels: bool
 ) -> int | None:
     """Returns the column whose cells name parts, or else the one whose own name promises parts."""
     for place in free:
@@ -218,7 +220,12 @@ def _part_column(
     for place in free:
         key = keys[place]
         # Without a column of labels, `train` may be the column of a class.
-        is_truth = (found := _IS_PART.fullmatch(key)) and (found[1] or place in marks)
+        found = _IS_PART.fullmatch(key)
+        is_truth = (
+            found
+            and parts.role_of(found[2]) != parts.EXTRA
+            and (found[1] or (has_labels and None not in map(naming.truth, values[place])))
+        )
         is_named = key in _PART or re.search(
             "train.*(val|test)|(val|test).*train|^data.*split$", key
         )

@@ -1,7 +1,7 @@
 """Chooses the tables of a folder, knowing how Hugging Face, Kaggle and Roboflow name theirs."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ocl_jax.data import parts
 from ocl_jax.data.files import File
@@ -15,6 +15,7 @@ from ocl_jax.data.manifest.tables import Table
 from ocl_jax.errors import UserError
 
 _EXPORTED = ("metadata.csv", "metadata.jsonl", "metadata.parquet", ROBOFLOW)
+_UNREAD = (".mat", ".yaml", ".yml", ".toml", ".xml", ".pkl", ".pickle", ".npy", ".npz")
 _NAMED_AS_LABELS = re.compile("label|annotation|metadata|truth|^project-", re.IGNORECASE)
 # Answers, a competition's or ours, and credits.
 _NEVER_LABELS = re.compile(
@@ -46,23 +47,27 @@ def tables_among(files: Sequence[File], layout: Layout, has_classes: bool) -> li
     Raises:
         UserError: If a file names images, and cannot be understood.
     """
-    finder, target = Finder(lambda: files), tables.target_of(files)
+    finder, target = Finder(lambda: files, layout), tables.target_of(files)
     root = parts.shared_folder([file.name for file in files])
     found: list[tuple[File, Columns]] = []
-    for file in _candidates(files, layout):
+    opaque = []
+    for file in _candidates(files, layout, is_table_name):
         try:
             readings = grids(file)
-            if readings and readings[0].is_opaque and _mentions(readings[0], finder, file):
-                raise UserError(
-                    f"{file.name} names images in a scheme of its own; if it divides them, list "
-                    "each part in a file such as train.txt and test.txt"
-                )
             for columns in tables.columns_of(readings, finder, file.folder, layout, target):
                 cells = (cells[columns.image] for _, cells in columns.lines)
                 if any(finder.names_image(cell, file.folder) for cell in cells):
                     found.append((file, columns))
         except UserError as error:
-            raise _with_advice(error, file, layout) from None
+            raise _with_advice(error, layout, file.name) from None
+        if not (found and found[-1][0] == file) and _mentions(readings, finder, file):
+            opaque.append(file.name)
+    if opaque:
+        cause = (
+            f"{opaque[0]} names images in a scheme of its own; write their labels into a table "
+            "with the columns path and label, and their parts into train.txt and test.txt"
+        )
+        raise _with_advice(UserError(cause), layout, *opaque[:20])
     if layout.table and not found:
         raise UserError(f"No table here called {layout.table} names any of the images.")
     if not layout.table and (has_classes or not all(_is_legend(*pair) for pair in found)):
@@ -72,7 +77,7 @@ def tables_among(files: Sequence[File], layout: Layout, has_classes: bool) -> li
         try:
             read.append(tables.read(columns, finder, layout, file.folder, root))
         except UserError as error:
-            raise _with_advice(error, file, layout) from None
+            raise _with_advice(error, layout, file.name) from None
     return read
 
 
@@ -115,23 +120,26 @@ def require_used(found: Sequence[Table], images: Collection[File], layout: Layou
         )
 
 
-def require_no_test_list(unread: Sequence[File], layout: Layout) -> None:
-    """Refuses a file beside undivided class folders whose name promises their test images."""
+def require_no_test_list(files: Sequence[File], found: Sequence[Table], layout: Layout) -> None:
+    """Refuses an unread file beside undivided images whose name promises their test images."""
+    read = {table.name for table in found}
     names = [
         file.name
-        for file in unread
-        if is_table_name(file.name) and not _NEVER_LABELS.search(file.base)
+        for file in _candidates(files, layout, lambda n: is_table_name(n) or n.endswith(_UNREAD))
         if parts.role_of(file.base) in (*parts.HELD_OUT, parts.MIXED)
         or "split" in file.base.lower()
+        if file.name not in read
     ]
     if names:
         raise UserError(
-            f"{names[0]} may tell the test images, but names none that is here; write their paths "
-            f"into it, or say {layout.flag('ignore', *names[:20])}."
+            f"{names[0]} may tell the test images, but none could be read from it; list their "
+            f"paths in a file test.txt, or say {layout.flag('ignore', *names[:20])}."
         )
 
 
-def _candidates(files: Sequence[File], layout: Layout) -> Iterator[File]:
+def _candidates(
+    files: Sequence[File], layout: Layout, has_format: Callable[[str], bool]
+) -> Iterator[File]:
     if layout.table:
         return (f for f in files if layout.names_table(f.name) and not is_image_name(f.name))
     stems = {_stem(file.name) for file in files if is_image_name(file.name)}
@@ -141,13 +149,14 @@ def _candidates(files: Sequence[File], layout: Layout) -> Iterator[File]:
         is_special = parts.role_of(base) or _NAMED_AS_LABELS.search(base)
         return _stem(base) in stems and not (is_special and not re.search(r"\d", base))
 
-    found = (f for f in files if is_table_name(f.name) and not layout.ignores(f.name))
+    found = (f for f in files if has_format(f.name) and not layout.ignores(f.name))
     return (f for f in found if not (_NEVER_LABELS.search(f.base) or is_caption(f.base)))
 
 
-def _mentions(grid: Grid, finder: Finder, file: File) -> bool:
+def _mentions(readings: Sequence[Grid], finder: Finder, file: File) -> bool:
     """Returns whether a JSON file has an image's path or id, beyond a word or a small number."""
-    strings = (cells[0] for _, cells in grid.lines() if re.search(r"[./]|\d.{3}|.{3}\d", cells[0]))
+    lines = (line for grid in readings if grid.is_opaque for line in grid.lines())
+    strings = (cells[0] for _, cells in lines if re.search(r"[./]|\d.{3}|.{3}\d", cells[0]))
     return any(finder.names_image(string, file.folder) for string in strings)
 
 
@@ -166,6 +175,6 @@ def _stem(name: str) -> str:
     return name.rpartition("/")[2].rpartition(".")[0]
 
 
-def _with_advice(error: UserError, file: File, layout: Layout) -> UserError:
-    advice = "" if layout.table else f" To do without it, say {layout.flag('ignore', file.name)}."
+def _with_advice(error: UserError, layout: Layout, *names: str) -> UserError:
+    advice = "" if layout.table else f" To do without it, say {layout.flag('ignore', *names)}."
     return UserError(f"{str(error).rstrip('.')}.{advice}")

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from ocl_jax.data.files import File
 from ocl_jax.data.images import is_image_name
-from ocl_jax.data.parts import HELD_OUT, TRAIN, role_of, shared_folder
+from ocl_jax.data.manifest.layout import Layout
+from ocl_jax.data.naming import say_masks
+from ocl_jax.data.parts import HELD_OUT, TRAIN, other_words, role_of, shared_folder
 from ocl_jax.errors import UserError
 
 # A URL, or where Label Studio serves files. It puts eight random digits before an upload's name.
@@ -25,16 +27,17 @@ class Finder:
     """Looks for a table's images among the files of a data set."""
 
     def __init__(
-        self, list_files: Callable[[], Iterable[File]], on_disk: Path | None = None
+        self, list_files: Callable[[], Iterable[File]], layout: Layout, on_disk: Path | None = None
     ) -> None:
         """Makes a finder.
 
         Args:
             list_files: Lists the files to look among, and is called only when that is needed.
+            layout: The user's options.
             on_disk: The folder of a table that the user has named. Its paths may lead anywhere,
                 from there or from the working folder.
         """
-        self._list_files, self._on_disk = list_files, on_disk
+        self._list_files, self._layout, self._on_disk = list_files, layout, on_disk
 
     def exactly(self, cell: str, folder: str) -> File | None:
         """Returns the file at a path from the table's folder, if there is one."""
@@ -71,6 +74,9 @@ class Finder:
         if not (anywhere or _ADDRESS.match(path) or ABSOLUTE.match(path)):
             depth = posixpath.normpath(folder + path).count("/")
             found = [f for f in found if f.name.startswith(folder) and f.name.count("/") == depth]
+        if len(found) > 1:  # A mask has the id of its photograph, and may lie nearer the table.
+            found = [file for file in found if not self._layout.ignores(file.name)] or found
+            found = [file for file in found if not _is_among_masks(file)] or found
         found = [file for file in found if file.name.startswith(folder)] or found
         roles = {
             f: role_of(f.folder.removeprefix(shared_folder([folder, f.folder]))) for f in found
@@ -80,7 +86,8 @@ class Finder:
         if len(found) > 1:
             raise UserError(
                 f"{cell!r} may mean {found[0].name} or {found[1].name}; write its folder and its "
-                "extension into the table"
+                "extension into the table, or leave one kind out with "
+                + self._layout.flag("ignore", "NAME")
             )
         return found[0] if found else None
 
@@ -121,6 +128,10 @@ class Finder:
                 for start in range(len(names)):
                     found["/".join(names[start:])].append(file)
         return dict(found)
+
+
+def _is_among_masks(file: File) -> bool:
+    return say_masks(other_words(posixpath.basename(file.folder[:-1])))
 
 
 def _no_such_file() -> None:

@@ -141,7 +141,7 @@ def _parts(tree: _Tree, layout: Layout) -> dict[str, _Tree]:
     "train" is also a class, of CIFAR-100 for one. It is a part beside another part, or where it
     holds more folders than lie beside it.
     """
-    tops, said = _subtrees(tree), {layout.train_part, layout.test_part}
+    tops, said = _subtrees(tree), {*layout.train_parts, layout.test_part}
     parts = {
         # Unpacking often doubles a folder: `test/test`.
         name: _subtrees(within)[name] if _lone_folder(within) == name else within
@@ -149,7 +149,7 @@ def _parts(tree: _Tree, layout: Layout) -> dict[str, _Tree]:
         if name in said or (role_of(name) and not layout.allows(name))
     }
     sizes = {name: len(_subtrees(within)) for name, within in parts.items()}
-    trains = [n for n in parts if n == layout.train_part or role_of(n) in (TRAIN, MIXED)]
+    trains = [n for n in parts if n in layout.train_parts or role_of(n) in (TRAIN, MIXED)]
     held_out = [name for name in parts if role_of(name) in HELD_OUT]
     others = [name for name in tops if name not in parts]
     if not trains and layout.test_part in parts and others:

@@ -111,7 +111,7 @@ def grids(file: File) -> list[Grid]:
         if "\0" in text:
             return []
         if name.endswith((".json", ".jsonl")):
-            return [dataclasses.replace(_json(file.name, text), encoding=encoding)]
+            return [dataclasses.replace(grid, encoding=encoding) for grid in _json(file.name, text)]
     cuts = [functools.partial(_delimited, text, delimiter) for delimiter in _DELIMITERS]
     loose = [functools.partial(_listed, text, split) for split in (_whole, _at_spaces)]
     return [Grid(file.name, cut, "", encoding, cut in loose) for cut in (*cuts, *loose)]
@@ -162,8 +162,8 @@ def _sheets(name: str, content: bytes) -> list[Grid]:
         ]
 
 
-def _json(name: str, text: str) -> Grid:
-    """Reads a list of names or of records, or a record on each line; of other JSON, its strings."""
+def _json(name: str, text: str) -> Iterator[Grid]:
+    """Yields any table of records, of names or of each image's label, and then all the strings."""
     values: Any = None
     if name.lower().endswith(".jsonl") and not text.lstrip().startswith("["):
         values = []
@@ -174,11 +174,15 @@ def _json(name: str, text: str) -> Grid:
         with contextlib.suppress(ValueError, RecursionError):
             values = json.loads(text)
     if isinstance(values, list) and all(isinstance(value, dict) for value in values):
-        return _records(name, values)
-    if isinstance(values, list) and all(isinstance(value, str) for value in values):
-        return _grid(name, ([value] for value in values), 1, is_loose=True)
+        yield _records(name, values)
+    elif isinstance(values, list) and all(isinstance(value, str) for value in values):
+        yield _grid(name, ([value] for value in values), 1, is_loose=True)
+    elif isinstance(values, dict) and all(
+        is_image_name(key) and not isinstance(value, dict) for key, value in values.items()
+    ):
+        yield _grid(name, values.items(), 1)
     strings = dict.fromkeys(re.findall(r'"((?:[^"\\]|\\.)*+)"', text))
-    return _grid(name, ([re.sub(r"\\[\\/]", "/", s)] for s in strings), 1, is_opaque=True)
+    yield _grid(name, ([re.sub(r"\\[\\/]", "/", s)] for s in strings), 1, is_opaque=True)
 
 
 def _records(name: str, records: list[dict[str, Any]]) -> Grid:

@@ -1,7 +1,6 @@
 """Makes the manifest of a folder or a table, and checks it by the rules."""
 
 import contextlib
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def of_table(path: Path, layout: Layout, exclude: Path, known: Collection[str] =
     if readings[0].is_opaque:
         raise UserError(f"{path} is not valid JSON, or no list with a record for each image")
     below = walk(path.parent, exclude, skip_closed=True)
-    finder = Finder(lambda: (File(name, at) for name, at, _ in below), path.parent)
+    finder = Finder(lambda: (File(name, at) for name, at, _ in below), layout, path.parent)
     beside = (File(one.name, str(one)) for one in path.parent.glob("[Ss]ample*") if one.is_file())
     found = tables.columns_of(readings, finder, "", layout, tables.target_of(beside))
     told = Told.by([tables.read(c, finder, layout).guessed(layout) for c in found], layout)
@@ -95,11 +94,12 @@ def of_folder(
     chosen = manifest.divided(layout)
     in_use = [*chosen.train, *chosen.test]
     exports.require_used(told.tables, {row.file for row in in_use}, layout)
-    warnings = [] if by_tables else rules.check_folders(in_use, places, layout, known or ())
-    if not (by_tables or chosen.test or layout.table) and has_labels and not chosen.origin.train:
-        exports.require_no_test_list(others, layout)
+    if not by_tables:
+        rules.check_folders(in_use, places, layout, known or ())
+    if not (chosen.test or layout.table or chosen.origin.train) and (by_tables or has_labels):
+        exports.require_no_test_list(files, found, layout)
     rules.check_labels((row.label for row in in_use), layout, known or (), are_cells=by_tables)
-    return dataclasses.replace(manifest, warnings=[*manifest.warnings, *warnings])
+    return manifest
 
 
 def of_pool(files: Sequence[File]) -> Division:

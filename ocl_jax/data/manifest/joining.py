@@ -148,6 +148,7 @@ def join(
     rows = _with_parts_from_names(rows)
     labeled = {row.part for row in rows if row.file in told.labels}
     trained = sorted(part for part in labeled if parts.role_of(part) in (parts.TRAIN, None))[-1:]
+    trained = trained or sorted(part for part in labeled if parts.role_of(part) == parts.MIXED)
     kept = []
     for row in rows:
         is_spare = trained and parts.role_of(row.part) in (parts.TRAIN, None)

@@ -22,7 +22,7 @@ class Layout:
         image_column: The column of a table that has the images, by its name or its number from 1.
         label_column: The column that has the labels, or `none` to take them from the folders.
         part_column: The column that has the parts, or `none` if a table's rows are all one part.
-        train_part: The name of the part to train on: a folder, a table or a cell's value.
+        train_part: The parts to train on, with commas between them: folders, tables or values.
         test_part: The name of the part to test on.
         ignore: Files and folders to leave out, with commas between them and `*` for any text.
         allow_classes: Names that are classes though they look like something else, such as `NA`,
@@ -41,6 +41,11 @@ class Layout:
     ignore: str = ""
     allow_classes: str = ""
     no_label: str = ""
+
+    @property
+    def train_parts(self) -> list[str]:
+        """The names in `train_part`."""
+        return _entries(self.train_part)
 
     def flag(self, option: str, *values: str) -> str:
         """Returns an option as it is typed in a shell, with its present and these further values.
@@ -64,7 +69,7 @@ class Layout:
 
     def allows(self, name: str) -> bool:
         """Returns whether the user has said that a name is a class."""
-        return name in _entries(self.allow_classes) or self.allow_classes == "*"
+        return name in _entries(self.allow_classes) or "*" in _entries(self.allow_classes)
 
     def means_no_label(self, name: str) -> bool:
         """Returns whether a cell or a folder's name says that its images have no label."""

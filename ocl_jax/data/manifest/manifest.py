@@ -42,7 +42,7 @@ class Manifest:
     def held_out(self, layout: Layout) -> dict[File, str]:
         """Returns the part of each image that is in a held-out one, unless all images are."""
         names = {row.part for row in self.rows if parts.role_of(row.part) in parts.HELD_OUT}
-        names = (names | {layout.test_part}) - {layout.train_part, ""}
+        names = (names | {layout.test_part}) - {*layout.train_parts, ""}
         found = {row.file: row.part for row in self.rows if row.part in names}
         return found if len(found) < len({row.file for row in self.rows}) else {}
 
@@ -51,7 +51,12 @@ class Manifest:
         by_part = collections.defaultdict(list)
         for row in self.rows:
             by_part[row.part].append(row)
-        train = _training_part(by_part, layout)
+        if layout.train_part:
+            named = dict.fromkeys(_named(name, by_part) for name in layout.train_parts)
+            rows = {row.file: row for name in named for row in by_part.pop(name)}
+            by_part[train := ",".join(named)] = list(rows.values())
+        else:
+            train = _training_part(by_part, layout)
         test = _named(layout.test_part, by_part) if layout.test_part else None
         if test is None:
             labeled = [part for part, rows in by_part.items() if any(row.label for row in rows)]
@@ -100,9 +105,7 @@ class Division:
 
 
 def _training_part(names: Collection[str], layout: Layout) -> str:
-    """Returns the part that the user has named, or else the one whose name says to train on it."""
-    if layout.train_part:
-        return _named(layout.train_part, names)
+    """Returns the part whose name says to train on it, other than the user's test part."""
     tested = _named(layout.test_part, names) if layout.test_part and len(names) > 1 else None
     remedy = (
         f"choose with {layout.flag('train_part', 'NAME')} and {layout.flag('test_part', 'NAME')}"

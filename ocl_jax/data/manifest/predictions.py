@@ -6,7 +6,6 @@ from ocl_jax.data.naming import class_name, unify_spellings
 from ocl_jax.errors import UserError
 
 PREDICTED, CHECKED = "predicted", "checked"
-TICKS = ("X", "OK", "✓", "✔")  # Besides true. Any other word might say that the label is wrong.
 
 _MARKS = {"score", "unknown", "error", "novelty", "label2", "score2", CHECKED}
 

@@ -11,18 +11,14 @@ from ocl_jax.data.manifest.manifest import Row
 from ocl_jax.data.source import Source
 from ocl_jax.errors import UserError
 
-_MASK = (
-    "mask|gt|ground[ _]?truth|anno|annotation|label|seg|segmentation|trimap|depth|thumb|thumbnail"
-)
-# Only such words, or a plural that leaves no doubt: `GT` may be part of a car's name.
-_MASK_FOLDER = re.compile(rf"(({_MASK})s? ?)+|.*\b(masks|annotations|ground ?truths?)\b.*")
-_MASK_AFFIX = re.compile(rf"^({_MASK})[ ._-]|[ ._-]({_MASK})$", re.IGNORECASE)
+_MASK_AFFIX = re.compile(rf"^({naming.MASK})[ ._-]|[ ._-]({naming.MASK})$", re.IGNORECASE)
+_MOST_GRADES = 5  # Such as the half stars of a rating.
 _MASKS, _PART, _PILE = "masks or annotations", "a part", "a folder of unsorted images"
 
 
 def check_folders(
     rows: Sequence[Row], places: Mapping[str, Place], layout: Layout, known: Collection[str]
-) -> list[str]:
+) -> None:
     """Refuses a folder of a class, or within one, that looks like a part, masks or annotations.
 
     Args:
@@ -30,9 +26,6 @@ def check_folders(
         places: The meaning of each one's folder.
         layout: The user's options.
         known: The classes that a model has already.
-
-    Returns:
-        A warning if all classes hold the same folders, which may be the real classes.
     """
     inside = collections.defaultdict(set)
     for folder in sorted({row.file.folder for row in rows} & places.keys()):
@@ -52,26 +45,40 @@ def check_folders(
             pass
         elif role and (not own or (role in parts.HELD_OUT and words[own] > 1)):
             doubts[label] = _PART  # Such as `test`, or `heron_test` beside `heron`.
-        elif not own or _MASK_FOLDER.fullmatch(" ".join(own)):
+        elif not own or naming.say_masks(own):
             doubts[label] = _MASKS if own else _PILE
         for name in sorted({name for names in below for name in names} - {label}):
             rest = [word for word in parts.other_words(name) if word not in own]
-            if _MASK_FOLDER.fullmatch(" ".join(rest)):
+            if naming.say_masks(rest):
                 doubts[name] = _MASKS
             elif not rest and parts.role_of(name) in parts.HELD_OUT:
                 doubts[name] = _PART
     for kind in (_MASKS, _PART, _PILE):
         if names := [n for n in doubts if doubts[n] == kind and not layout.allows(n)][:20]:
+            is_test = kind == _PART and names[0] in inside and not any(row.part for row in rows)
             raise UserError(
                 f"The folder {names[0]} looks like {kind}, not like a class; say "
+                f"{layout.flag('test_part', names[0]) + ' or ' if is_test else ''}"
                 f"{layout.flag('ignore', *names)} or {layout.flag('allow_classes', *names)}; or "
                 "give a table of labels, or the path of the folder that holds the classes or parts."
             )
     _check_namesakes((row for row in rows if row.label and not layout.allows(row.label)), layout)
-    first, *rest_inside = inside.values() or [set()]
-    if rest_inside and len(first) > 1 and all(below == first for below in rest_inside):
-        return [f"{' and '.join(list(inside)[:2])} are classes, though they hold the same folders"]
-    return []
+    if any(not (label in known or layout.allows(label)) for label in inside):
+        _check_shared_folders(inside, layout)
+
+
+def _check_shared_folders(inside: Mapping[str, set[tuple[str, ...]]], layout: Layout) -> None:
+    """Refuses classes that all hold the same folders: they may be parts, folds or domains."""
+    held = [{names[0] for names in below if names} for below in inside.values()]
+    shared = sorted(set.intersection(*held))
+    if len(held) > 1 and len(shared) > 1 and 2 * len(shared) > min(map(len, held)):
+        first, second, *_ = inside
+        raise UserError(
+            f"{first} and {second} hold the same folders, such as {shared[0]} and {shared[1]}, "
+            "which may be the real classes. If so, give the path of one, or say "
+            f"{layout.flag('train_part', 'NAME')} and {layout.flag('test_part', 'NAME')}; if not, "
+            f"say {layout.flag('allow_classes', *(inside if len(inside) <= 20 else '*'))}."
+        )
 
 
 def _check_namesakes(rows: Iterable[Row], layout: Layout) -> None:
@@ -96,12 +103,21 @@ def check_labels(
     labels: Iterable[str], layout: Layout, known: Collection[str] = (), *, are_cells: bool = False
 ) -> None:
     """Refuses a label that may mean none, as `NA` may, or a cell that joins or respells others."""
-    classes = {*labels, *known}
+    counts = collections.Counter(labels)
+    classes = {*counts, *known}
     new = sorted(name for name in classes.difference(known) if not layout.allows(name))
+    cells = sorted(new, key=counts.__getitem__, reverse=True) if are_cells else []
+    fractions = [name for name in cells if re.fullmatch(r"-?\d*[.,]\d*[1-9]0*", name[:99])]
+    if len(fractions) > _MOST_GRADES:
+        raise UserError(
+            f"{len(fractions):,} labels are fractions, such as {fractions[0]}, so they may be "
+            f"measurements; say {layout.flag('label_column', 'NAME')}, or "
+            f"{layout.flag('allow_classes', '*')}."
+        )
     for doubt, names in (
         ("mean that an image has none", list(filter(naming.may_mean_no_label, new))),
-        ("join several", [name for name in new if are_cells and _joins(name, classes)]),
-        ("another spelling of one", naming.respelled(new) if are_cells else []),
+        ("join several", [name for name in cells if _joins(name, classes)]),
+        ("another spelling of one", _respelled(cells)),
     ):
         if names:
             raise UserError(
@@ -122,6 +138,16 @@ def labeled_only(source: Source, layout: Layout) -> Source:
     return source.renumbered(names, numbers, f"images labeled {dropped} are left out")
 
 
+def _respelled(names: Iterable[str]) -> list[str]:
+    """Returns the words that are an earlier one typed in another way; no letter or number.
+
+    >>> _respelled(["heron", "Heron.", "a", "A", "007", "7", "stork"])
+    ['Heron.']
+    """
+    is_symbol = re.compile(r"(?a)[a-zA-Z]|[\d.,+-]+").fullmatch
+    return [pair[0] for pair in naming.lookalikes(names) if not all(map(is_symbol, pair))]
+
+
 def _joins(name: str, classes: set[str]) -> bool:
     """Returns whether a name consists of other classes, or lists one beside anything else.
 
@@ -129,6 +155,6 @@ def _joins(name: str, classes: set[str]) -> bool:
     [True, True, True, False, False]
     """
     listed = re.split(r"\s*[;|]\s*", name)
-    splits = (re.split(r"\s*[,/+&]\s*| and ", name), re.split(r"[\s,/+&]+", name))
+    splits = (re.split(r"\s*[,/+&]\s*| and | or ", name), re.split(r"[\s,/+&]+", name))
     are_all_classes = any(len(set(pieces)) > 1 and classes >= set(pieces) for pieces in splits)
     return are_all_classes or (len(listed) > 1 and not classes.isdisjoint(listed))

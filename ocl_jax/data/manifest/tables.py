@@ -19,11 +19,6 @@ from ocl_jax.data.manifest.grids import Grid, keys_of
 from ocl_jax.data.manifest.layout import NONE, Layout
 from ocl_jax.errors import UserError
 
-# A spreadsheet saves a truth value in its own language.
-_TRUE = "TRUE 1 YES Y VRAI WAHR VERDADERO VERDADEIRO VERO WAAR SANT SAND SANN TOSI PRAWDA ИСТИНА"
-_FALSE = "FALSE 0 NO N FAUX FALSCH FALSO ONWAAR FALSKT FALSK USANN EPÄTOSI FAŁSZ ЛОЖЬ"
-_TRUTH = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys([*_FALSE.split(), ""], False)
-FAILED_FORMULA = re.compile(r"#(N/?[ABDV]|Н/Д|\S{2,}[!?])")  # In any language.  # noqa: RUF001
 _FILE_NUMBER = re.compile(r"[-_. ]?\d+(-of-\d+)?$")  # A part may have several tables.
 SUBMISSION = re.compile(r"sample.?submission", re.IGNORECASE)
 
@@ -148,7 +143,7 @@ def read(
     """
     grid, entries, missing = columns.grid, [], set()
     stem = PurePosixPath(grid.name).stem
-    said = layout.train_part, layout.test_part
+    said = *layout.train_parts, layout.test_part
     own = (grid.sheet, stem if stem in said else _FILE_NUMBER.sub("", stem))
     names = (
         ()
@@ -200,11 +195,6 @@ def _label(columns: Columns, cells: list[str], where: str, layout: Layout) -> st
         raise UserError(f'{where} is not in UTF-8; save the table as "CSV UTF-8"')
     if "\n" in name or "\r" in name:
         raise UserError(f"the class name from {where} has a line break; is a quote left open?")
-    if FAILED_FORMULA.fullmatch(name) and not layout.allows(name):
-        raise UserError(
-            f"{where} has a spreadsheet's error, {name}, for a label; type the class, or say "
-            + layout.flag("no_label", name)
-        )
     return name
 
 
@@ -234,14 +224,12 @@ def _doubt(label: str, cells: dict[str, str], is_prediction: bool, where: str) -
     """Returns why a row is no label, or "". A prediction is one if a person has checked it."""
     if is_prediction and predictions.is_corrected(label, cells):
         return ""
-    mark = cells.get(predictions.CHECKED, "")
-    if is_prediction and not (mark.upper() in predictions.TICKS or _is_true(mark, where)):
+    if is_prediction and not _is_true(cells.get(predictions.CHECKED, ""), where):
         return "with a prediction that nobody checked"
     return "flagged unknown" if _is_true(cells.get("unknown", ""), where) else ""
 
 
 def _is_true(cell: str, where: str) -> bool:
-    truth = _TRUTH.get(re.sub(r"(?<=\d)([.,]0+)?(E\+?0+)?$", "", cell.upper()))
-    if truth is None:
+    if (truth := naming.truth(cell)) is None:
         raise UserError(f"{where} has {cell!r} where a truth value belongs; write true or false")
     return truth

@@ -1,8 +1,10 @@
 """Refuses a user's scenario that would be tested on images that it learns from."""
 
-import hashlib
 from collections.abc import Iterable
 
+import numpy as np
+
+from ocl_jax.data import copies
 from ocl_jax.data.scenarios.scenario import Scenario
 from ocl_jax.data.tasks import ImageSet
 from ocl_jax.errors import UserError
@@ -32,4 +34,5 @@ def _learned(scenario: Scenario, tuning: bool) -> set[bytes]:
 
 def _contents(sets: Iterable[ImageSet]) -> set[bytes]:
     batches = (batch for images in sets for batch in images.batches(256))
-    return {hashlib.sha256(x.tobytes()).digest() for b in batches for x in b.images[b.mask]}
+    blocks = (np.asarray(batch.images[batch.mask]) for batch in batches)
+    return {digest for block in blocks for digest in copies.digests(block) if digest}

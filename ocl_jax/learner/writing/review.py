@@ -15,8 +15,7 @@ from typing import Any
 from PIL import Image
 
 from ocl_jax._text import counted, printable
-from ocl_jax.data.manifest.tables import FAILED_FORMULA
-from ocl_jax.data.naming import NO_LABEL_WORDS
+from ocl_jax.data.naming import FAILED_FORMULA, NO_LABEL_WORDS
 from ocl_jax.errors import UserError
 from ocl_jax.learner import features, reviews
 from ocl_jax.learner.discover import Discovery
