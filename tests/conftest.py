@@ -10,6 +10,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Idle threads would spin on the other worker's core.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile the package again.
 # Tracing makes millions of objects, and splitting a program up only pays on idle cores.
 gc.set_threshold(100_000, 20, 100)
@@ -44,6 +45,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(protocol if trains else str(item.path.stem)))
         ranks[item] = (not trains, "subprocess" not in names)
     items.sort(key=ranks.get)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _programs_are_compiled_once(tmp_path_factory, worker_id):
+    """Many tests trace equal programs. The workers share a cache that starts empty."""
+    import jax
+
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "xla"
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(scope="session", autouse=True)

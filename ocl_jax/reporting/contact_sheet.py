@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ocl_jax._text import printable
-from ocl_jax.reporting.run_plots import FONT, legible
+from ocl_jax.reporting.run_plots import font_file, legible
 
 Row = tuple[str, Sequence[tuple[np.ndarray | None, str]]]
 """A heading, and each image with its caption. None stands for an image that cannot be read."""
@@ -21,7 +21,7 @@ def save(path: Path, title: str, rows: Sequence[Row], side: int) -> None:
     width = max(cell * max(len(cells) for _, cells in rows) - _GAP, _NARROWEST)
     picture = Image.new("RGB", (width + 2 * _GAP, 2 * _LINE + len(rows) * band), "white")
     draw = ImageDraw.Draw(picture)
-    large, small = (ImageFont.truetype(FONT, size) for size in (17, 13))
+    large, small = (ImageFont.truetype(font_file(), size) for size in (17, 13))
 
     def write(x: int, y: int, text: str, font: ImageFont.FreeTypeFont, room: int) -> None:
         """A line that is too long loses its middle, since similar names differ at their ends."""

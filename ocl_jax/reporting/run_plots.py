@@ -1,6 +1,5 @@
 """A run's results as pictures."""
 
-import importlib.resources
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,14 +13,20 @@ from ocl_jax.reporting.summary import Results, just_learned, title, titles
 
 # The most classes whose counts, and whose names, a confusion plot has room for.
 _COUNTED, _NAMED = 20, 100
-FONT = str(importlib.resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+
+
+def font_file() -> str:
+    """Returns the path of the font that plots and contact sheets are lettered in."""
+    from matplotlib import font_manager
+
+    return font_manager.findfont("DejaVu Sans")
 
 
 def legible(text: str) -> str:
-    """Returns the text with each letter that `FONT` lacks spelled as its code, such as U+732B."""
+    """Returns the text with each letter that the font lacks spelled as its code, such as U+732B."""
     from matplotlib import font_manager
 
-    font = font_manager.get_font(FONT)
+    font = font_manager.get_font(font_file())
     return "".join(c if font.get_char_index(ord(c)) else f"<U+{ord(c):04X}>" for c in text)
 
 

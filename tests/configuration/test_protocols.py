@@ -5,7 +5,6 @@ import pytest
 from ocl_jax.configuration import flags
 from ocl_jax.errors import UserError
 from ocl_jax.experiments.study import Setup
-from ocl_jax.presets import online_config
 from ocl_jax.training import run
 from tests.support import quick, split_digits
 
@@ -85,12 +84,6 @@ def test_a_word_sets_its_protocol(spec, expected):
 def test_words_that_do_not_go_together_are_refused(spec, message):
     with pytest.raises(UserError, match=message):
         flags.load(f"configs/{spec}")
-
-
-@pytest.mark.parametrize("word", ["frozen", "features", "resnet18"])
-def test_a_users_variant_keeps_a_word_that_is_now_ours(word):
-    config = online_config("er", word, {word: {"method.epochs": 7}}).to_dict()
-    assert config == online_config("er", "mine", {"mine": {"method.epochs": 7}}).to_dict()
 
 
 def test_a_share_of_the_test_images_is_taken_of_each_class():

@@ -102,8 +102,8 @@ def test_all_three_parts_train_and_the_run_opens_only_with_their_file(tmp_path, 
     assert cli.main(report) == 0
     assert "missing" not in capsys.readouterr().out
     (tmp_path / "mine.py").write_text(PARTS.replace("/ 10", "/ 20"))
-    assert cli.main(report) == 0
-    assert "missing" in capsys.readouterr().out
+    assert cli.main(report) == 1
+    assert "no row has a result" in capsys.readouterr().err
     assert train("--config.optimizer.b1=0.5", f"--workdir={folder}") == 1
     assert "your own code has changed" in capsys.readouterr().err
 

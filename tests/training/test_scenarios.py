@@ -325,6 +325,7 @@ def copied(images):
         lambda usual: {"test": [copied(usual.labeled[0]).select([3]), *usual.test[1:]]},
         lambda usual: {"unlabeled": copied(usual.test[2])},
         lambda usual: {"validation": usual.test},
+        lambda usual: {"unlabeled": usual.novel},
     ],
 )
 def test_a_scenario_that_learns_from_its_test_images_is_refused(fields):

@@ -17,13 +17,17 @@ def require_unseen_tests(scenario: Scenario, usual: Scenario, tuning: bool) -> N
     the scenario was built, may stay, and so may a changed copy of each in every task. While
     `tuning`, the validation images are the test images.
     """
-    published = _learned(usual, tuning) & _contents(usual.test)
-    leaked = (_learned(scenario, tuning) & _contents(scenario.test)) - published
+    published = _learned(usual, tuning) & _tested(usual)
+    leaked = (_learned(scenario, tuning) & _tested(scenario)) - published
     if len(leaked) > len(published) * len(scenario.test):
         raise UserError(
             f"{len(leaked):,} test images of the scenario are also among its labeled, unlabeled or "
             "validation images; take the test images from usual.test, and from nowhere else"
         )
+
+
+def _tested(scenario: Scenario) -> set[bytes]:
+    return _contents([*scenario.test, *filter(None, [scenario.novel])])
 
 
 def _learned(scenario: Scenario, tuning: bool) -> set[bytes]:

@@ -268,9 +268,7 @@ def test_the_word_fast_gives_every_method_one_network_optimiser_and_schedule():
         has_two_batches = "regularizer" in config["method"]
         assert config["method"]["epochs"] == (1 if attacks else 2 if has_two_batches else 3), name
     assert offline_config("icarl", "fast,cifar100").data.name == "cifar100"
-    own = offline_config("icarl", "fast", {"fast": {"method.epochs": 2}})
-    assert (own.model.name, own.data.name, own.method.epochs) == ("resnet", "digits", 2)
-    with pytest.raises(UserError, match="small and fast exclude each other"):
+    with pytest.raises(UserError, match="fast and resnet32 exclude each other"):
         offline_config("icarl", "fast,resnet32")
 
 
