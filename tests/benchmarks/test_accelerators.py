@@ -186,6 +186,7 @@ def test_the_first_half_hour_stops_in_time_continues_and_can_be_committed(tmp_pa
     assert " after " not in half_hour(tmp_path, *some).stdout
 
 
+@pytest.mark.slow
 def test_the_first_half_hours_real_commands_are_accepted(monkeypatch, tmp_path):
     monkeypatch.setattr(cli.process, "prepare", lambda: None)
     monkeypatch.chdir(tmp_path)

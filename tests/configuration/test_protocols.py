@@ -26,6 +26,7 @@ pytestmark = pytest.mark.usefixtures("own_code")
         ("frozen.py:ranpac", 90),
     ],
 )
+@pytest.mark.slow
 def test_each_protocol_and_baseline_learns_the_digits(spec, least):
     config = flags.load(f"configs/{spec},digits")
     keeps_backbone = "frozen" in spec or "few_labels" in spec

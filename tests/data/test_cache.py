@@ -143,6 +143,7 @@ def run_together(data, *fates):
     return sorted(lines)
 
 
+@pytest.mark.slow
 def test_after_a_killed_writer_two_processes_decode_once(data, cache_folder):
     class_folders(data)
     assert run_together(data, "dies") == ["decoding"]

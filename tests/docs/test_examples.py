@@ -93,6 +93,7 @@ def class_token(tensors, image):
     )
 
 
+@pytest.mark.slow
 def test_the_family_reads_its_weights_for_a_run_and_for_a_model_folder(tensors):
     with pytest.raises(UserError, match="is of the kind 'vit'"):
         load_pretrained("vit")

@@ -131,6 +131,7 @@ def test_an_average_has_the_norm_statistics_of_its_own_weights_on_the_memory():
     assert same(loop.end_task(plain, stale, digits().tasks[1], 0).batch_stats, stale.batch_stats)
 
 
+@pytest.mark.slow
 def test_a_run_reports_both(tmp_path):
     config = TINY_RUN | {"method": TINY_RUN["method"] | {"averaging": 0.1, "class_means": True}}
     results = run(config, tmp_path, progress=False)

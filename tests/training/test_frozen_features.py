@@ -182,6 +182,7 @@ def test_a_backbone_at_another_size_or_of_a_subclass_gives_its_own_features(cach
     assert not takes_features(ours)
 
 
+@pytest.mark.slow
 def test_an_edited_family_does_not_get_the_features_of_its_old_code(embedded, tmp_path):
     name, scenario, features = str(write_dinov2(tmp_path / "vit")), split_digits(first_tasks=1), []
     for factor in ("1", "-1"):

@@ -276,6 +276,7 @@ def test_a_checkpoint_is_not_begun_without_room_for_it(unfinished, monkeypatch, 
 
 
 @pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.slow
 def test_a_run_starts_from_a_pretrained_backbone_and_notices_other_weights(frozen, tmp_path):
     write_resnet(tmp_path / "weights")
     model = {"pretrained": str(tmp_path / "weights"), "frozen": frozen, "input_size": 8}
