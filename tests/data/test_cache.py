@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pytest
 
 from ocl_jax.data import cache
 from ocl_jax.data.readers import layouts, npz
