@@ -26,7 +26,7 @@ TABLES = {
     "images/003.png,7,test\n",
     "ids.csv": "Birds;;\nid;heron;stork\n1;0;1\n2;1;0\n",
     "bare.tsv": "001.png\theron\n002.png\tstork\n",
-    "predictions.csv": "path,label,score,unknown,error\nimages/001.png,a,0.9,False,\n"
+    "predictions.csv": "path,label,score,unknown,checked\nimages/001.png,a,0.9,False,x\n"
     "images/002.png,b,0.1,True,\n",
     "metadata.jsonl": '{"file_name": "images/001.png", "label": 1}\n'
     '{"file_name": "images/002.png", "label": ["b"]}\n',
