@@ -72,7 +72,7 @@ def read(table: Path) -> list[Decision]:
         try:
             rows = csv.reader(file, delimiter=re.findall(r'[^\w"]', file.readline())[0])
             return [_decision(table, cells) for cells in rows if any(cells)]
-        except (csv.Error, ValueError) as error:
+        except (csv.Error, ValueError, IndexError) as error:
             raise UserError(
                 f"{table} is no longer as the review page saved it ({describe(error)}); save it "
                 'again from the page, or from your spreadsheet as "CSV UTF-8"'
