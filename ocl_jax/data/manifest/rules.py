@@ -154,7 +154,9 @@ def _joins(name: str, classes: set[str]) -> bool:
     >>> [_joins(name, {"a", "b c", "d"}) for name in ("a d", "a, b c", "a;x", "a x", "a/x")]
     [True, True, True, False, False]
     """
-    listed = re.split(r"\s*[;|]\s*", name)
-    splits = (re.split(r"\s*[,/+&]\s*| and | or ", name), re.split(r"[\s,/+&]+", name))
+    listed, *splits = (
+        [piece.strip() for piece in re.split(between, name)]
+        for between in ("[;|]", "[,/+&]| and | or ", r"[\s,/+&]+")
+    )
     are_all_classes = any(len(set(pieces)) > 1 and classes >= set(pieces) for pieces in splits)
     return are_all_classes or (len(listed) > 1 and not classes.isdisjoint(listed))
