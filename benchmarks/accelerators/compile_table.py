@@ -1,40 +1,37 @@
-"""Prints the table of `docs/compile_check.md` from the rows that `compile_check.py --out` wrote."""
+"""Rewrites the table of `docs/compile_check.md` from the rows of `compile_check.py --out`."""
 
+import re
 from pathlib import Path
 
 from benchmarks.accelerators import programs
 from benchmarks.accelerators.compile_check import Row, read
 
 MEASURED = Path(__file__).parents[1] / "measured/compile_check.csv"
+PAGE = Path(__file__).parents[2] / "docs/compile_check.md"
 
 _FIGURES = ("kernels", "copies", "loops", "waits")
-_HEADINGS = ("Case", *map(str.title, _FIGURES), "Collectives", "Most MB", "Passed")
+_FIGURES_OF = "0.11.2"
 
 
 def table(rows: list[Row]) -> str:
-    """A line for each case, with the figures of its step on the oldest JAX."""
-    oldest = min((row["jax"] for row in rows), key=lambda name: tuple(map(int, name.split("."))))
-    lines = [_HEADINGS, ("---",) * len(_HEADINGS)]
+    """A line for each case: the figures of its step, and how its programs fared with each JAX."""
+    versions = sorted({row["jax"] for row in rows}, key=lambda v: tuple(map(int, v.split("."))))
+    headings = ("Case", *map(str.title, _FIGURES), "Most MB", *(f"JAX {v}" for v in versions))
+    lines = [headings, ("---",) * len(headings)]
     for case in programs.CASES:
-        own = [row for row in rows if row["case"] == case]
-        steps = {
-            (row["target"], row["precision"]): row
-            for row in own
-            if (row["jax"], row["program"]) == (oldest, "step")
-        }
-        on_eight = steps.get(("8xh100", "bfloat16"), {})
-        if own:
-            lines.append(
-                (
-                    f"`{case}`",
-                    *(steps.get(("h100", "float32"), {}).get(name, "") for name in _FIGURES),
-                    on_eight.get("collectives", ""),
-                    f"{max(int(row['megabytes'] or 0) for row in own):,}",
-                    f"{sum(row['outcome'] == 'ok' for row in own)} of {len(own)}",
-                )
-            )
+        if own := [row for row in rows if row["case"] == case]:
+            step = next((r for r in own if (r["jax"], r["program"]) == (_FIGURES_OF, "step")), {})
+            figures = (step.get(name, "") for name in _FIGURES)
+            megabytes = max(int(row["megabytes"] or 0) for row in own)
+            passed = (_passed([row for row in own if row["jax"] == v]) for v in versions)
+            lines.append((f"`{case}`", *figures, f"{megabytes:,}", *passed))
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
+def _passed(rows: list[Row]) -> str:
+    passed = sum(row["outcome"] == "ok" for row in rows)
+    return f"{passed} of {len(rows)}" if rows else "Not checked"
+
+
 if __name__ == "__main__":
-    print(table(read(MEASURED)), end="")
+    PAGE.write_text(re.sub(r"(?m)(^\|.*\n)+", table(read(MEASURED)), PAGE.read_text(), count=1))
