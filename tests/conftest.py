@@ -21,6 +21,9 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
 
 
 def pytest_configure():
+    from ocl_jax._heap import keep_freed_memory
+
+    keep_freed_memory()  # As the commands do. It must come before JAX starts its threads.
     import jax
 
     # Compilation takes most of the tests' time. Commands that they start are not affected.
