@@ -14,6 +14,7 @@ import numpy as np
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data import Batch, TaskData
+from ocl_jax.data.plans import first_batches
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method, Phase, State
 from ocl_jax.methods.readouts import all_scores
@@ -129,7 +130,7 @@ def ignores_padded_rows(trial: Trial) -> None:
     state, data = trial.begun(trial.last_trained)
     phase = [phase for phase in trial.method.phases(state, data) if phase.epochs][-1]
     plan = phase.plan(np.random.default_rng(0))
-    batches = {name: column.images.take(column.indices[0]) for name, column in plan.items()}
+    batches = first_batches(plan)
 
     def padded(batch: Batch, pixel: int, label: int) -> Batch:
         mask = batch.mask & (np.arange(len(batch.mask)) >= len(batch.mask) // 3)

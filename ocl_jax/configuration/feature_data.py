@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from ocl_jax.configuration.spec import RunSpec
+from ocl_jax.data.plans import first_batches
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.errors import UserError, describe
 from ocl_jax.methods import Method
@@ -26,8 +27,7 @@ def require_no_pixels(spec: RunSpec, method: Method, tasks: Sequence[TaskData]) 
         state = blank_state(method, tasks[0].labeled.image_shape)
         for data in tasks[:2]:
             for phase in method.phases(state, data):
-                plan = phase.plan(np.random.default_rng(0))
-                batches = {name: c.images.take(c.indices[0]) for name, c in plan.items()}
+                batches = first_batches(phase.plan(np.random.default_rng(0)))
                 jax.eval_shape(phase.step, jax.random.key(0), state, batches, data.task, 0.0)
     except (ValueError, TypeError, IndexError) as error:
         raise UserError(

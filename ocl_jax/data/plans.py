@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ocl_jax.data.tasks import ImageSet
+from ocl_jax.data.tasks import Batch, ImageSet
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +21,11 @@ class Column:
 
 
 Plan = dict[str, Column]
+
+
+def first_batches(plan: Plan) -> dict[str, Batch]:
+    """Reads the batches of a plan's first step."""
+    return {name: column.images.take(column.indices[0]) for name, column in plan.items()}
 
 
 def shuffled(rng: np.random.Generator, images: ImageSet, batch_size: int, steps: int) -> Column:

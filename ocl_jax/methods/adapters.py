@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
+from ocl_jax.data.plans import first_batches
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method
@@ -50,12 +51,11 @@ def _read_by_steps(method: Method, state: State, tasks: Sequence[TaskData]) -> I
         for phase in method.phases(state, data):
             plan = phase.plan(np.random.default_rng(0))
             if phase.epochs and all(len(column.indices) for column in plan.values()):
-                batches = {name: c.images.take(c.indices[0]) for name, c in plan.items()}
 
                 def loss(state: State, *inputs: Any, step: Any = phase.step) -> jax.Array:
                     return step(jax.random.key(0), state, *inputs)[1]["loss"]
 
-                yield _read(state, loss, batches, data.task, np.float32(0))
+                yield _read(state, loss, first_batches(plan), data.task, np.float32(0))
 
 
 def _read(state: State, function: Callable[..., Any], *arguments: Any) -> set[str]:
