@@ -177,7 +177,7 @@ def test_the_first_half_hour_stops_in_time_continues_and_can_be_committed(tmp_pa
     assert whole.returncode == 0, whole.stdout
     records = json.loads((out / "jobs.json").read_text())
     outcomes = {record["outcome"] for title, record in records.items() if title.startswith(STAGES)}
-    assert all(outcome.startswith(("done", "skipped")) for outcome in outcomes)
+    assert outcomes <= {"done", "skipped: PyTorch is not installed"}
     assert json.loads("".join(records["headline/openacl_values"]["printed"]))["agrees"]
     assert len(list(out.glob("runs/*/results.json"))) == 2
     for text in (path.read_text() for path in out.rglob("*.*")):

@@ -45,6 +45,14 @@ def test_a_pile_exposes_the_new_classes_that_it_holds():
     assert flagged(after, known).mean() < 0.05
 
 
+def test_the_new_classes_of_a_pile_are_more_novel_than_the_known_ones():
+    rng, labels = np.random.default_rng(1), np.repeat(np.arange(6), 2)
+    novelty = fitted(features(rng, labels), labels, features(rng, np.repeat(np.arange(9), 60)))
+    rng = np.random.default_rng(2)
+    known, novel = (features(rng, np.repeat(k, 50)) for k in (np.arange(6), np.arange(6, 9)))
+    assert np.quantile(novelty(novel), 0.01) > np.quantile(novelty(known), 0.95)
+
+
 def test_a_class_that_fills_the_pile_is_not_called_unknown():
     rng = np.random.default_rng(0)
     pile = features(rng, rng.permutation(np.repeat(np.arange(9), [900, 9, 4, 2, 2, 2, 20, 8, 3])))
@@ -58,12 +66,13 @@ def test_the_stated_false_alarm_rate_is_the_true_one(count, asked):
     rng, rates = np.random.default_rng(0), []
     labeled, pile = features(rng, LABELS), features(rng, np.arange(90) % 6, 1.5)
     flag, head = Flag.fit(labeled, LABELS), fitting.fit(labeled, LABELS, pile, 6)
-    for _ in range(200):
+    for _ in range(200 if count > 19 else 2000):
         unseen, later = np.split(features(rng, rng.integers(0, 6, count + 100)), [count])
         ready, stated, _ = calibrated(flag, [(flag, unseen)], pile[: 90 * (count > 19)], asked)
         rates.append(np.mean(ready.novelty(later, head) > THRESHOLD))
     assert stated <= asked
-    assert 0.7 * stated < np.mean(rates) < 1.15 * stated
+    # With a pile, the two scores' false alarms overlap, so the stated rate is only a bound.
+    assert (0.7 if count > 19 else 0.9) * stated < np.mean(rates) < 1.1 * stated
     assert calibrated(flag, [(flag, later[:18])], pile, 0.05)[1:] == (None, 18)
 
 
