@@ -3,6 +3,7 @@ import importlib.metadata
 import logging
 import os
 import socket
+from unittest import mock
 
 import pytest
 
@@ -115,6 +116,15 @@ def own_code(monkeypatch, tmp_path):
     monkeypatch.setattr(registry, "_entries", {})
     monkeypatch.chdir(tmp_path)
     registry.register("quick")(Mlp)
+
+
+@pytest.fixture(autouse=True)
+def _own_families():
+    """A registered family takes over weights that later tests expect ours to read, or to refuse."""
+    from ocl_jax.models.pretrained.weights import FAMILIES
+
+    with mock.patch.dict(FAMILIES):
+        yield
 
 
 @pytest.fixture(autouse=True)

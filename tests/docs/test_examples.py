@@ -61,8 +61,7 @@ def tensors():
     sizes = {"image_size": 8, "patch_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = {"model_type": "vit", "layer_norm_eps": 1e-12, **sizes}
     Path("vit/config.json").write_text(json.dumps(config))
-    yield tensors
-    FAMILIES.pop("transformers_vit", None)
+    return tensors
 
 
 def class_token(tensors, image):
