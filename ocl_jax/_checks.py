@@ -1,7 +1,19 @@
 """Checks the arguments of the public array functions.
 
 Shapes, types and concrete values are checked while tracing, and raise `ValueError`. A traced value
-cannot raise, so one that is out of range becomes NaN.
+cannot raise, and `cosine_kmeans` and `offer` trace all of theirs. Bad values then do this:
+
+- A temperature, scale, `epsilon`, step size, share, or number of steps or rounds gives NaN.
+- A real row's label outside 0 to C - 1 gives NaN, also outside `jit`. The contrastive losses only
+  compare labels, so any number is a class there.
+- A real row's label that its `class_mask` leaves out gives a loss near 1e9 / N, or NaN if no class
+  is left.
+- Pixels outside [0, 1] give NaN in `random_view`. An attack moves them by `epsilon` at most.
+- A NaN gradient in an attack leaves its pixel where it is.
+- In a mask of numbers, all but 0 is true.
+- A quota is clipped to 0 to k, and a fraction is rounded up.
+- A row for a ring that does not exist, or with an integer too large for the memory, is not stored.
+- NaN features get the cluster or the vote -1, and a query never takes their row.
 """
 
 import math

@@ -1,4 +1,10 @@
-"""The names of a data set's parts, and which parts are trained and tested on."""
+"""The names of a data set's parts, and which parts are trained and tested on.
+
+`ROLE_OF_WORD` has the words that name a part, in any case. A bare `train` wins over `train_noisy`,
+and `train1` beside `train2` is refused, unless they are shards or tables. Without a training part,
+what has no such word is trained on, or else a name with two, such as `trainval`. So is a lone part,
+with a warning. Image files are divided by their own names only if every one has such a word.
+"""
 
 import functools
 import re

@@ -1,4 +1,8 @@
-"""Sections as one CSV file, for a spreadsheet or a data frame."""
+"""Sections as one CSV file, for a spreadsheet or a data frame.
+
+The trials of a tuning are left out. The column `notes` says where a row departs from the others,
+and a name that a spreadsheet would compute gets an apostrophe before it.
+"""
 
 import csv
 import io

@@ -75,7 +75,7 @@ def test_the_sweep_examples_are_accepted(monkeypatch, tmp_path):
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S))
     echoed = script.replace("ocl-jax", "echo")  # The shell expands the braces.
     lines = subprocess.check_output(["bash", "-c", echoed], text=True).splitlines()
-    assert len(lines) == 6
+    assert len(lines) == 7
     for verb, *words in map(str.split, lines):
         if verb == "sweep":
             assert cli.main([verb, *words, "--dry_run"]) == 0

@@ -131,6 +131,18 @@ def test_the_documented_launches_are_accepted(launch):
         assert "--config=configs/cil_qud.py:cifar10" in done.stdout
 
 
+@needs_flock
+@pytest.mark.skipif(not shutil.which("pkill"), reason="needs procps")
+def test_the_documented_stop_signals_the_process_that_holds_the_pid_file(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/launch.md").read_text()
+    (tmp_path / "ocl_jax_tpu").mkdir()
+    host = "exec 9>>ocl_jax_tpu/pid; flock 9; echo $$ >ocl_jax_tpu/pid; echo; exec sleep 30"
+    with subprocess.Popen(["bash", "-c", host], cwd=tmp_path, stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        subprocess.run(re.search("--command='(.*)'", page)[1].split(), cwd=tmp_path, check=True)
+    assert run.returncode == -signal.SIGTERM
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

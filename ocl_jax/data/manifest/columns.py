@@ -1,4 +1,10 @@
-"""Finds a table's header, and its columns of images, labels and parts."""
+"""Finds a table's header, and its columns of images, labels and parts.
+
+The images are in a column of `_PATH`, or else in the one that holds images' names, or else in one
+of `_ID`. The labels are in a column of `_LABEL`, or else in the only other column. The parts are in
+a column of part words, such as those of `_PART`, or of truth values or ticks, such as `is_valid`.
+Title rows, blank rows, a total and further columns do no harm.
+"""
 
 import dataclasses
 import itertools

@@ -1,4 +1,10 @@
-"""Chooses the tables of a folder, knowing how Hugging Face, Kaggle and Roboflow name theirs."""
+"""Chooses the tables of a folder, knowing how Hugging Face, Kaggle and Roboflow name theirs.
+
+Beside class folders, a table may repeat them by name or by number. A table that says more wins if
+it is Hugging Face's or Roboflow's, or if its name has a part's word, `label`, `annotation` or
+`metadata`. Any other is refused. Submissions, solutions, predictions, read-me files and licences
+are never read as labels.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Finds the image that a table's cell means, by its path, the end of one, an id or an address."""
+"""Finds the image that a table's cell means, by its path, the end of one, an id or an address.
+
+An id, or the end of a path, must fit one image below the table's folder. Masks and ignored files
+count only if no other image fits.
+"""
 
 import collections
 import functools

@@ -1,4 +1,7 @@
-"""The official CIFAR-10 and CIFAR-100 files, in their binary and their Python versions."""
+"""The official CIFAR-10 and CIFAR-100 files, in their binary and their Python versions.
+
+Every batch must be there. The labels are the official ones, and for CIFAR-100 the fine ones.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

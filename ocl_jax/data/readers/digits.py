@@ -1,4 +1,8 @@
-"""The 8x8 handwritten digits that come with scikit-learn."""
+"""The 8x8 handwritten digits that come with scikit-learn.
+
+The label is the digit. Every fifth image of a class is a test image, which leaves 1,442 training
+images and 355 test images.
+"""
 
 import importlib.metadata
 

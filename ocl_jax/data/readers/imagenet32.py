@@ -1,4 +1,8 @@
-"""Downsampled ImageNet (Chrabaszcz et al., 2017), as pickles or as `.npz` batches."""
+"""Downsampled ImageNet (Chrabaszcz et al., 2017), as pickles or as `.npz` batches.
+
+The official files are `train_data_batch_*`, of which any will do, and `val_data`, which is the
+test part. The label is the official number less one.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,16 @@
-"""NumPy archives of images and labels. Arrays are read a block at a time, and never unpickled."""
+"""NumPy archives of images and labels. Arrays are read a block at a time, and never unpickled.
+
+A data set is one archive, one for each part (`train.npz`, `test.npz`), or an `.npz` or `.npy` file
+for each array, named as its key would be (`train_images.npz`, `y_test.npy`).
+
+- Keys: `_ROLES` lists those of the images, the labels and the optional class names. A part's name
+  may come before or after, in any case: `x_train`, `trainX`, `val_images`.
+- Images: `(N, H, W)`, `(N, H, W, C)` or `(N, C, H, W)`, with 1, 3 or 4 channels. uint8 stays as it
+  is. Other types take the first range that holds all parts: 0 to 1, -1 to 1 or 0 to 255 for floats,
+  and 0 to 1, 0 to 255 or 0 to 65,535 for integers. Object arrays are refused.
+- Labels: `(N,)`, `(N, 1)` or one-hot; text or whole numbers. Integers index any class names.
+  Without names, the values that occur are numbered from 0 and become the names.
+"""
 
 import contextlib
 import dataclasses

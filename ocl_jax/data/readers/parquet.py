@@ -1,4 +1,10 @@
-"""Parquet shards, as Hugging Face stores an image data set."""
+"""Parquet shards, as Hugging Face stores an image data set.
+
+A shard's file or folder name gives its part. The images are a column of encoded files, as bytes or
+`{bytes, path}`. The labels are the first present of `_LABEL_COLUMNS`, or else any `ClassLabel`
+column, and the class names come from each shard's `huggingface` metadata. A missing shard is
+refused, and so is one whose column `split` mixes training and test rows.
+"""
 
 import collections
 import json

@@ -1,7 +1,8 @@
 """Stanford Cars, in either official layout.
 
-One has the folders `cars_train` and `cars_test` and a devkit; the other has `car_ims` and
-`cars_annos.mat`. Whole images are read, not the bounding boxes.
+One has `cars_train/`, `cars_test/`, `cars_train_annos.mat` and `cars_test_annos_withlabels.mat`;
+the other has `car_ims/` and `cars_annos.mat`. Whole images are read, not the bounding boxes. The
+label is the official number less one, also for a copy in class folders.
 """
 
 import importlib.resources

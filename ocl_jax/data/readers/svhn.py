@@ -1,4 +1,8 @@
-"""SVHN's cropped digits, in the official MATLAB files."""
+"""SVHN's cropped digits, in the official MATLAB files `train_32x32.mat` and `test_32x32.mat`.
+
+The label is the digit, so the stored label 10 becomes 0. `extra_32x32.mat` is not downloaded; to
+read it, give that file as the path.
+"""
 
 from collections.abc import Iterator, Sequence
 

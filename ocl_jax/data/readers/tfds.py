@@ -1,4 +1,8 @@
-"""Folders that TensorFlow Datasets has prepared, read without TensorFlow."""
+"""Folders that TensorFlow Datasets has prepared, read without TensorFlow.
+
+The newest version of the set is read, in the `array_record` or the TFRecord format, with the set's
+own labels. TFDS's Google Cloud mirror and its community sets are switched off.
+"""
 
 import contextlib
 import importlib.util

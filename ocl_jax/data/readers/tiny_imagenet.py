@@ -1,4 +1,8 @@
-"""Tiny-ImageNet. Its validation images are the test part, since its test images have no labels."""
+"""Tiny-ImageNet. Its validation images are the test part, since its test images have no labels.
+
+The official files are `wnids.txt`, `train/`, and `val/` with `val_annotations.txt` or moved into
+class folders. The classes are numbered by their sorted WordNet ids.
+"""
 
 from collections.abc import Sequence
 
