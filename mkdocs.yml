@@ -1,22 +1,14 @@
+# Zensical reads this file. `python docs/site_pages.py` writes its pages first.
 site_name: ocl_jax
 site_description: Continual learning with unlabeled, open-world images, in JAX.
 strict: true
 use_directory_urls: false # So that the pages also open from a folder.
-exclude_docs: "*.py\n__pycache__/"
-hooks: [docs/site_hooks.py]
+docs_dir: build/pages
 extra_css: [site.css]
 
 theme:
-  name: material
   font: false # Otherwise each page would fetch its fonts from Google.
   features: [navigation.sections, navigation.footer, content.code.copy]
-
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
-
-not_in_nav: /source/
 
 markdown_extensions:
   - md_in_html

@@ -62,6 +62,11 @@ def test_links_between_pages_lead_somewhere():
             assert anchor in [h.replace(" ", "-") for h in headings], f"{page.name}: {anchor}"
 
 
+def test_the_sites_navigation_has_every_page():
+    listed = set(re.findall(r"\w+\.md", (ROOT / "mkdocs.yml").read_text()))
+    assert listed == {"index.md", "contributing.md", *(p.name for p in ROOT.glob("docs/*.md"))}
+
+
 def test_the_readmes_example_runs():
     (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     exec(block, page := {})

@@ -1,7 +1,10 @@
-"""MkDocs hooks: the pages that come from the code, and links that lead out of `docs/`.
+"""Writes the pages of the docs site into `build/pages`, from which Zensical builds it.
+
+    python docs/site_pages.py && zensical serve
 
 The Markdown files link to each other and to source files as they lie in the repository, so they
-can be read there too. The site gets a page for each such source file.
+can be read there too. The site gets a page for each such source file, and the two reference pages
+are filled in from the code.
 """
 
 import importlib
@@ -9,10 +12,9 @@ import inspect
 import pkgutil
 import posixpath
 import re
+import shutil
+import sys
 from pathlib import Path
-from typing import Any
-
-from mkdocs.structure.files import File, Files
 
 import ocl_jax
 from ocl_jax import _options
@@ -26,27 +28,29 @@ _MOVED = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
 _LINK = re.compile(r"(?<=\]\()(?!https?:|#)[^)#]+")
 
 
-def on_files(files: Files, config: Any) -> Files:
-    """Adds the pages from the top of the repository, and the source files that pages link to."""
+def main() -> None:
+    """Replaces `build/pages`."""
+    folder = ROOT / "build/pages"
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, text in pages().items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    shutil.copy(ROOT / "docs/site.css", folder)
+
+
+def pages() -> dict[str, str]:
+    """Returns the text of each of the site's pages, by its path there."""
+    found = {}
     for source in [*_MOVED, *(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]:
-        for target in _LINK.findall((ROOT / source).read_text(encoding="utf-8")):
-            path = _resolved(source, target)
-            if _place(path).startswith("source/") and _place(path) not in files.src_uris:
-                files.append(File.generated(config, _place(path), content=_content(path)))
-    for source, page in _MOVED.items():
-        files.append(File.generated(config, page, abs_src_path=str(ROOT / source)))
-    return files
-
-
-def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
-    """Fills the reference pages in, and points each link at its target's place in the site."""
-    name = page.file.src_uri
-    if name.startswith("source/"):
-        return markdown
-    source = next((old for old, new in _MOVED.items() if new == name), f"docs/{name}")
-    markdown = _LINK.sub(lambda link: _place(_resolved(source, link[0])), markdown)
-    generate = {"fields.md": field_tables, "api.md": api_directives}.get(name, str)
-    return f"{markdown}\n{generate()}"
+        text = (ROOT / source).read_text(encoding="utf-8")
+        paths = {target: _resolved(source, target) for target in _LINK.findall(text)}
+        found[_place(source)] = _LINK.sub(lambda link, paths=paths: _place(paths[link[0]]), text)
+        for path in paths.values():
+            if _place(path).startswith("source/"):
+                found[_place(path)] = _content(path)
+    found["fields.md"] += f"\n{field_tables()}\n"
+    found["api.md"] += f"\n{api_directives()}\n"
+    return found
 
 
 def field_tables() -> str:
@@ -66,9 +70,14 @@ def field_tables() -> str:
 
 def api_directives() -> str:
     """Has mkdocstrings describe each module that has an `__all__`."""
-    names = [module.name for module in pkgutil.iter_modules(ocl_jax.__path__, "ocl_jax.")]
-    public = [name for name in names if hasattr(importlib.import_module(name), "__all__")]
-    return "\n\n".join(f"::: {name}\n    options: {{show_root_heading: true}}" for name in public)
+    targets = []
+    for found in pkgutil.iter_modules(ocl_jax.__path__, "ocl_jax."):
+        module = importlib.import_module(found.name)
+        if hasattr(module, "__all__"):
+            # mkdocstrings takes a function named like its file, such as `pgd`, for that file.
+            hidden = [name for name in module.__all__ if f"{found.name}.{name}" in sys.modules]
+            targets += [found.name, *(f"{found.name}.{name}.{name}" for name in hidden)]
+    return "\n\n".join(f"::: {name}\n    options: {{show_root_heading: true}}" for name in targets)
 
 
 def _table(heading: str, cls: type, prefix: str) -> str:
@@ -105,3 +114,7 @@ def _content(path: str) -> str:
     if path.endswith(".ipynb"):
         return text
     return f"# `{path}`\n\n````{Path(path).suffix[1:]}\n{text}\n````\n"
+
+
+if __name__ == "__main__":
+    main()
