@@ -52,7 +52,7 @@ def exact_product(a: ArrayLike, b: ArrayLike) -> jax.Array:
 
 
 def fenced(arrays: T) -> T:
-    """Keeps the compiler from fusing what made these arrays, or their gradients, with their use.
+    """Returns the arrays behind an optimisation barrier, which also holds for their gradients.
 
     XLA's GPU compiler can fuse a concatenation with a reduction over rows, such as a softmax, into
     one Triton kernel. In JAX 0.10 and 0.11 some such kernels fail to compile (jax-ml/jax#39157),
@@ -63,7 +63,7 @@ def fenced(arrays: T) -> T:
 
 
 def join(parts: Sequence[jax.Array], axis: int = 0) -> jax.Array:
-    """A concatenation that is `fenced` on both sides."""
+    """Concatenates arrays, with the inputs and the result `fenced` against fusion."""
     return fenced(jnp.concatenate(fenced(list(parts)), axis))
 
 

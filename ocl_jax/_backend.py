@@ -21,5 +21,5 @@ def local_devices() -> list[jax.Device]:
 
 
 def count_chips() -> int:
-    """How many cards or chips this host has. A chip of TPU v2 or v3 holds two devices."""
+    """Returns how many cards or chips this host has. A chip of TPU v2 or v3 holds two devices."""
     return len({tuple(d.coords) if d.platform == "tpu" else d.id for d in local_devices()})

@@ -53,7 +53,7 @@ def integers(name: str, x: Any, *sizes: int | str) -> jax.Array:
 
 
 def labels(name: str, x: Any, size: int) -> jax.Array:
-    """As `integers`, but whole floats will do. A traced fraction becomes -1, which is no class."""
+    """Returns labels as int32; whole floats will do. A traced fraction becomes -1, or no class."""
     if jnp.issubdtype(jnp.asarray(x).dtype, jnp.floating):
         x = jnp.asarray(_require(name, x, lambda x: x % 1 == 0, "be integers"))
         x = jnp.where(jnp.isnan(x), -1, x).astype(jnp.int32)
@@ -118,7 +118,7 @@ def pixels(images: Any) -> jax.Array:
 
 
 def is_pixel(x: jax.Array) -> jax.Array:
-    """Where `x` lies in [0, 1], but for rounding."""
+    """Returns a mask of the entries of `x` that lie in [0, 1], but for rounding."""
     return (x >= -_ROUNDING) & (x <= 1 + _ROUNDING)
 
 

@@ -50,7 +50,7 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Replaces the file in one step, with a new checksum. Flat lists stay on one line."""
+    """Replaces a JSON file in one step, with a new checksum. Flat lists stay on one line."""
     values = _without_checksum(content)
     with written_whole(path) as file:
         file.write(f"{_format({_CHECKSUM: _checksum(values), **values})}\n".encode())
@@ -77,7 +77,7 @@ def _checksum(values: dict[str, Any]) -> str:
 
 
 def _plain_number(text: str) -> float:
-    """JavaScript and jq save 50.0 as 50, so the checksum takes them for the same."""
+    """Reads a number so that the checksum takes 50.0 for 50, as JavaScript and jq save it."""
     number = float(text)
     return int(number) if number.is_integer() else number
 

@@ -40,7 +40,7 @@ def values(instance: Any, cls: type | None = None) -> dict[str, Any]:
 
 
 def read(cls: type, group: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """All options of `cls`: `given` over its defaults, each with the type of its default."""
+    """Returns all options of `cls`: `given` over the defaults, each with its default's type."""
     options = defaults(cls)
     for name, value in given.items():
         if name not in options:
@@ -56,7 +56,7 @@ def read(cls: type, group: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or nothing."""
+    """Returns a hint at the known name nearest to a mistyped one, or "" if none is near."""
     close = difflib.get_close_matches(typed, list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
 

@@ -73,7 +73,7 @@ def _first_largest(x: jax.Array) -> jax.Array:
 
 
 def _sums(points: jax.Array, clusters: jax.Array, count: int) -> jax.Array:
-    """Each cluster's sum. A GPU's scatter would add in another order each time."""
+    """Returns the sum of each cluster's points, without a scatter, whose order varies on a GPU."""
     return jax.lax.platform_dependent(
         cpu=lambda: jax.ops.segment_sum(points, clusters, count),
         default=lambda: exact_product(jax.nn.one_hot(clusters, count, axis=0), points),

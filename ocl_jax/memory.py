@@ -120,14 +120,17 @@ def sample(
 def _number(
     memory: Memory, items: Any, ring: int | jax.Array, mask: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
-    """The mask, and each real row's place in the stream of all rows offered to the ring."""
+    """Returns the mask, and each real row's place among all rows ever offered to the ring."""
     fitting = _fitting(memory, items)
     mask = _checks.mask("mask", mask, fitting.shape) & fitting
     return mask, memory.offered[ring] + jnp.cumsum(mask) - 1
 
 
 def _fitting(memory: Memory, items: Any) -> jax.Array:
-    """The rows whose integers fit the memory's. Refuses what a scatter would broadcast or round."""
+    """Returns a mask of the rows whose integers fit the memory's types.
+
+    Refuses items that a scatter would broadcast or round.
+    """
     wanted, given = jax.tree.structure(memory.items), jax.tree.structure(items)
     if wanted != given:  # type: ignore[operator]
         raise ValueError(f"items must have the structure {wanted}, not {given}")

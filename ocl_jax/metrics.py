@@ -34,12 +34,12 @@ Matrix = Sequence[Row] | np.ndarray
 
 
 def final_accuracy(matrix: Matrix) -> float | None:
-    """ACC: the mean over tasks after the last stage."""
+    """Returns ACC: the mean of an accuracy matrix's last row."""
     return mean(_array(matrix)[-1])
 
 
 def pooled_accuracy(matrix: Matrix, sizes: Sequence[int]) -> float | None:
-    """The accuracy over all test images after the last stage, given each task's count of them."""
+    """Returns the final accuracy over all test images, given each task's count of them, `[T]`."""
     last = _array(matrix)[-1]
     if np.shape(sizes) != last.shape or not (np.asarray(sizes) >= 0).all():
         raise ValueError(f"sizes must be a count for each of the {len(last)} tasks, not {sizes}")
@@ -48,7 +48,7 @@ def pooled_accuracy(matrix: Matrix, sizes: Sequence[int]) -> float | None:
 
 
 def anytime_accuracy(matrix: Matrix) -> float | None:
-    """AAA: the mean over stages of the mean over the tasks learned so far."""
+    """Returns AAA: the mean over a matrix's rows of the mean over the tasks learned so far."""
     r = _stages(matrix)
     if len(r) != r.shape[1]:
         return None
@@ -56,19 +56,19 @@ def anytime_accuracy(matrix: Matrix) -> float | None:
 
 
 def backward_transfer(matrix: Matrix) -> float | None:
-    """OpenACL's Eq. 8: the mean over stages i > 0 of the mean over j <= i of R[i, j] - R[j, j]."""
+    """Returns OpenACL's Eq. 8: the mean over i > 0 of the mean over j <= i of R[i, j] - R[j, j]."""
     r = _stages(matrix)
     return mean([mean(r[i, : i + 1] - r.diagonal()[: i + 1]) for i in range(1, len(r))])
 
 
 def gem_backward_transfer(matrix: Matrix) -> float | None:
-    """GEM's backward transfer: the mean over earlier tasks j of R[-1, j] - R[j, j]."""
+    """Returns GEM's backward transfer: the mean over earlier tasks j of R[-1, j] - R[j, j]."""
     r = _stages(matrix)
     return mean([r[-1, j] - r[j, j] for j in range(len(r) - 1)])
 
 
 def forgetting(matrix: Matrix) -> float | None:
-    """The mean over earlier tasks of their best accuracy before the last stage, less their last."""
+    """Returns the mean over earlier tasks of their best earlier accuracy, less their final one."""
     r = _stages(matrix)
     return mean([np.fmax.reduce(r[j:-1, j]) - r[-1, j] for j in range(len(r) - 1)])
 
@@ -143,7 +143,7 @@ def _array(matrix: Matrix) -> np.ndarray:
 
 
 def _stages(matrix: Matrix) -> np.ndarray:
-    """A matrix whose diagonal means something, which a row for the untrained model would shift."""
+    """Returns the matrix as an array, and refuses an extra row, which would shift its diagonal."""
     r = _array(matrix)
     if len(r) > max(r.shape[1], 1):
         raise ValueError(f"the matrix has {len(r)} stages but only {r.shape[1]} tasks")

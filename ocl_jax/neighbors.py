@@ -41,7 +41,7 @@ class Found(struct.PyTreeNode):
 
 
 def start_query(anchors: jax.Array, k: int) -> Found:
-    """An empty result for anchors `[A, d]` that each take up to `k` rows."""
+    """Returns an empty query result, for anchors `[A, d]` that each take up to `k` rows."""
     count, size = _checks.shape("anchors", anchors, ("A", "d"))
     _checks.count("k", k, 1)
     return Found(jnp.full((count, k), -1, jnp.int32), jnp.zeros((count, k, size), jnp.float32))
@@ -135,5 +135,5 @@ def vote(features: jax.Array, bank: jax.Array, tags: jax.Array, k: int) -> jax.A
 
 
 def squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
-    """From every row of `[N, d]` to every row of `[M, d]`, as `[N, M]`."""
+    """Returns the squared distances `[N, M]` between the rows of `[N, d]` and of `[M, d]`."""
     return (a * a).sum(1)[:, None] - 2 * exact_product(a, b.T) + (b * b).sum(1)

@@ -87,13 +87,13 @@ class Trial:
         return max((index for index, count in enumerate(steps) if count), default=None)
 
     def begun(self, index: int = -1) -> tuple[State, TaskData]:
-        """A copy of the state as a task's training starts, and that task."""
+        """Returns a copy of the state as a task's training starts, and that task's data."""
         data, state = self.tasks[index], jax.tree.map(jnp.copy, self.states[:-1][index])
         return loop.begin_task(self.method, state, data, 0)[0], data
 
 
 def compiles_once_for_each_set_of_batches(trial: Trial) -> None:
-    """Each step is compiled exactly once, and none after the second task."""
+    """Checks that each step is compiled exactly once, and none after the second task."""
     _require(
         trial.cold_compilations == trial.new_steps and not any(trial.new_steps[2:]),
         f"its step was compiled {trial.cold_compilations} times in the tasks; "
@@ -102,13 +102,13 @@ def compiles_once_for_each_set_of_batches(trial: Trial) -> None:
 
 
 def keeps_its_shapes_and_types(trial: Trial) -> None:
-    """A checkpoint can then be read into the untrained state."""
+    """Checks that training keeps the state's layout, so that a checkpoint can be read back."""
     first, *later = (jax.tree.map(jax.typeof, state) for state in trial.states)
     _require(all(x == first for x in later), "its state changes its shapes or types after init")
 
 
 def continues_exactly(trial: Trial) -> None:
-    """From a copy of the state in the middle of a task, as after a checkpoint."""
+    """Checks that a copy of the state in the middle of a task trains on to the same result."""
     index = trial.last_trained or 0
     method, (state, data) = trial.method, trial.begun(index)
     stop = loop.count_steps(method, state, data) * 2 // 3
@@ -124,7 +124,7 @@ def continues_exactly(trial: Trial) -> None:
 
 
 def ignores_padded_rows(trial: Trial) -> None:
-    """Whatever the padded rows of a batch hold, the step is the same."""
+    """Checks that a step is the same whatever the padded rows of its batches hold."""
     if trial.last_trained is None:
         return
     state, data = trial.begun(trial.last_trained)
@@ -148,7 +148,7 @@ def ignores_padded_rows(trial: Trial) -> None:
 
 
 def predicts_each_image_alone(trial: Trial) -> None:
-    """Each readout's scores for an image are finite, and do not depend on the rest of the batch."""
+    """Checks that each readout's scores for an image are finite and independent of its batch."""
     method, state, data = trial.method, trial.states[-1], trial.tasks[-1]
     pixels = next(data.labeled.batches(10)).pixels
     together, alone = (all_scores(method, state, x, data.task) for x in (pixels, pixels[:1]))
@@ -160,7 +160,7 @@ def predicts_each_image_alone(trial: Trial) -> None:
 
 
 def follows_the_seed(trial: Trial) -> None:
-    """Another seed gives other weights, if the method takes steps at all."""
+    """Checks that another seed gives other weights, if the method takes steps at all."""
     if (index := trial.last_trained) is not None:
         other = loop.learn_task(trial.method, trial.states[index], trial.tasks[index], seed=1)
         changed = not _same(other.params, trial.states[index + 1].params)
@@ -178,12 +178,12 @@ CLAUSES: tuple[Callable[[Trial], None], ...] = (
 
 
 def _identity(step: Callable[..., Any]) -> Any:
-    """Equal for the bound methods of equal methods, which share a compilation."""
+    """Returns a key that is equal for steps that share a compilation, as equal methods' do."""
     return (step.__func__, step.__self__) if inspect.ismethod(step) else step
 
 
 def _never_compiled(method: Method) -> Method:
-    """The same method with each step in a new wrapper, for which JAX holds no program yet."""
+    """Returns the method with each step in a new wrapper, for which JAX holds no program yet."""
     wrappers: dict[Any, Callable[..., Any]] = {}
 
     def phases(_: Method, state: State, data: TaskData) -> list[Phase]:

@@ -104,7 +104,7 @@ def apgd(
 
 
 def review_windows(steps: int) -> np.ndarray:
-    """`[steps + 1]`: at each review, the steps since the one before, and 0 elsewhere."""
+    """Returns `[steps + 1]`: at each review of the step size, the steps since the last; else 0."""
     gap, shrink, shortest = (max(int(share * steps), 1) for share in (0.22, 0.03, 0.06))
     windows, step = np.zeros(steps + 1, np.int32), gap
     while step <= steps:

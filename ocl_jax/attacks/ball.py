@@ -9,7 +9,7 @@ from ocl_jax import _checks
 
 
 def projection(images: jax.Array, epsilon: float | jax.Array) -> Callable[[jax.Array], jax.Array]:
-    """The map to the nearest images that lie within `epsilon` of these, and in [0, 1].
+    """Returns the map to the nearest images that lie within `epsilon` of `images`, and in [0, 1].
 
     A pixel that is outside [0, 1] already is only kept within `epsilon`.
     """
@@ -29,7 +29,7 @@ def distance(name: str, value: float | jax.Array, images: jax.Array) -> float | 
 
 
 def uphill(gradient: jax.Array) -> jax.Array:
-    """The gradient's sign. A pixel whose gradient is NaN has no direction, and stays."""
+    """Returns the gradient's sign, and 0 for a pixel whose gradient is NaN."""
     return jnp.where(jnp.isnan(gradient), 0, jnp.sign(gradient))
 
 
@@ -39,5 +39,5 @@ def per_image(values: jax.Array, images: jax.Array) -> jax.Array:
 
 
 def choose(condition: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
-    """For each image, `new` where the `[N]` condition holds, else `old`."""
+    """Returns each image of `new` where the `[N]` condition holds, and else that of `old`."""
     return jnp.where(per_image(condition, new), new, old)

@@ -32,7 +32,15 @@ def dlr(logits: jax.Array, labels: jax.Array, *, class_mask: jax.Array | None = 
     """The untargeted difference-of-logits ratio: `margin` over the first less the third logit.
 
     It ignores the logits' scale, which can make the cross-entropy's gradient vanish. With fewer
-    than three classes it is undefined, and the margin is returned. The arguments are `margin`'s.
+    than three classes it is undefined, and the margin is returned.
+
+    Args:
+        logits: `[N, C]`.
+        labels: Integers, `[N]`. One outside 0 to C - 1 gives NaN.
+        class_mask: `[C]` or `[N, C]`: the classes that compete.
+
+    Returns:
+        `[N]`, positive where the image is misclassified.
 
     Examples:
         >>> dlr(jnp.array([[4.0, 1.0, 0.0]]), jnp.array([0])).tolist()

@@ -60,5 +60,5 @@ def pgd(
 
 
 def default_step_size(epsilon: float | jax.Array, steps: int | jax.Array) -> jax.Array:
-    """The usual quarter of `epsilon`, or what few steps need to cross the whole ball."""
+    """Returns a quarter of `epsilon`, or more if so few steps could not cross the whole ball."""
     return epsilon * 2.5 / jnp.clip(steps, 1, 10)

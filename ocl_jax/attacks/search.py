@@ -12,7 +12,8 @@ def random_search(
 ) -> jax.Array:
     """Tries noise, then random squares of plus or minus `epsilon`, and keeps those that help.
 
-    The arguments and the result are those of `apgd`; the images are `[N, H, W, C]`.
+    `objective` maps images `[N, H, W, C]` to the values to maximise, `[N]`, and to whether each is
+    misclassified, `[N]`. Returns each image's first misclassified trial, or else its best.
     """
     count, height, width, channels = images.shape
     project = projection(images, epsilon)

@@ -16,14 +16,14 @@ _NO_SUSPECT = "No label stands out. A mistake that the model would make itself i
 
 
 def classes(arguments: Sequence[str]) -> None:
-    """Prints a table."""
+    """Prints a table of a model's classes."""
     parser = _parser("classes", "Lists the classes, and how many labeled images each has.")
     counts = Learner(parser.parse_args(arguments).model).counts()
     print(*aligned([("Class", "Images"), *counts.items(), ("All", sum(counts.values()))]), sep="\n")
 
 
 def images(arguments: Sequence[str]) -> None:
-    """Prints CSV."""
+    """Prints a model's stored images as CSV."""
     parser = _parser("images", "Lists the stored images as CSV, with where each came from.")
     parser.add_argument("classes", nargs="*", default=[], metavar="CLASS", help="only these")
     parser.add_argument(
@@ -48,7 +48,7 @@ def images(arguments: Sequence[str]) -> None:
 
 
 def rename(arguments: Sequence[str]) -> None:
-    """Renames a class."""
+    """Renames one of a model's classes."""
     parser = _parser("rename", f"Gives a class another name.{_UNDO}")
     parser.add_argument("old", metavar="OLD")
     parser.add_argument("new", metavar="NEW")
@@ -58,7 +58,7 @@ def rename(arguments: Sequence[str]) -> None:
 
 
 def merge(arguments: Sequence[str]) -> None:
-    """Merges classes."""
+    """Merges some of a model's classes into one."""
     parser = _parser("merge", f"Makes one class of several.{_UNDO}")
     parser.add_argument("classes", nargs="+", metavar="CLASS")
     parser.add_argument("--into", required=True, metavar="NAME", help="a class, or a new name")
@@ -67,7 +67,7 @@ def merge(arguments: Sequence[str]) -> None:
 
 
 def remove(arguments: Sequence[str]) -> None:
-    """Removes classes and images."""
+    """Removes classes and images from a model, in an update that can be rolled back."""
     parser = _parser("remove", f"Removes classes or single images.{_UNDO}")
     _add_list(parser, "--class", "classes", "NAME")
     _add_list(parser, "--image", "images", "IMAGE", help=_IMAGE)
@@ -76,7 +76,7 @@ def remove(arguments: Sequence[str]) -> None:
 
 
 def erase(arguments: Sequence[str]) -> None:
-    """Erases images."""
+    """Erases images from a model for good."""
     parser = _parser(
         "erase", "Removes images for good. No earlier update can then be gone back to."
     )
@@ -86,7 +86,7 @@ def erase(arguments: Sequence[str]) -> None:
 
 
 def corrections(arguments: Sequence[str]) -> None:
-    """Prints the corrections as CSV."""
+    """Prints a model's corrections as CSV."""
     parser = _parser(
         "corrections",
         "Lists as CSV the changes that updates apply to what they are given. A row without an id "
@@ -100,7 +100,7 @@ def corrections(arguments: Sequence[str]) -> None:
 
 
 def revoke(arguments: Sequence[str]) -> None:
-    """Revokes corrections."""
+    """Drops some of a model's corrections."""
     parser = _parser(
         "revoke",
         "Takes corrections back, so that later deliveries count as they stand. To restore the old "

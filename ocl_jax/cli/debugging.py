@@ -17,7 +17,7 @@ _REMEDIES = {
 
 @contextlib.contextmanager
 def guarded(spec: RunSpec, debug: bool) -> Iterator[None]:
-    """With `debug`, compiles nothing and stops at the first NaN. Else, shortens their errors."""
+    """Shortens the errors of a user's code or, with `debug`, runs uncompiled to the first NaN."""
     if debug:
         with jax.disable_jit(), jax.debug_nans(True):
             yield

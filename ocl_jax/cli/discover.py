@@ -18,7 +18,7 @@ stored labels that may be wrong. It writes a page to review them on, and does no
 
 
 def main(arguments: Sequence[str]) -> None:
-    """Writes the review, and lists its groups."""
+    """Writes the review of a pile of images, and lists its groups."""
     parser = Parser("discover", _DESCRIPTION)
     parser.add_argument("model", metavar="MODEL", help="the model's folder")
     parser.add_argument("images", nargs="+", metavar="DIR_OR_FILE")

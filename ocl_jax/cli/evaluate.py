@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _names_a_model(arguments: Sequence[str]) -> bool:
-    """A run's folder comes alone."""
+    """Returns whether the arguments name a model folder, since a run's folder comes alone."""
     has_two = len(arguments) > 1 and not any(word.startswith("-") for word in arguments[:2])
     return has_two or any(os.path.exists(f"{word}/model.json") for word in arguments)  # noqa: PTH110
 

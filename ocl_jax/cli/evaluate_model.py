@@ -16,7 +16,7 @@ Of a folder with parts it takes the test part. A class that the model lacks coun
 
 
 def main(arguments: Sequence[str]) -> None:
-    """Prints the figures, and writes the table and the plot."""
+    """Scores a model folder on test images, prints the figures, and writes any table and plot."""
     parser = Parser("evaluate", _DESCRIPTION)
     parser.add_argument("model", metavar="MODEL", help="the model's folder")
     parser.add_argument("labeled", nargs="+", metavar="DIR_OR_CSV")

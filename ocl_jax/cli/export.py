@@ -13,7 +13,7 @@ onnxruntime. It holds no image. Without --onnx it needs this JAX, or one of the 
 
 
 def main(arguments: Sequence[str]) -> None:
-    """Exports the model."""
+    """Exports the model folder that the arguments name."""
     parser = Parser("export", _DESCRIPTION)
     parser.add_argument("model", metavar="MODEL", help="the model's folder")
     parser.add_argument("--out", default="deploy", metavar="DIR", help="(deploy)")

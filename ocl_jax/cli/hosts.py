@@ -104,7 +104,7 @@ def _settings(values: flags.FlagValues) -> dict[str, Any] | None:
 
 
 def _listening_address(host: str, port: int) -> str:
-    """Where process 0 listens. It is tried first, as JAX crashes on one that it cannot use."""
+    """Returns where process 0 listens, after trying it, since JAX crashes on a bad address."""
     listening = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]

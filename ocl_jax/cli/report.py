@@ -66,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
 def arrange(
     given: argparse.Namespace, request: studies.Request | None, groups: Sequence[Group]
 ) -> tuple[list[Grid], list[tables.Section]]:
-    """Any tuning's tables, and the sections with the columns that the options ask for."""
+    """Returns any tuning's tables, and the sections with the columns that the options ask for."""
     grids, sections = request.tables(groups) if request else ([], tables.of_groups(groups))
     return grids, _keyed(studies.with_columns(given, sections), given.label or given.recipe or "")
 
@@ -83,7 +83,7 @@ def _keyed(sections: Sequence[tables.Section], label: str) -> list[tables.Sectio
 
 
 def parser() -> Parser:
-    """The verb's options."""
+    """Returns the parser of `ocl-jax report`."""
     made = Parser("report", _DESCRIPTION)
     add = made.add_argument
     add("places", nargs="+", metavar="DIR", help="folders to search for results, or their files")

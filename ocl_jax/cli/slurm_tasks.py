@@ -5,7 +5,7 @@ import re
 
 
 def own_gpus() -> list[int] | None:
-    """Their places among the visible GPUs; an empty list for all; None to leave it to JAX.
+    """Returns this task's places among the visible GPUs; [] for all; None to leave it to JAX.
 
     JAX on its own gives a task one GPU if it detects Slurm, and otherwise all of them.
     """
@@ -23,7 +23,7 @@ def own_gpus() -> list[int] | None:
 
 
 def _tasks_on_node(layout: str) -> int:
-    """In Slurm's notation, 2(x3),1 is three nodes of two tasks and then a node of one."""
+    """Returns this node's number of tasks from Slurm's notation, in which 2(x3),1 is 2, 2, 2, 1."""
     groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
     counts = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
     return counts[int(os.environ.get("SLURM_NODEID", 0))]

@@ -34,7 +34,7 @@ class Request:
     tuning: Tuning | None
 
     def tables(self, groups: Sequence[Group]) -> tuple[list[Grid], list[tables.Section]]:
-        """The tuning's tables, and the study's with the winners' settings."""
+        """Returns any tuning's tables, and the study's sections with the winners' settings."""
         if not self.tuning:
             return [], tables.of_study(self.study, groups)
         chosen, undecided = self.tuning.winners(groups)
@@ -45,7 +45,7 @@ class Request:
 
 
 def add_options(parser: Parser) -> None:
-    """Adds them, apart from the fields."""
+    """Adds the options that `sweep` and `report` share, other than config fields."""
     add = parser.add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("--recipe", metavar="NAME", help="a table or figure of a paper, such as openacl-table1")
@@ -88,7 +88,7 @@ def with_columns(given: argparse.Namespace, sections: list[tables.Section]) -> l
 
 
 def _row_and_name(sections: Sequence[tables.Section], pair: str) -> tuple[str, str]:
-    """Both sides of `ROW=NAME` may hold equals signs, so the cut is where a row's name ends."""
+    """Splits `ROW=NAME` where a row's name ends, since both sides may hold equals signs."""
     cuts = [(pair[:i].strip(), pair[i + 1 :].strip()) for i, c in enumerate(pair[:-1]) if c == "="]
     if not cuts:
         raise UserError(f"write --rename as ROW=NAME, not {pair!r}")
@@ -96,7 +96,7 @@ def _row_and_name(sections: Sequence[tables.Section], pair: str) -> tuple[str, s
 
 
 def parse(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Namespace, Request | None]:
-    """The options, and the study if they name one."""
+    """Returns the parsed options, and the study that they request, if any."""
     axes: dict[str, dict[str, list[str]]] = {prefix: {} for prefix in _AXES}
     for argument in (argument for argument in arguments if argument.startswith(_AXES)):
         name, equals, value = argument.partition("=")

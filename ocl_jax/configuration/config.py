@@ -55,7 +55,7 @@ GROUPS = {
 
 
 def complete(config: Mapping[str, Any]) -> Config:
-    """A config as plain dictionaries, with every field present and of the right type."""
+    """Returns a config as plain dictionaries, with every field present and of the right type."""
     config = config.to_dict() if hasattr(config, "to_dict") else config
     for group in (*GROUPS, "method"):
         if not hasattr(config.get(group, {}), "items"):
@@ -111,7 +111,7 @@ def _method_of(config: Mapping[str, Any]) -> type[Method]:
 
 
 def _with_plain_lists(data: dict[str, Any]) -> dict[str, Any]:
-    """A list or an array may stand for the fields that are typed with commas."""
+    """Returns the `data` group with lists and arrays turned into the forms that flags give."""
     for name in data.keys() & LIST_FIELDS:
         if isinstance(data[name], list | tuple | range | np.ndarray):
             values = [x.item() if isinstance(x, np.generic) else x for x in data[name]]
@@ -120,7 +120,10 @@ def _with_plain_lists(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_methods_optimizer(fields: dict[str, Any], method: type[Method]) -> dict[str, Any]:
-    """Fields that choose no optimiser change the method's own. A momentum chooses SGD."""
+    """Returns the `optimizer` group: the method's own, changed by any fields that name no other.
+
+    A momentum alone chooses SGD.
+    """
     own = options.optimizer_group(method)
     chosen = "name" in fields or (fields.get("momentum") and "name" in own)
     return fields if chosen else own | fields
@@ -135,13 +138,13 @@ def _own_class(group: str, fields: Mapping[str, Any]) -> type | None:
 
 
 def method_class(name: str) -> type[Method]:
-    """The method of this name."""
+    """Returns the class of the built-in or registered method with this name."""
     entry = registry.find("method", name)
     return entry.cls if entry else METHODS[name]
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The fields under their dotted names."""
+    """Returns a nested config's fields under their dotted names."""
     flat = {}
     for name, value in config.items():
         if isinstance(value, Mapping):
@@ -152,7 +155,7 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def in_effect(config: Mapping[str, Any]) -> dict[str, Any]:
-    """`flatten` of a complete config, without the fields that its backbone would ignore."""
+    """Returns a complete config's dotted fields, less those that its backbone would ignore."""
     flat = flatten(config)
     is_pretrained = flat["model.name"] == ModelOptions.name and flat["model.pretrained"]
     return {k: v for k, v in flat.items() if not (is_pretrained and k in _OF_THE_RESNET)}

@@ -16,7 +16,7 @@ NO_ATTACK = "the attacks change pixels, but this run's data are features"
 
 
 def require_no_pixels(spec: RunSpec, method: Method, tasks: Sequence[TaskData]) -> None:
-    """Traces the method's steps in its first tasks, since nothing else tells if it augments."""
+    """Refuses a method whose steps need pixels, which only tracing its first tasks can tell."""
     if spec.attack.names:
         raise UserError(NO_ATTACK)
     if spec.names["model"] in ("resnet", "fast"):

@@ -121,7 +121,7 @@ def take_config(arguments: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _find(file: str) -> Path:
-    """Looks as typed, then in the installed package, then in the checkout that holds it."""
+    """Returns a config file's path: as typed, in the installed package, or in its checkout."""
     for folder in (Path(), *_HOMES):
         if (folder / file).is_file():
             return folder / file
@@ -154,7 +154,7 @@ def load(spec: str) -> ConfigDict:
 
 
 def _run(path: Path, *words: str) -> object:
-    """The file may import its neighbours. They come last, so none hides an installed module."""
+    """Runs a config file. Its neighbours can be imported, but hide no installed module."""
     sys.path.append(folder := str(path.absolute().parent))
     try:
         get_config = runpy.run_path(str(path)).get("get_config")
@@ -164,7 +164,7 @@ def _run(path: Path, *words: str) -> object:
 
 
 def _specs_with(word: str) -> Iterator[str]:
-    """Our config files that take a word, alone or after that of the file's successor method."""
+    """Yields our config files that take a word, alone or after their successor method's word."""
     for file, path in _shipped().items():
         for words in (word, f"{path.stem}_plus,{word}"):
             with contextlib.suppress(UserError):

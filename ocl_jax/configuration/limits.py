@@ -36,7 +36,7 @@ def require_fit(method: Method, image_shape: Sequence[int]) -> None:
 
 
 def device_bytes() -> int:
-    """What JAX may take of an accelerator's memory; on the CPU, `host_bytes`."""
+    """Returns the bytes that JAX may take of an accelerator's memory, or on the CPU the host's."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_bytes()
 
 
@@ -47,7 +47,7 @@ def host_bytes() -> int:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of this process's control group and of its parents, in versions 1 and 2."""
+    """Yields the files of memory limits of this process's control group and its parents."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         for folder in (own := Path(group.lstrip("/")), *own.parents):

@@ -94,7 +94,7 @@ def register(name: str) -> Callable[[T], T]:
 
 
 def find(group: str, name: object) -> Entry | None:
-    """What is registered for a group of a config under this name; None for one of our own."""
+    """Returns the entry registered under a name for a config's group; None for a built-in part."""
     known = [*_BUILT_IN[group], *(known for kind, known in _entries if kind == group)]
     if not isinstance(name, str) or name not in known:
         hint = suggestion(str(name), known) or ";"
@@ -111,7 +111,7 @@ def used_by(config: dict) -> list[Entry]:
 
 
 def is_imported(entry: Entry) -> bool:
-    """Whether its file is a module of this process, and was not only run as a config."""
+    """Returns whether an entry's file is a module of this process, and not only a config."""
     files = (inspect.getattr_static(module, "__file__", "") for module in [*sys.modules.values()])
     return os.path.abspath(entry.file) in files  # noqa: PTH100
 

@@ -22,7 +22,10 @@ class UnknownWord(UserError):
 
 
 def choose(words: str, options: Sequence[str]) -> str:
-    """The one of `options` that is among the comma-separated `words`, or else the first."""
+    """Returns the one of `options` that is among the comma-separated `words`, or else the first.
+
+    Raises `UserError` if several are.
+    """
     found = [option for option in options if option in split(words)]
     if len(found) > 1:
         raise UserError(f"the config words {' and '.join(found)} exclude each other")
@@ -30,7 +33,7 @@ def choose(words: str, options: Sequence[str]) -> str:
 
 
 def split(words: str) -> list[str]:
-    """The distinct words, in order."""
+    """Returns the distinct words of a comma-separated list, in order."""
     return list(dict.fromkeys(word.strip() for word in words.split(",") if word.strip()))
 
 
@@ -74,7 +77,7 @@ def assemble(
     words: str,
     variants: Mapping[str, Fields],
 ) -> ConfigDict:
-    """The method's defaults, then the protocol's fields that it has, then the variants'."""
+    """Makes a config of a method's defaults, then the protocol's fields, then the variants'."""
     chosen = applying(variants, {data, setting, *split(words)})
     given = {"setting": setting, "data": {"name": data}, "method": {"name": method}}
     named = with_parts(given, {**protocol, **chosen})

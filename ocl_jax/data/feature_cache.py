@@ -42,7 +42,7 @@ class FeatureCache:
             self._give_up(error)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
-        """The sound entries among these."""
+        """Returns the features `[d]` of those keys that have an undamaged entry."""
         if self._database is None:
             return {}
         query = f"SELECT key, data, crc FROM features WHERE key IN ({','.join('?' * len(keys))})"
@@ -58,7 +58,7 @@ class FeatureCache:
         }
 
     def put(self, features: Mapping[bytes, np.ndarray]) -> None:
-        """Adds entries, which then outlast a kill."""
+        """Stores features by their keys, so that they outlast a kill."""
         if self._database is None or not features:
             return
         blobs = {key: row.astype("<f4").tobytes() for key, row in features.items()}
@@ -96,5 +96,8 @@ class FeatureCache:
 
 
 def _crc(key: bytes, data: bytes) -> int:
-    """Covers the key, so that no image gets another's features. Release 0.1.0's rows fail it."""
+    """Returns the checksum of an entry and its key, so that no image gets another's features.
+
+    Rows of release 0.1.0 fail it.
+    """
     return zlib.crc32(key + data)

@@ -61,20 +61,20 @@ class File:
 
     @property
     def folder(self) -> str:
-        """The name up to and including its last `/`."""
+        """The file's name up to and including its last `/`."""
         return self.name[: self.name.rfind("/") + 1]
 
     @property
     def base(self) -> str:
-        """The name after its last `/`."""
+        """The file's name after its last `/`."""
         return self.name.rpartition("/")[2]
 
     def open(self) -> IO[bytes]:
-        """Opens it for reading."""
+        """Opens the file for reading, as bytes."""
         return Path(self.location).open("rb") if isinstance(self.location, str) else self.location()
 
     def read(self) -> bytes:
-        """Returns all of its bytes."""
+        """Returns all of the file's bytes."""
         with reading(self.name), self.open() as stream:
             return stream.read()
 
@@ -84,7 +84,7 @@ class File:
         return [line.strip() for line in lines if line.strip()]
 
     def as_image(self, label: int) -> Encoded:
-        """Returns its bytes as an image to decode."""
+        """Returns the file's bytes as an image to decode."""
         try:
             with self.open() as stream:
                 return Encoded(self.name, stream.read(), label)

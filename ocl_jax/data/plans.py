@@ -52,6 +52,6 @@ def balanced(rng: np.random.Generator, images: ImageSet, batch_size: int, steps:
 
 
 def _deal(rng: np.random.Generator, size: int, count: int) -> np.ndarray:
-    """The first `count` numbers of one permutation of `range(size)` after another."""
+    """Returns the first `count` numbers of one permutation of `range(size)` after another."""
     rounds = np.tile(np.arange(size), (-(-count // size), 1))
     return rng.permuted(rounds, axis=1).ravel()[:count]

@@ -43,7 +43,7 @@ class Origin:
         return dataclasses.replace(self, warnings=(*self.warnings, *warnings))
 
     def announce(self, place: str, class_names: Sequence[str], train: int, test: int) -> None:
-        """Logs the line, as a warning if it holds one.
+        """Logs one line on what a reader found, as a warning if there are any warnings.
 
         Args:
             place: The path or the name that the user gave.
@@ -59,7 +59,7 @@ class Origin:
         self.log(place, classes, _part(train, "training image", self.train), *tested)
 
     def log(self, place: str, *counts: str) -> None:
-        """Logs the line with any counts."""
+        """Logs one line with the layout, the parts and any counts."""
         unused = [f"not used: {', '.join(self.unused)}"] if self.unused else []
         line = f"{place}: {'; '.join([self.layout, *counts, *unused])}."
         if self.warnings:

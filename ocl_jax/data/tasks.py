@@ -31,7 +31,7 @@ class Batch(struct.PyTreeNode):
 
     @classmethod
     def join(cls, parts: Sequence["Batch"]) -> "Batch":
-        """Concatenates batches."""
+        """Returns the rows of several batches as one batch."""
         return jax.tree.map(lambda *x: join(x), *parts)
 
     @property
@@ -106,7 +106,7 @@ class ImageSet:
 
     @property
     def image_shape(self) -> tuple[int, ...]:
-        """`(H, W, 3)`, or `(d,)` for features."""
+        """The shape of one image: `(H, W, 3)`, or `(d,)` for features."""
         return self.sources[0].shape[1:]
 
     def select(self, indices: np.ndarray | slice) -> "ImageSet":
@@ -114,7 +114,7 @@ class ImageSet:
         return ImageSet(self.sources, self.rows[indices], self.labels[indices])
 
     def take(self, indices: ArrayLike) -> Batch:
-        """Reads the images at these positions, of any shape, into NumPy arrays; -1 is padding."""
+        """Reads the images at these positions, of any shape, into a NumPy batch; -1 is padding."""
         indices = np.asarray(indices)
         mask = indices >= 0
         rows, labels = np.full(indices.shape, -1), np.zeros(indices.shape, np.int32)
@@ -162,7 +162,7 @@ class TaskData:
 
 
 def blank_image(shape: Sequence[int]) -> np.ndarray:
-    """Zeros in place of one image of a set with this `image_shape`."""
+    """Returns zeros in place of one image of a set with this `image_shape`."""
     return np.zeros(shape, np.float32 if len(shape) == 1 else np.uint8)
 
 

@@ -59,7 +59,7 @@ def answers(url: str, seconds: float) -> bool:
 
 
 def _extend(partial: Path, url: str, timeout: tuple[float, float], progress: tqdm.tqdm) -> bool:
-    """One request. True at the end of the content, and false if it ended early but brought more."""
+    """Makes one request for more of a file. Returns true at its end, and false if cut short."""
     size = partial.stat().st_size if partial.exists() else 0
     # A range counts the bytes as they are sent, so they must not be compressed on the way.
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={size}-"} if size else {})

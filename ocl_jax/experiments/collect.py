@@ -52,7 +52,7 @@ class Run:
     beyond_protocol: tuple[str, ...] | None
 
     def figure(self, metric: str, readout: str = "") -> float | None:
-        """A metric. Of a readout other than the main one, only the accuracies are known."""
+        """Returns one of the run's metrics. For other readouts than the main, only accuracies."""
         if not readout:
             return self.figures.get(metric)
         if metric.startswith("robust_"):
@@ -100,7 +100,7 @@ def collect(places: Iterable[Path], seeds: Sequence[int] = ()) -> tuple[list[Gro
 
 
 def matching(groups: Sequence[Group], setup: Setup) -> list[Group]:
-    """The groups of a config with its present code: one, unless its data changed between runs."""
+    """Returns the groups of a config with its present code: one, unless its data has changed."""
     found = [group for group in groups if setup.fields.items() <= group.fields.items()]
     current = [group for group in found if group.code == setup.code]
     if found and not current:

@@ -39,7 +39,7 @@ def figures(section: Section, paths: Mapping[str, str]) -> Iterator[tuple[str, F
 
 
 def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
-    """Images of seen classes in colour and of novel ones in grey, and the proxies of each."""
+    """Draws a run's test images, seen classes in colour and novel ones in grey, and its proxies."""
     blueprint, state = reopening.with_data(workdir, data_path)
     scenario = blueprint.scenario
     images = ImageSet.join([*evaluated(scenario), never_learned(scenario)])
@@ -70,7 +70,10 @@ def draw(axes: Any, workdir: Path, data_path: str = "") -> None:
 
 
 def _project(features: np.ndarray, proxies: np.ndarray) -> list[np.ndarray]:
-    """A proxy is drawn amid the images nearest to it, since t-SNE would set all proxies apart."""
+    """Returns the 2-D places of features and proxies, by t-SNE of the features alone.
+
+    A proxy is placed amid the images nearest to it, since t-SNE would set all proxies apart.
+    """
     features, proxies = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (features, proxies))
     perplexity = min(30, len(features) / 4)
     points = sklearn.manifold.TSNE(perplexity=perplexity, random_state=0).fit_transform(features)

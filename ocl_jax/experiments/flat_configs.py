@@ -71,7 +71,7 @@ def of_plan(config: configs.Config) -> FlatConfig:
 
 
 def protocol(fields: FlatConfig) -> frozenset[tuple[str, Any]]:
-    """The fields less those that may be tuned without leaving a paper's protocol."""
+    """Returns a config's fields, less those that may be tuned within a paper's protocol."""
     fixed = ("method.name", "add_on.name", *VARIANT_FIELDS, *_BUDGET_FIELDS)
     kept = {k: v for k, v in fields.items() if k in fixed or not k.startswith(_TUNABLE)}
     return frozenset((kept | {k: bool(fields.get(k)) for k in _SWITCHES}).items())

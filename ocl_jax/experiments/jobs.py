@@ -143,7 +143,10 @@ class Planner:
 
 
 def _require_own_parts(setup: Setup, earlier: Sequence[registry.Entry]) -> None:
-    """A run loads its own config file only. Loading that again renews what it registers."""
+    """Refuses a config that needs parts which only another config file has registered.
+
+    A run loads its own config file only, and loading that again renews what it registers.
+    """
     for entry in registry.used_by(setup.config):
         if any(entry is old for old in earlier) and not registry.is_imported(entry):
             raise UserError(

@@ -65,7 +65,10 @@ def find_slots(count: int = 0) -> list[Slot]:
 
 
 def slots(platform: str, devices: int, count: int = 0) -> list[Slot]:
-    """`count` slots, or one for each card or chip, or one for the CPU. TPUs cannot be shared."""
+    """Returns `count` slots, or one for each card or chip, or one for the CPU.
+
+    TPU chips cannot be shared.
+    """
     if platform == "cpu":
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         count = count or 1
@@ -159,7 +162,7 @@ def _start(job: Job, slot: Slot) -> "subprocess.Popen[bytes]":
 
 @contextlib.contextmanager
 def _on_cores(cores: frozenset[int]) -> Iterator[None]:
-    """A new process inherits the cores of the thread that starts it."""
+    """Confines this thread to some cores for a while, so that a new process inherits them."""
     if not cores:
         yield
         return

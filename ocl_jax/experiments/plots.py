@@ -47,7 +47,7 @@ def save_all(named: Iterable[tuple[str, str, Figure]], folder: Path) -> int:
 
 
 def figures(section: Section) -> Iterator[tuple[str, Figure]]:
-    """Each figure of a section, with its name."""
+    """Yields each figure of a section, with its name."""
     curves: dict[str, tuple[Callable[[Run, str], np.ndarray], str, str]] = {
         "accuracy": (_mean_so_far, "Tasks learned", "Accuracy on the tasks so far (%)"),
         "retention": (_first_tasks, "Tasks learned", "Accuracy on the first three tasks (%)"),
@@ -119,7 +119,7 @@ def canvas(section: Section, line: Line | None = None) -> tuple[Figure, Any]:
 
 
 def legend(axes: Any) -> None:
-    """Beside the axes, where it hides nothing."""
+    """Draws a legend beside the axes, where it hides nothing."""
     columns = -(-len(axes.get_legend_handles_labels()[0]) // _LEGEND_ROWS)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8, ncols=columns)
 
@@ -179,7 +179,7 @@ def _matrix(run: Run, readout: str) -> np.ndarray:
 
 
 def _mean_so_far(run: Run, readout: str) -> np.ndarray:
-    """Joint training has one point, at the last task."""
+    """Returns a run's mean accuracy after each task; for joint training, only after the last."""
     matrix = _matrix(run, readout)
     means = np.ma.masked_invalid(matrix).mean(1).filled(np.nan)
     return np.pad(means, (matrix.shape[1] - len(means), 0), constant_values=np.nan)

@@ -36,7 +36,7 @@ def find(name: str) -> Study:
 
 
 def on_digits(study: Study) -> Study:
-    """The same study with the digits in place of its data, and without the paper's figures."""
+    """Returns a study with the digits in place of its data, and without the paper's figures."""
     cells = tuple(
         dataclasses.replace(
             cell,

@@ -27,7 +27,7 @@ _POLL_SECONDS = 1.0
 
 
 class _Task(submitit.helpers.Checkpointable):
-    """Checkpointable, so that submitit requeues it when it is pre-empted or out of time."""
+    """A run's command, which submitit requeues when it is pre-empted or out of time."""
 
     def __call__(self, job: Job) -> str:
         warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
@@ -44,7 +44,7 @@ class _Task(submitit.helpers.Checkpointable):
 
 
 def _is_running(job_id: str) -> bool:
-    """True after a mere warning, such as the SIGTERM that begins a pre-emption's grace time.
+    """Returns whether a job still runs, as after the SIGTERM that begins a grace time.
 
     In any other state Slurm has requeued the job itself, or somebody has cancelled it.
     """

@@ -48,7 +48,7 @@ class Setup:
 
     @functools.cached_property
     def _loaded(self) -> tuple[Config, str]:
-        """The config and its code's digest together, since the next file may reuse its names."""
+        """The config and its code's digest, read at once as the next file may reuse its names."""
         config = flags.parse(self.arguments, absl_flags.FlagValues())
         return config, registry.digest_of(registry.used_by(config))
 
@@ -102,7 +102,7 @@ class Study:
     note: str = ""
 
     def only(self, phrases: Sequence[str]) -> "Study":
-        """The cells that fit each phrase, or one of its `|` alternatives."""
+        """Returns the study with the cells that fit each phrase, or one of its `|` alternatives."""
         kept = set(range(len(self.cells)))
         for phrase in phrases:
             kept &= {index for text in phrase.split("|") for index in self._fitting(text.strip())}
@@ -119,7 +119,7 @@ class Study:
         return dataclasses.replace(self, cells=tuple(cells))
 
     def _fitting(self, text: str) -> list[int]:
-        """The cells of the row with this name, else those with it in their name or config."""
+        """Returns the indices of the named row's cells, or else of those that mention the text."""
         texts = [str(cell) for cell in self.cells]
         words = re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])", re.IGNORECASE)
         exact = [i for i, c in enumerate(self.cells) if str(c.row).casefold() == text.casefold()]
@@ -131,7 +131,7 @@ class Study:
 
 
 def grid(specs: Sequence[str], axes: Axes) -> Study:
-    """A cell for each config and each combination of the fields' values."""
+    """Returns a study with a cell for each config and each combination of the fields' values."""
     cells = []
     bases = [Setup(spec) for spec in dict.fromkeys(specs)]
     for base, combinations in zip(bases, combine(bases, axes), strict=True):
@@ -144,7 +144,7 @@ def grid(specs: Sequence[str], axes: Axes) -> Study:
 
 
 def varied(study: Study, axes: Axes) -> Study:
-    """Each cell once for each combination of the fields' values."""
+    """Returns a study with each cell once for each combination of the fields' values."""
     setups, cells = [cell.setup for cell in study.cells], []
     for cell, combinations in zip(study.cells, combine(setups, axes), strict=True):
         cells += [changed(cell, overrides) for overrides in combinations]
@@ -152,7 +152,7 @@ def varied(study: Study, axes: Axes) -> Study:
 
 
 def changed(cell: Cell, overrides: Overrides) -> Cell:
-    """The cell with other fields. It keeps the paper's figures as long as it keeps the protocol."""
+    """Returns a cell with other fields, and with the paper's figures if it keeps the protocol."""
     if not overrides:
         return cell
     setup = cell.setup.changed(overrides)
@@ -191,7 +191,7 @@ def _choices(setup: Setup, axes: Axes) -> Iterator[dict[str, list[str]]]:
 
 
 def _values(texts: Sequence[str], default: object) -> list[str]:
-    """Commas separate numbers and truth values, but belong to a tuple or a text."""
+    """Returns a field's values. Commas separate numbers and truth values, not tuples or text."""
     if isinstance(default, str | tuple):
         return list(dict.fromkeys(texts))
     return split(",".join(texts)) or [""]

@@ -76,7 +76,7 @@ class Sweep:
 
 
 def _is_decided(trial: Job) -> bool:
-    """Divergence answers a trial, since a search is meant to try rates that are too high."""
+    """Returns whether a trial has finished or diverged, as a rate that is too high should."""
     return trial.is_finished() or trial.has_diverged()
 
 

@@ -204,7 +204,7 @@ def _each_task(metric: str, count: int) -> list[str]:
 
 
 def _section(heading: Heading, lines: list[Line], study: Study) -> Section:
-    """Adds a column for each added readout, and with unequal tasks for the pooled accuracy."""
+    """Returns a section, with columns for added readouts and unequal tasks' pooled accuracy."""
     runs = [run for line in lines for run in line.runs.values()]
     pooled = ["pooled_acc"] if any(has_unequal_tasks(run.results) for run in runs) else []
     metrics = [*study.metrics, *pooled, *(f"{name}_acc" for name in added_readouts(runs))]
@@ -220,7 +220,7 @@ def _lines(
     papers: Sequence[Mapping[str, Figure]],
     readout: str = "",
 ) -> list[Line]:
-    """A line for each group. Names that would be equal get the groups' fingerprints."""
+    """Returns a line for each group. Names that would be equal get the groups' fingerprints."""
     lines = []
     for row, group, paper in zip(rows, groups, papers, strict=True):
         marks = {part: str(digest)[:8] for part, digest in group.fingerprints}

@@ -54,7 +54,7 @@ class Tuning:
         return study.combine([cell.setup for cell in self.base.cells], self.axes)
 
     def as_study(self) -> Study:
-        """The trials, to be run."""
+        """Returns the trials as a study, for a sweep to run."""
         cells = tuple(
             Cell(("Tuning", *cell.section), cell.row.plus(dict(candidate)), setup)
             for cell, trials in zip(self.base.cells, self.trials, strict=True)
@@ -118,5 +118,5 @@ class Tuning:
 
 
 def _best(scores: dict[Overrides, float]) -> Overrides:
-    """Of equals, the first."""
+    """Returns the candidate with the highest score, and of equals the first."""
     return max(scores, key=scores.__getitem__)

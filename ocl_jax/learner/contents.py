@@ -34,7 +34,7 @@ class Suspect:
     """A stored image whose label may be wrong.
 
     Attributes:
-        image: That image.
+        image: The stored image.
         suggestion: The class that it is nearer to than to the rest of its own.
         margin: By how much, as a difference of cosines.
     """
@@ -45,7 +45,7 @@ class Suspect:
 
 
 def stored_images(model: Model, folder: Folder) -> list[StoredImage]:
-    """The labeled images, in the order of the model's memory."""
+    """Returns a model's labeled images, in the order of its memory."""
     rows = model.examples[model.examples.labeled]
     columns = rows.key_list(), rows.labels, rows.held_out, rows.updates, rows.sources
     return [
@@ -62,7 +62,7 @@ def stored_images(model: Model, folder: Folder) -> list[StoredImage]:
 
 
 def suspect_labels(model: Model, folder: Folder) -> Sequence[Suspect]:
-    """The likeliest to be wrong first."""
+    """Returns the stored images whose labels may be wrong, the likeliest first."""
     rows, images = model.examples[model.examples.labeled], stored_images(model, folder)
     found = suspects.suspects(model.head.project(rows.features), rows.labels)
     return [Suspect(images[row], model.classes[label], margin) for row, label, margin in found]

@@ -30,9 +30,9 @@ class Group:
     Attributes:
         paths: Its files, the most typical first.
         similarities: Each one's cosine to the mean of the others.
-        coherence: The mean of those.
+        coherence: The mean of `similarities`.
         novelty: 1 less the cosine of its mean to the nearest class's proxy.
-        nearest_class: That class, or nothing if the model has none.
+        nearest_class: The known class that is nearest, or empty if the model has none.
     """
 
     paths: Sequence[str]
@@ -50,7 +50,7 @@ class Discovery:
         groups: The most promising first, by `sqrt(size) * coherence * novelty`. Empty if none
             stands apart.
         images: How many files were read.
-        skipped: The reason for each file that could not be.
+        skipped: The reason for each file that could not be read.
         flagged: The files that the model flags as unknown and that are in no group, the strangest
             first.
         many_flagged: Whether it flags far more of the pile than its false-alarm rate explains.
@@ -127,7 +127,7 @@ def _read(
 
 
 def _thinned(pile: dict[bytes, Embedded]) -> dict[bytes, Embedded]:
-    """At most `MOST_IMAGES`, sorted by key so that the files' order does not matter."""
+    """Returns at most `MOST_IMAGES` of a pile, by key, so that the files' order does not matter."""
     if not (keys := sorted(pile)):
         return {}
     rows = clusters.thinned(unit(np.array([pile[key].features for key in keys])), MOST_IMAGES)
@@ -137,7 +137,7 @@ def _thinned(pile: dict[bytes, Embedded]) -> dict[bytes, Embedded]:
 def _new_classes(
     grouping: Grouping, labels: np.ndarray, classes: int, are_expected: bool
 ) -> list[Candidate]:
-    """The cores of the groups that have evidence enough."""
+    """Returns the cores of the groups that have evidence enough to be new classes."""
     found = list(candidates.candidates(grouping, labels, classes))
     if not (are_expected or candidates.any_convinces(found)):
         return []
@@ -158,7 +158,7 @@ def _described(found: Candidate, paths: Sequence[str], model: Model) -> Group:
 
 
 def _varied(points: np.ndarray, doubts: np.ndarray) -> Iterator[int]:
-    """The rows with the most doubt, where each pick takes it from the rows that are like it."""
+    """Yields the rows with the most doubt. Each pick lowers the doubt of the rows like it."""
     left = doubts * (doubts > 0.5)
     for _ in range(MOST_SINGLES):
         if not left.any():

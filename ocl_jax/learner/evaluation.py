@@ -26,15 +26,15 @@ class Evaluation:
 
     Attributes:
         classes: The model's classes.
-        confusion: How many images of each class were given each class.
-        accuracy: In percent, over all images of those classes.
+        confusion: `[C, C]`: how many images of each class were given each class.
+        accuracy: In percent, over all test images of the model's classes.
         top: The k of `top_accuracy`.
         top_accuracy: The percentage whose class is among the k likeliest.
-        false_alarm_rate: The share of them that is flagged as unknown.
+        false_alarm_rate: The share of the known classes' images that is flagged as unknown.
         stated_rate: The most that the last update expected; None if the model flags nothing.
         unknown_images: How many test images are of other classes.
-        detection_rate: The share of those that is flagged; None without any.
-        auroc: The chance that one of those has a higher novelty than a known one.
+        detection_rate: The share of the unknown images that is flagged; None without any.
+        auroc: The chance that an unknown image has a higher novelty than a known one.
         skipped: The reason for each file that could not be used.
     """
 
@@ -52,7 +52,7 @@ class Evaluation:
 
     @property
     def class_accuracy(self) -> dict[str, float]:
-        """In percent, for each class that has test images."""
+        """The accuracy in percent of each class that has test images, by its name."""
         rows = enumerate(zip(self.classes, self.confusion, strict=True))
         return {name: 100 * row[i] / sum(row) for i, (name, row) in rows if any(row)}
 
@@ -97,7 +97,7 @@ def evaluate(
     stated_rate: float | None,
     layout: Layout,
 ) -> Evaluation:
-    """Images that the model has learned from, with a label or in a pile, are left out."""
+    """Scores a model on labeled images, leaving out any that it has learned from."""
     skipped: dict[str, str] = {}
     learned = set(model.examples.key_list())
     tests = intake.embed_tests(

@@ -29,7 +29,7 @@ def read(
     *,
     test: bool = False,
 ) -> list[tuple[str, str]]:
-    """The path and the class name of each training image. Logs a line on what it found.
+    """Returns the path and the class name of each training image, and logs what it found.
 
     Args:
         source: A folder or a table.
@@ -110,7 +110,7 @@ def _from_table(table: Path, model: Path, known: Sequence[str], layout: Layout) 
 
 
 def _path(file: File, source: Path) -> str:
-    """Where a file is, or would be if a table did not list it in vain."""
+    """Returns a file's path, or the path at which a table says that a missing file is."""
     return file.location if isinstance(file.location, str) else str(source / file.name)
 
 

@@ -108,7 +108,7 @@ class Learner:
         return contents.suspect_labels(self._model(), self._folder)
 
     def rename(self, old: str, new: str) -> int:
-        """Renames a class, and returns the number of the update that does so."""
+        """Renames the class `old` to `new`, and returns the number of the update that does so."""
         return self._edit(edits.rename, old, new).number
 
     def merge(self, classes: str | Iterable[str], into: str) -> UpdateReport:
@@ -116,7 +116,7 @@ class Learner:
         return self._edit(edits.merge, _several(classes), into)
 
     def remove(self, classes: str | Iterable[str] = (), images: Places = ()) -> UpdateReport:
-        """Removes classes with their labeled images, and single images. A rollback undoes it.
+        """Removes classes with their labeled images, and single images, until a rollback.
 
         Args:
             classes: Names.

@@ -29,7 +29,7 @@ USUAL = Flags()
 
 
 def existing(places: Places) -> list[Path]:
-    """One path or several, as a list, once each is known to exist."""
+    """Returns one path or several as a list, and refuses one that does not exist."""
     given = [places] if isinstance(places, str | os.PathLike) else list(places)
     paths = [path_of(place) for place in given]
     for place, path in zip(given, paths, strict=True):
@@ -39,13 +39,13 @@ def existing(places: Places) -> list[Path]:
 
 
 def images(places: Iterable[Path], model: Path, layout: Layout = USUAL) -> Iterator[str]:
-    """Each named file, whatever its name, and the images below each named folder."""
+    """Yields each named file, whatever its name, and the images below each named folder."""
     for place in places:
         yield from _below(place, model, layout) if place.is_dir() else [str(place)]
 
 
 def to_train_on(places: Iterable[Path], model: Path, layout: Layout = USUAL) -> Iterator[str]:
-    """As `images`, but without a folder's held-out parts, unless it has no other."""
+    """Yields the named files and folders' images, less the held-out parts of a divided folder."""
     for place in places:
         if place.is_dir():
             yield from _below(place, model, layout, held_out(place, model, layout))
@@ -72,7 +72,7 @@ def held_out(folder: Path, model: Path, layout: Layout) -> dict[str, str]:
 def _below(
     folder: Path, model: Path, layout: Layout, unused: Mapping[str, str] = {}
 ) -> Iterator[str]:
-    """The path of each image outside the model's own folder, and then a line on what was found."""
+    """Yields the path of each image below a folder but outside the model, then logs the count."""
     found, others, example = 0, 0, ""
     for name, location, _ in walk(folder, model):
         if layout.ignores(name):
@@ -92,6 +92,6 @@ def _below(
 
 
 def no_images(folder: Path, other_file: str) -> UserError:
-    """The error for a folder without images, which may hold another file."""
+    """Returns the error for a folder without images, which may hold another file."""
     only = f", only other files such as {printable(other_file)}" if other_file else ""
     return UserError(f"there are no images in {folder}{only}")

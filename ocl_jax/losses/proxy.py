@@ -44,9 +44,16 @@ def proxy_distribution(
     scale: float = 10.0,
     proxy_mask: jax.Array | None = None,
 ) -> jax.Array:
-    """The softmax of `proxy_logits`, `[N, P]`, with the same arguments (OpenACL's Eq. 3).
+    """The softmax of each feature's scaled cosines to the proxies (OpenACL's Eq. 3).
 
-    A row with no proxy under the mask is NaN.
+    Args:
+        features: `[N, d]`.
+        proxies: `[P, d]`.
+        scale: The paper's s.
+        proxy_mask: `[P]` or `[N, P]`: the proxies in the softmax. A row with none is NaN.
+
+    Returns:
+        `[N, P]`.
 
     Examples:
         >>> proxy_distribution(jnp.array([[1.0, 1.0]]), jnp.eye(2)).tolist()

@@ -1,8 +1,8 @@
-"""The same regularisers at their worst case near each image (RCIL-QUD, Eqs. 5 to 7).
+"""Regularisers at their worst case near each image (RCIL-QUD, Eqs. 5 to 7).
 
-Each takes a function of images, which should be the network in inference mode, attacks it with
-PGD, and returns the loss there. Gradients reach the weights that the function closes over, but do
-not pass through the attack. `attack` holds any of `pgd`'s `epsilon`, `steps` and `step_size`.
+Each takes a function of images, which should be the network in inference mode, attacks it with PGD,
+and returns the loss there. Gradients reach the weights that the function closes over, but do not
+pass through the attack.
 """
 
 import functools
@@ -31,7 +31,18 @@ def robust_distillation(
     class_mask: jax.Array | None = None,
     **attack: Any,
 ) -> jax.Array:
-    """RKD: `distillation` of `model`'s logits `[N, C]` to the teacher's on the clean images."""
+    """RKD: the worst-case `distillation` of a model to a teacher's logits on the clean images.
+
+    Args:
+        key: A random key.
+        model: Maps images to logits `[N, C]`, in inference mode. Gradients reach its weights.
+        images: Floats in [0, 1], `[N, ...]`.
+        teacher_logits: `[N, C]`.
+        temperature: Divides both sets of logits.
+        mask: `[N]`, false for rows to leave out.
+        class_mask: `[C]` or `[N, C]`: the classes in both softmaxes.
+        **attack: Any of `pgd`'s `epsilon`, `steps` and `step_size`.
+    """
     loss = functools.partial(
         distillation, temperature=temperature, mask=mask, class_mask=class_mask
     )
@@ -47,7 +58,16 @@ def robust_feature_transfer(
     mask: jax.Array | None = None,
     **attack: Any,
 ) -> jax.Array:
-    """RFT: `feature_transfer` of `model`'s features `[N, d]` to the teacher's clean ones."""
+    """RFT: the worst-case `feature_transfer` of a model to a teacher's features of clean images.
+
+    Args:
+        key: A random key.
+        model: Maps images to features `[N, d]`, in inference mode. Gradients reach its weights.
+        images: Floats in [0, 1], `[N, ...]`.
+        teacher_features: `[N, d]`.
+        mask: `[N]`, false for rows to leave out.
+        **attack: Any of `pgd`'s `epsilon`, `steps` and `step_size`.
+    """
     images = _real(images, mask)
     return _worst_case(
         key, lambda x: feature_transfer(model(x), teacher_features, mask=mask), images, attack
@@ -63,7 +83,16 @@ def robust_consistency(
     class_mask: jax.Array | None = None,
     **attack: Any,
 ) -> jax.Array:
-    """RTC, which is TRADES without labels: `consistency` of `model`'s logits with its own."""
+    """RTC, or TRADES without labels: the worst-case `consistency` of a model's logits.
+
+    Args:
+        key: A random key.
+        model: Maps images to logits `[N, C]`, in inference mode. Gradients reach its weights.
+        images: Floats in [0, 1], `[N, ...]`.
+        mask: `[N]`, false for rows to leave out.
+        class_mask: `[C]` or `[N, C]`: the classes in both softmaxes.
+        **attack: Any of `pgd`'s `epsilon`, `steps` and `step_size`.
+    """
     images = _real(images, mask)
     loss = functools.partial(consistency, clean_logits=model(images), mask=mask)
     return _worst_case(key, lambda x: loss(model(x), class_mask=class_mask), images, attack)

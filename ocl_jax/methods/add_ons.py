@@ -54,7 +54,7 @@ class AddOn:
     def loss(
         self, key: jax.Array, method: Any, state: State, batch: Batch, task: Task
     ) -> tuple[jax.Array, Scalars]:
-        """The weighted loss, and values to log."""
+        """Returns the add-on's weighted loss on an unlabeled batch, and values to log."""
         if self.name == "simclr":
             loss, _ = simclr(key, self, method, state, batch)
             return self.weight * loss, {"simclr_loss": loss}
@@ -74,7 +74,7 @@ class AddOn:
 def simclr(
     key: jax.Array, add_on: AddOn, method: Any, state: State, batch: Batch
 ) -> tuple[jax.Array, State]:
-    """SimCLR's loss with an add-on's settings, and the state after its pass."""
+    """Returns SimCLR's loss on a batch, with an add-on's settings, and the state after its pass."""
     twice = jnp.concatenate([batch.pixels] * 2)
     pixels = augment.random_view(key, twice, crop_area=add_on.crop_area, flip=add_on.flip)
     features, state = method.forward(state, pixels, jnp.tile(batch.mask, 2))
@@ -86,7 +86,7 @@ def simclr(
 def fixmatch(
     weak: jax.Array, strong: jax.Array, mask: jax.Array, classes: jax.Array, threshold: float
 ) -> tuple[jax.Array, jax.Array]:
-    """FixMatch's loss from two views' logits, and the share of the images that it accepts."""
+    """Returns FixMatch's loss from two views' logits `[N, C]`, and the share that it accepts."""
     weak, strong = jax.lax.stop_gradient(weak[:, : len(classes)]), strong[:, : len(classes)]
     guesses = jax.nn.softmax(jnp.where(classes, weak, MASKED))
     accepted = mask & (guesses.max(1) >= threshold)

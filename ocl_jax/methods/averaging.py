@@ -12,7 +12,7 @@ from ocl_jax.methods.state import State
 
 
 def swap_in(state: State) -> State:
-    """Before steps: makes the trained network the state's own."""
+    """Returns the state with the trained network in place of the average, ready for steps."""
     if (average := state.average) is None:
         return state
     mean = {name: getattr(state, name) for name in average.mean}
@@ -25,7 +25,7 @@ def swap_in(state: State) -> State:
 
 
 def averaged(state: State) -> State:
-    """After each step: moves the average towards the state's own network."""
+    """Returns the state with its average moved towards the trained network, after a step."""
     if (average := state.average) is None:
         return state
     trained = {name: getattr(state, name) for name in average.mean}
@@ -38,7 +38,7 @@ def averaged(state: State) -> State:
 
 
 def swap_out(state: State) -> State:
-    """After steps: makes the average the state's own network again."""
+    """Returns the state with the average in place of the trained network, after some steps."""
     if (average := state.average) is None:
         return state
     trained = {name: getattr(state, name) for name in average.mean}

@@ -93,19 +93,19 @@ class Method:
     """
 
     merges_tasks: ClassVar[bool] = False
-    """Train once on all tasks together."""
+    """Whether the method trains once, on all tasks together."""
     uses_unlabeled: ClassVar[bool] = False
-    """Give each step an `"unlabeled"` batch, when there is a pool."""
+    """Whether each step gets an `"unlabeled"` batch, when there is a pool."""
     uses_oracle: ClassVar[bool] = False
-    """Label each image of that batch: 0 for a past class, 1 for a current one, and else 2."""
+    """Whether unlabeled images carry a flag: 0 for a past class, 1 for a current one, else 2."""
     settings: ClassVar[tuple[str, ...]] = ("task_il", "class_il")
-    """Where the method is defined."""
+    """The settings in which the method can run."""
     refuses_add_ons: ClassVar[str] = ""
-    """Why it takes no add-on, if so. A method that uses unlabeled images never does."""
+    """Why the method takes no add-on, if so. One that uses unlabeled images never does."""
     refuses_recurring_classes: ClassVar[str] = ""
     """Why each class must belong to one task, if so. Blurry and domain tasks share classes."""
     beyond_protocol: ClassVar[tuple[str, ...]] = ()
-    """What it uses that a plain learner of one stream does not. The results list it."""
+    """What the method uses that a plain learner of one stream does not, for the results."""
 
     num_classes: int
     num_tasks: int
@@ -190,30 +190,33 @@ class Method:
         return state
 
     def _embedded_width(self, state: State, image_shape: Sequence[int], own: int) -> int:
-        """How many features the readouts get from `embed`, if the backbone has `own`."""
+        """Returns the width of `embed`'s features, given the backbone's `own` width."""
         return own
 
     def init_head(self, key: jax.Array, features: int) -> Any:
-        """Makes the head's parameters: a linear layer, initialised as in PyTorch."""
+        """Returns the parameters of a linear head on so many features, drawn as in PyTorch."""
         limit = features**-0.5
         shape = (features + 1, self.num_classes)
         weights = jax.random.uniform(key, shape, minval=-limit, maxval=limit)
         return {"kernel": weights[:-1], "bias": weights[-1]}
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Returns the head's outputs: a column for each class, then any for novel classes."""
+        """Returns the head's outputs for features `[N, d]`: `[N, C]`, then any spare columns."""
         head = state.params["head"]
         return exact_product(features, head["kernel"]) + head["bias"]
 
     def forward(self, state: State, pixels: jax.Array, mask: jax.Array) -> tuple[jax.Array, State]:
-        """Returns training-mode features of images in [0, 1], and the updated state."""
+        """Returns features `[N, d]` in training mode, and the state with new norm statistics.
+
+        `pixels` is `[N, H, W, 3]` in [0, 1], and `mask` is `[N]`, false for padding.
+        """
         variables = {"params": state.params["backbone"], "batch_stats": state.batch_stats}
         apply = functools.partial(self.backbone.apply, variables, mutable=["batch_stats"])
         features, changed = sharding.over_rows(lambda x, mask: apply(x, mask, True), pixels, mask)
         return features, state.replace(batch_stats=changed.get("batch_stats", {}))
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
-        """Returns the features `[N, d]` of images in [0, 1], in inference mode."""
+        """Returns the features `[N, d]` of images `[N, H, W, 3]` in [0, 1], in inference mode."""
         if isinstance(self.backbone, Cached) and self.backbone.is_as_cached:
             known = self.backbone.table.look_up(state.batch_stats, pixels)
             if known is not None:
@@ -222,7 +225,7 @@ class Method:
         return sharding.paced(features)
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """Returns the main readout's scores for images in [0, 1], with no column masked.
+        """Returns the main readout's scores `[N, C]` for images in [0, 1], with no column masked.
 
         An override decides the run's accuracy, in place of that readout.
 
@@ -236,21 +239,21 @@ class Method:
         return main.scores(self, state, features, task)
 
     def own_readouts(self) -> Sequence[Readout]:
-        """Lists the method's own decision rules, whose arrays it keeps up to date itself."""
+        """Lists the decision rules whose arrays the method itself keeps up to date."""
         return (Readout(),)
 
     @property
     def main_readout(self) -> str:
-        """The name of the one of `own_readouts` that predicts: the head, or else the first."""
+        """The name of the readout that predicts: the head, or else the first of `own_readouts`."""
         names = [readout.name for readout in self.own_readouts()]
         return Readout.name if Readout.name in names else names[0]
 
     def _test_features(self, state: State, pixels: jax.Array, features: jax.Array) -> jax.Array:
-        """What `own_readouts` classify, given the images and their features from `embed`."""
+        """Returns what `own_readouts` classify, given images and their features from `embed`."""
         return features
 
     def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
-        """Returns a mask `[N, C]` of the classes in each training image's softmax."""
+        """Returns a mask `[N, C]` of the classes in each image's softmax, given labels `[N]`."""
         return (task.class_tasks[labels][:, None] == task.class_tasks) | self.class_il
 
     def pseudo_label_classes(self, task: Task) -> jax.Array:
@@ -258,7 +261,10 @@ class Method:
         return task.seen
 
     def cross_entropy(self, logits: jax.Array, batch: Batch, task: Task) -> jax.Array:
-        """Returns a batch's mean loss under `class_mask`. Spare outputs count only in Class-IL."""
+        """Returns the mean cross-entropy of a batch's logits `[N, C]` under `class_mask`.
+
+        Further columns, which are spare outputs for novel classes, count only in Class-IL.
+        """
         spare = [(0, 0), (0, logits.shape[1] - self.num_classes)]
         allowed = jnp.pad(self.class_mask(batch.labels, task), spare, constant_values=self.class_il)
         return losses.cross_entropy(logits, batch.labels, mask=batch.mask, class_mask=allowed)
@@ -289,7 +295,11 @@ class Method:
         task: Task,
         axis_name: str | None = None,
     ) -> tuple[Any, State, Scalars]:
-        """Differentiates a function like `loss`, and averages over the devices of `axis_name`."""
+        """Returns the parameters' gradient of a function like `loss`, the new state, and logs.
+
+        With an `axis_name`, the gradient, the norm statistics and the logs are averaged over those
+        devices.
+        """
         if axis_name is not None:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
         (value, (state, scalars)), grads = jax.value_and_grad(
@@ -302,7 +312,7 @@ class Method:
         return grads, state, scalars
 
     def descend(self, state: State, grads: Any, learning_rate: jax.Array | float) -> State:
-        """Applies one update of the optimiser."""
+        """Returns the state after one update of the optimiser, given the parameters' gradient."""
         optimizer = self.optimizer(learning_rate)
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
         return state.replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
@@ -316,7 +326,10 @@ class Method:
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """Makes one optimiser update. A step makes `updates_per_batch` of them."""
+        """Makes one optimiser update, and returns the new state and scalars to log.
+
+        A step makes `updates_per_batch` updates.
+        """
         grads, state, scalars = self.gradient(self.objective, key, state, batches, task, axis_name)
         return self.descend(state, grads, learning_rate), scalars
 
@@ -354,7 +367,7 @@ class Method:
         return state.replace(step=state.step + 1), jax.tree.map(jnp.mean, scalars)
 
     def _shown(self, key: jax.Array, batches: Batches) -> Batches:
-        """What one update sees of the incoming batches."""
+        """Returns the incoming batches as one update sees them: unchanged, by default."""
         return batches
 
     # One task. These run on the host.
@@ -365,14 +378,14 @@ class Method:
             raise UserError(f"there are no unlabeled images for {self.add_on.name} to learn from")
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Prepares for a task, and returns any figures to keep in the results."""
+        """Returns the state prepared for a task, and any figures to keep in the results."""
         return state, {}
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
         """Lists the stages in which a task is learned.
 
-        It is asked again as each phase starts or resumes, with the state reached by then. The
-        number of phases, epochs and steps must not depend on that state.
+        The training loop calls this again as each phase starts or resumes, with the state reached
+        by then. The number of phases, epochs and steps must not depend on that state.
         """
         steps = math.ceil(len(data.labeled) / self.batch_size)
 
@@ -390,16 +403,16 @@ class Method:
         return [Phase(step=self.step, plan=plan, epochs=self.epochs, learning_rates=rates)]
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Finishes a task, before it is evaluated."""
+        """Returns the state that a task ends with, which is then evaluated."""
         return state
 
     def contact_sheet(self, state: State, data: TaskData) -> Batch | None:
-        """Returns a grid of images to save after a task. A row's first label names it."""
+        """Returns a grid of images to save after a task, or None. A row's first label names it."""
         return None
 
 
 def task_sizes(method: Method) -> tuple[int, ...]:
-    """How many classes each task brings."""
+    """Returns how many classes each of a method's tasks brings."""
     return method.task_sizes or (method.num_classes // method.num_tasks,) * method.num_tasks
 
 

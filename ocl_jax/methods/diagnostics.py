@@ -65,7 +65,7 @@ def require_recurring_classes_allowed(method: Any) -> None:
 
 @contextlib.contextmanager
 def explaining_missing_batches() -> Iterator[None]:
-    """For a loss that reads an unlabeled batch which it was not given."""
+    """Raises a `UserError` with the remedy when a loss reads an unlabeled batch that it lacks."""
     try:
         yield
     except KeyError as error:

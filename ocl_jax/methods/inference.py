@@ -19,7 +19,10 @@ _MOST_THREADS = 4
 
 
 def map_images(function: Callable[[jax.Array], Any], images: ImageSet, backbone: nn.Module) -> Any:
-    """Joins the rows of `function(pixels)`, an array or a tree of them, over a set with images."""
+    """Applies `function(pixels)` to a non-empty set in batches, and joins the resulting rows.
+
+    The result is an array `[N, ...]` or a tree of such arrays.
+    """
     size = batch_size(images, backbone)
 
     def apply(start: int) -> Any:
@@ -31,12 +34,12 @@ def map_images(function: Callable[[jax.Array], Any], images: ImageSet, backbone:
 
 
 def features_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
-    """The features of a whole set, un-augmented and in inference mode."""
+    """Returns the features `[N, d]` of a set of images, un-augmented and in inference mode."""
     return map_images(lambda x: method.embed(state, x), images, method.backbone)
 
 
 def feature_width(method: Method, state: State, image_shape: Sequence[int]) -> int:
-    """How many features `embed` gives an image. Nothing is computed."""
+    """Returns how many features `embed` gives an image, without computing any."""
     pixels = jax.ShapeDtypeStruct((1, *image_shape), np.float32)
     return jax.eval_shape(method.embed, state, pixels).shape[1]
 
@@ -53,7 +56,7 @@ def blank_state(method: Method, image_shape: Sequence[int]) -> State:
 
 
 def logits_of(method: Method, state: State, images: ImageSet) -> np.ndarray:
-    """The head's outputs for a whole set, un-augmented and in inference mode."""
+    """Returns the head's outputs `[N, C]` for a set, un-augmented and in inference mode."""
     return map_images(
         lambda x: method.logits(state, method.embed(state, x)), images, method.backbone
     )
@@ -69,7 +72,7 @@ def map_batches(function: Callable[[int], Any], starts: Iterable[int]) -> Iterat
 
 
 def batch_size(images: ImageSet, backbone: nn.Module) -> int:
-    """How many of these images to run at once, given that a backbone may enlarge them."""
+    """Returns how many of these images to run at once, given that a backbone may enlarge them."""
     # On the CPU, small batches stay in the cache; an accelerator needs large ones to be busy.
     pixels = 50 * 32 * 32 if jax.default_backend() == "cpu" else 500 * 32 * 32
     each = max(math.prod(images.image_shape) // 3, 1, getattr(backbone, "image_size", 0) ** 2)
@@ -77,12 +80,15 @@ def batch_size(images: ImageSet, backbone: nn.Module) -> int:
 
 
 def usable_cores() -> int:
-    """How many of the CPU's cores this process may use."""
+    """Returns how many of the CPU's cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _threads() -> int:
-    """One batch keeps few cores of a CPU busy, so several run at once. A mesh is per thread."""
+    """Returns how many batches to run at once, since one keeps few of a CPU's cores busy.
+
+    With a mesh of devices that is 1, because a mesh belongs to one thread.
+    """
     if jax.default_backend() != "cpu" or not jax.sharding.get_abstract_mesh().empty:
         return 1
     return min(usable_cores(), _MOST_THREADS)

@@ -46,7 +46,7 @@ class Optimizer:
             raise UserError(f"momentum applies to sgd, not to {self.name}")
 
     def __call__(self, learning_rate: Any) -> optax.GradientTransformation:
-        """The optimiser at a learning rate, which may be traced."""
+        """Returns the Optax optimiser at a learning rate, which may be traced."""
         decay = optax.add_decayed_weights(self.weight_decay)
         if self.name == "own":
             assert self.own is not None

@@ -44,32 +44,35 @@ class Readout:
     """
 
     name: ClassVar[str] = "primary"
-    """Its key in the results. `register` sets it."""
+    """The readout's key in the results, which `register` sets."""
     title: ClassVar[str] = "Primary head"
-    """Its name in tables and plots."""
+    """The readout's name in tables and plots."""
     attacked: ClassVar[bool] = True
-    """Whether a run with attacks attacks it, even when it is not the main readout."""
+    """Whether a run's attacks cover this readout, even when it is not the main one."""
     surrogate: ClassVar[str] = ""
     """The readout whose gradient the attacks follow, if not its own. Without one, they follow the
     main readout's where its own scores have none."""
     adaptive_attack: ClassVar[AdaptiveAttack | None] = None
-    """Further attacks, which know how it decides."""
+    """Further attacks, which are made for this readout's way of deciding."""
     refuses_recurring_classes: ClassVar[str] = ""
     """Why each class must belong to one task, if so."""
     beyond_protocol: ClassVar[tuple[str, ...]] = ()
-    """What it uses that a plain learner of one stream does not. The results list it."""
+    """What the readout uses that a plain learner of one stream does not, for the results."""
 
     def __post_init__(self) -> None:
         _options.check(self)
 
     def init(self, method: Any, state: State, width: int) -> State:
-        """Adds the arrays that `fit` will fill, for features of this width."""
+        """Returns the state with the arrays that `fit` will fill, for features of this width."""
         return state
 
     def fit(self, method: Any, state: State, data: TaskData) -> State:
-        """Fits the rule on the host, after each task and before its evaluation."""
+        """Returns the state with the rule fitted, on the host, between a task and its scoring."""
         return state
 
     def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
-        """Returns scores `[N, C]`. It must be pure, since it is compiled and attacked."""
+        """Returns scores `[N, C]` for features `[N, d]`.
+
+        An override must be pure, since it is compiled and attacked.
+        """
         return method.logits(state, features)

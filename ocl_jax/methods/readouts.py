@@ -30,7 +30,7 @@ class ClassMeans(Readout):
     name, title = "class_means", "Nearest class mean"
 
     def fit(self, method: Method, state: State, data: TaskData) -> State:
-        """Averages each class's unit features."""
+        """Returns the state with `class_means`, `[C, d]`: each class's mean unit feature."""
         assert state.class_means is not None
         features, labels = _unit_features(method, state, data)
         sums = np.zeros(state.class_means.shape, np.float32)
@@ -39,7 +39,7 @@ class ClassMeans(Readout):
         return state.replace(class_means=means)
 
     def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
-        """Scaled cosines."""
+        """Returns the scaled cosines `[N, C]` of features `[N, d]` to the class means."""
         assert state.class_means is not None
         return losses.proxy_logits(features, state.class_means, proxy_mask=state.class_means.any(1))
 
@@ -50,7 +50,7 @@ class Discriminant(Readout):
     name, title = "discriminant", "Discriminant"
 
     def fit(self, method: Method, state: State, data: TaskData) -> State:
-        """Solves for the weights, with a shrunk covariance."""
+        """Returns the state with the weights of `discriminant`, from a shrunk covariance."""
         features, labels = _unit_features(method, state, data)
         empty = Gaussians.empty(method.num_classes, features.shape[1])
         fitted = empty.with_classes(features, labels, by_image=True)
@@ -60,7 +60,7 @@ class Discriminant(Readout):
         return state.replace(discriminant=jnp.asarray(np.vstack([weights, biases]), jnp.float32))
 
     def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
-        """Each class's log-likelihood, up to a constant for each image."""
+        """Returns each class's log-likelihood `[N, C]`, up to a constant for each image."""
         assert state.discriminant is not None
         weights, biases = state.discriminant[:-1], state.discriminant[-1]
         return exact_product(unit(features), weights) + biases
@@ -82,7 +82,7 @@ def readouts_of(method: Method) -> dict[str, Readout]:
 
 
 def fitted(method: Method, state: State, data: TaskData) -> State:
-    """The state after a task, with each added readout fitted."""
+    """Returns the state after a task, with each added readout fitted."""
     for readout in _added(method):
         after = readout.fit(method, state, data)
         if not isinstance(after, State):
@@ -126,7 +126,7 @@ def all_scores(method: Method, state: State, pixels: jax.Array, task: Task) -> d
 
 
 def stored_images(state: State, data: TaskData) -> ImageSet:
-    """The stored images or, if the method stores none, the task's."""
+    """Returns the memory's images or, if the method has no memory, the task's labeled ones."""
     if state.memory is None:
         return data.labeled
     stored = (np.asarray(state.memory.items[name]) for name in ("images", "labels"))
@@ -134,7 +134,10 @@ def stored_images(state: State, data: TaskData) -> ImageSet:
 
 
 def stored_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, np.ndarray]:
-    """The features and labels of the stored images or, if the method stores none, of the task's."""
+    """Returns the features `[N, d]` and the labels `[N]` of the memory's images.
+
+    For a method without a memory, the task's labeled images take their place.
+    """
     images = stored_images(state, data)
     return features_of(method, state, images), images.labels
 
@@ -148,7 +151,10 @@ def _added(method: Method) -> list[Readout]:
 def _scores(
     method: Method, state: State, own: jax.Array, features: jax.Array, task: Task
 ) -> dict[str, jax.Array]:
-    """The method's own readouts are given `own`, and the added ones `features`."""
+    """Returns each readout's scores `[N, C]`, by its name.
+
+    The method's own readouts classify `own`, and the added ones `features`.
+    """
     names, found = [readout.name for readout in method.own_readouts()], {}
     for name, readout in readouts_of(method).items():
         scores = found[name] = readout.scores(
@@ -167,6 +173,6 @@ def _require_scores(scores: jax.Array, count: int, method: Method, source: str) 
 
 
 def _unit_features(method: Method, state: State, data: TaskData) -> tuple[np.ndarray, np.ndarray]:
-    """`stored_features` at length 1, and their labels."""
+    """Returns the stored images' features `[N, d]` at length 1, and their labels `[N]`."""
     features, labels = stored_features(method, state, data)
     return np.asarray(unit(jnp.asarray(features))), labels

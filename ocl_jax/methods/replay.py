@@ -84,7 +84,7 @@ class ReplayMethod(Method):
         return state
 
     def disclosures(self) -> list[str]:
-        """Also lists what is done with the memory after each task."""
+        """Lists what the method uses beyond the protocol, such as fits to its memory."""
         norms = ["norm statistics measured on its memory after each task"] if self.averaging else []
         fitted = (
             ["a discriminant fitted to its memory after each task"] if self.discriminant else []
@@ -92,19 +92,22 @@ class ReplayMethod(Method):
         return [*super().disclosures(), *norms, *fitted]
 
     def also_storing(self, state: State, **examples: jax.Array) -> State:
-        """Makes room in the memory for arrays like these, which `items` must then supply."""
+        """Returns the state with room in each memory slot for arrays like these.
+
+        An override of `items` must then supply arrays of those names.
+        """
         assert state.memory is not None
         items = state.memory.items | memory.create(examples, self.memory_size).items
         return state.replace(memory=state.memory.replace(items=items))
 
     def items(self, state: State, batch: Batch) -> dict[str, Any]:
-        """Returns the arrays to store for an incoming batch, after its last update."""
+        """Returns the arrays `[N, ...]` to store for an incoming batch, after its last update."""
         return {"images": batch.images, "labels": batch.labels}
 
     def store(
         self, key: jax.Array, state: State, items: dict[str, Any], mask: jax.Array, task: Task
     ) -> State:
-        """Offers the real rows of `items` to the memory."""
+        """Offers the rows of `items` under the `[N]` mask to the memory, and returns the state."""
         assert state.memory is not None
         if self.ring_for_each_task:
             stored = memory.add_to_ring(state.memory, items, task.index, mask=mask)
@@ -113,13 +116,13 @@ class ReplayMethod(Method):
         return state.replace(memory=stored)
 
     def replay(self, key: jax.Array, state: State, task: Task) -> Batch:
-        """Draws `replay_size` distinct images, padded while the memory holds too few."""
+        """Returns a batch of `replay_size` distinct stored images, padded if there are too few."""
         return self.draw(key, state, task, self.replay_size)[0]
 
     def draw(
         self, key: jax.Array, state: State, task: Task, count: int
     ) -> tuple[Batch, dict[str, Any]]:
-        """Draws `count` distinct images, and all that is stored with them."""
+        """Returns a batch of `count` distinct stored images, and all arrays stored with them."""
         assert state.memory is not None
         eligible = None
         if not (self.class_il or self.replay_current_task):
@@ -145,7 +148,7 @@ class ReplayMethod(Method):
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """Trains on one incoming batch as `Method.step` does, then stores it."""
+        """Trains on one incoming batch as `Method.step` does, then offers it to the memory."""
         step_key, store_key = jax.random.split(key)
         state, scalars = super().step(step_key, state, batches, task, learning_rate, axis_name)
         offered = self.items(state, batches["labeled"]), batches["labeled"].mask
@@ -157,10 +160,10 @@ class ReplayMethod(Method):
 
 @functools.partial(jax.jit, static_argnums=0)
 def stored_statistics(method: ReplayMethod, key: jax.Array, state: State) -> Any:
-    """The norm statistics that the state's weights give on stored images.
+    """Returns the norm statistics that the state's weights give on stored images.
 
-    An average needs them: its weights are shorter than those that it averages, so the average of
-    their statistics does not fit it.
+    A moving average of the network needs this: its weights are shorter than those that it averages,
+    so the average of their statistics does not fit it.
     """
 
     def measure(stats: Any, key: jax.Array) -> tuple[Any, None]:

@@ -66,5 +66,5 @@ Loss = tuple[jax.Array, tuple[State, Scalars]]
 
 
 def network(state: State) -> Network:
-    """The weights and the norm statistics, which `state.replace` takes back."""
+    """Returns a state's weights and norm statistics, as arguments for `state.replace`."""
     return {"params": state.params, "batch_stats": state.batch_stats}

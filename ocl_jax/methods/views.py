@@ -10,12 +10,15 @@ _COLOR_OPERATIONS, _OPERATIONS = 9, 14
 
 
 def weak(key: jax.Array, images: jax.Array, flip: bool) -> jax.Array:
-    """A flip, and a shift by up to an eighth of the image."""
+    """Returns images `[N, H, W, 3]` shifted by up to an eighth of the side, and perhaps flipped."""
     return augment.crop_and_flip(key, images, padding=min(images.shape[1:3]) // 8, flip=flip)
 
 
 def strong(key: jax.Array, images: jax.Array, flip: bool) -> jax.Array:
-    """The weak view, two of RandAugment's operations, each in half of the images, and Cutout."""
+    """Returns a weak view of `[N, H, W, 3]`, after RandAugment and Cutout.
+
+    Two of RandAugment's operations are drawn, and each acts on half of the images.
+    """
     weak_key, key = jax.random.split(key)
     draws = augment.uniform(key, (3, 4, len(images)))
 

@@ -16,7 +16,7 @@ _GAP, _LINE, _NARROWEST = 6, 22, 640
 
 
 def save(path: Path, title: str, rows: Sequence[Row], side: int) -> None:
-    """Saves a picture with each image at this size."""
+    """Saves a contact sheet of these rows, with each image `side` pixels wide."""
     cell, band = side + _GAP, side + 2 * _LINE + _GAP
     width = max(cell * max(len(cells) for _, cells in rows) - _GAP, _NARROWEST)
     picture = Image.new("RGB", (width + 2 * _GAP, 2 * _LINE + len(rows) * band), "white")
@@ -24,7 +24,7 @@ def save(path: Path, title: str, rows: Sequence[Row], side: int) -> None:
     large, small = (ImageFont.truetype(font_file(), size) for size in (17, 13))
 
     def write(x: int, y: int, text: str, font: ImageFont.FreeTypeFont, room: int) -> None:
-        """A line that is too long loses its middle, since similar names differ at their ends."""
+        """Draws a line, dropping the middle of a long one, since names differ at their ends."""
         line = text = legible(printable(text))
         half = min(len(text) // 2, room)
         while half > 1 and font.getlength(line) > room:

@@ -62,7 +62,7 @@ def save_accuracy(results: Results, path: Path) -> None:
 
 
 def save_confusion(results: Results, path: Path) -> None:
-    """`draw_confusion` for a run."""
+    """Saves a picture of a run's confusion matrix and of each class's accuracy."""
     matrix, names = results["confusion_matrix"], results["class_names"]
     draw_confusion(matrix, names, results["class_accuracy"], title(results), path)
 
@@ -101,7 +101,7 @@ def draw_confusion(
 
 
 def _course(rows: list[list[float | None]]) -> list[float | None]:
-    """The mean of the tasks so far; after joint training, each task's accuracy."""
+    """Returns the mean accuracy after each task; for joint training, each task's accuracy."""
     return [metrics.mean(row) for row in rows] if len(rows) == len(rows[0]) else rows[-1]
 
 

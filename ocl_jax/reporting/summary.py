@@ -69,7 +69,7 @@ def task_table(corner: str, rows: Sequence[tuple[str, Accuracies]]) -> list[str]
 
 
 def threat_line(threat: Mapping[str, Any], attacked: Iterable[Readout]) -> str:
-    """What belongs beside any robust accuracy of these readouts."""
+    """Returns the threat model in words, to stand beside these readouts' robust accuracies."""
     adaptive = (
         f"The adaptive attack on {printable(r.title)} adds {r.adaptive_attack.summary}, "
         f"each with {threat['apgd_steps']} steps."
@@ -128,7 +128,7 @@ def has_unequal_tasks(results: Results) -> bool:
 
 
 def just_learned(results: Results) -> list[float | None]:
-    """Each task's accuracy at its own end."""
+    """Returns each task's accuracy just after it was learned."""
     matrix = results["accuracy_matrix"]
     tasks = len(matrix[0])
     return [matrix[i][i] if len(matrix) == tasks else None for i in range(tasks)]

@@ -68,7 +68,7 @@ def aligned(rows: Iterable[Sequence[object]], left: Container[int] = (0,)) -> li
 
 
 def terminal(grids: Sequence[Grid]) -> str:
-    """Aligned columns."""
+    """Returns tables as aligned columns of text."""
     blocks = []
     for grid in grids:
         lines = [*aligned(grid.rows), *map(printable, grid.notes)]
@@ -79,7 +79,7 @@ def terminal(grids: Sequence[Grid]) -> str:
 
 
 def markdown(grids: Sequence[Grid]) -> str:
-    """GitHub's tables."""
+    """Returns tables in GitHub's Markdown."""
     blocks = []
     for grid in grids:
         lines = ["| " + " | ".join(row) + " |" for row in grid.cells(_markdown, "**%s**")]
@@ -95,7 +95,7 @@ def markdown(grids: Sequence[Grid]) -> str:
 
 
 def latex(grids: Sequence[Grid]) -> str:
-    """A whole document, whose tables need only booktabs and graphicx."""
+    """Returns tables as a whole LaTeX document, which needs only booktabs and graphicx."""
     lines = [_LATEX_START]
     for grid in grids:
         header, *body = (" & ".join(row) + r" \\" for row in grid.cells(_latex, r"\textbf{%s}"))

@@ -17,7 +17,7 @@ NAME = "features"
 
 
 def read(files: Sequence[File]) -> tuple[Dataset, Origin]:
-    """Reads them whole, as float32."""
+    """Reads NumPy files of features `[N, d]` whole, as float32."""
     if not npz.matches(files):
         raise UserError("Features are read from .npz or .npy files, and the data path has none.")
     names, arrays, labels, origin = npz.labeled_arrays(files, _count)

@@ -69,7 +69,7 @@ def read(files: Sequence[File]) -> Source:
 def labeled_arrays(
     files: Sequence[File], count: Callable[["Array"], int]
 ) -> tuple[tuple[str, ...], list["Array"], Sequence[np.ndarray], Origin]:
-    """The class names, the training and any test array, the labels of each, and the origin.
+    """Returns the class names, the training and any test array, their labels, and the origin.
 
     `count` refuses an array of the wrong kind, and otherwise gives its length.
     """
@@ -101,7 +101,7 @@ class Array:
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """What messages call the array."""
         return f"{self.key!r} in {self.file.name}" if self.key else self.file.name
 
     @contextlib.contextmanager
@@ -123,17 +123,17 @@ class Array:
             yield stream, shape, fortran, dtype
 
     def header(self) -> tuple[tuple[int, ...], np.dtype]:
-        """Its shape and its type."""
+        """The array's shape and type."""
         with self._open() as (_, shape, _, dtype):
             return shape, dtype
 
     def load(self) -> np.ndarray:
-        """All of it."""
+        """Returns the whole array."""
         with self._open() as (stream, shape, fortran, dtype):
             return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if fortran else "C")
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """Its rows, some at a time."""
+        """Yields the array's rows, some at a time."""
         with self._open() as (stream, shape, fortran, dtype):
             if fortran:  # No row is complete before the end of the file.
                 yield self.load()
@@ -218,7 +218,7 @@ def _count_images(images: Array) -> int:
 
 
 def _labels(arrays: _Arrays, part: str, count: Callable[[Array], int]) -> np.ndarray:
-    """A label for each image of `part`."""
+    """Returns a label for each image of a part."""
     length, array = count(arrays[part, "images"]), arrays.get((part, "labels"))
     if array is None:
         return np.full(length, NO_LABEL)

@@ -36,7 +36,7 @@ def as_text(value: str | bytes) -> str:
 
 
 def _check_sizes(stream: io.BytesIO) -> None:
-    """The unpickler allocates whatever length or memo index a file declares."""
+    """Refuses a pickle's oversized lengths and memo indices, which unpickling would allocate."""
     for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
         if opcode.name.endswith("PUT") and int(argument or 0) > count:
             raise ValueError(f"it stores an object under the number {argument}")

@@ -59,14 +59,17 @@ def entries(text: str) -> list[str]:
 
 
 def as_text(values: Iterable[object]) -> str:
-    """What `entries` reads back as these."""
+    """Returns names or numbers as one text, which `entries` reads back."""
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow(values)
     return text.getvalue()
 
 
 def _labels(given: list[str], names: tuple[str, ...]) -> list[int]:
-    """Names go before numbers, unless the numbers are exactly those of all classes."""
+    """Returns the labels that a class order lists, by name or else by number.
+
+    Numbers go before names only if they are exactly those of all classes.
+    """
     numbers = [int(entry) if entry.isdecimal() and len(entry) < 12 else -1 for entry in given]
     if sorted(numbers) != list(range(len(names))) and set(given) <= set(names):
         return [names.index(entry) for entry in given]

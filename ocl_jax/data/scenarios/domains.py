@@ -51,7 +51,7 @@ def domain_folders(options: DataOptions) -> dict[str, Path]:
 
 
 def _candidates(root: Path) -> list[str]:
-    """The folders or, without any, the packed data sets, with s2 before s10."""
+    """Returns the folders in `root` or, without any, its packed data sets, with s2 before s10."""
     visible = [path for path in root.iterdir() if path.name[0] not in "._@"]
     packed = (p.name for p in visible if p.suffix == ".npz" or is_archive_name(p.name))
     names = [path.name for path in visible if path.is_dir()] or list(packed)

@@ -11,7 +11,7 @@ from ocl_jax.errors import UserError
 
 
 def require_unseen_tests(scenario: Scenario, usual: Scenario, tuning: bool) -> None:
-    """Compares the images by content.
+    """Refuses a scenario whose test images have the pixels of images that it learns from.
 
     A published data set may have a few images in both of its parts. Those of `usual`, from which
     the scenario was built, may stay, and so may a changed copy of each in every task. While

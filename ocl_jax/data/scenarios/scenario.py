@@ -91,7 +91,7 @@ class Scenario:
 
     @functools.cached_property
     def tasks(self) -> tuple[TaskData, ...]:
-        """What a method is given of each task that is learned."""
+        """The `TaskData` of each task that is learned, as methods and `learn_task` take it."""
         count = len(self.class_names)
         sizes = np.array([np.bincount(images.labels, minlength=count) for images in self.labeled])
         totals, recur, tasks = sizes.cumsum(0), self.classes_recur, []
@@ -122,7 +122,7 @@ class Scenario:
 
     @functools.cached_property
     def _streams(self) -> Sequence[ImageSet]:
-        """Each task's unlabeled images. One pool is shared out in proportion to the tasks."""
+        """Returns each task's unlabeled images, sharing one pool out by the tasks' sizes."""
         pool = self.labeled[0].select(slice(0)) if self.unlabeled is None else self.unlabeled
         if not isinstance(pool, ImageSet):
             return pool
@@ -181,23 +181,23 @@ class ScenarioBuilder:
         Args:
             usual: What the config's `data` group describes. While a sweep tunes, its `test` sets
                 are the validation images, so take your test images from there.
-            seed: The run's.
+            seed: The run's seed.
         """
         return usual
 
 
 def task_sizes(scenario: Scenario) -> tuple[int, ...]:
-    """How many classes belong to each task, learned or not."""
+    """Returns how many classes belong to each of a scenario's tasks, learned or not."""
     return tuple(np.bincount(scenario.class_tasks, minlength=len(scenario.labeled)).tolist())
 
 
 def evaluated(scenario: Scenario) -> Sequence[ImageSet]:
-    """The test images of each task that is learned."""
+    """Returns the test images of each task that is learned."""
     return scenario.test[: len(scenario.tasks)]
 
 
 def never_learned(scenario: Scenario) -> ImageSet:
-    """The novel test images, with those of the classes that `first_tasks` leaves out."""
+    """Returns the novel test images, with those of the classes that `first_tasks` leaves out."""
     if scenario.novel is None:
         return scenario.test[0].select(slice(0))
     seen = np.asarray(scenario.tasks[-1].task.seen)
@@ -206,7 +206,7 @@ def never_learned(scenario: Scenario) -> ImageSet:
 
 
 def stages(scenario: Scenario, *, merged: bool = False, oracle: bool = False) -> Sequence[TaskData]:
-    """What a method learns in turn.
+    """Returns the data of each stage that a method learns in turn.
 
     Args:
         scenario: The tasks.
@@ -234,7 +234,7 @@ def stages(scenario: Scenario, *, merged: bool = False, oracle: bool = False) ->
 
 
 def _presence(sets: Sequence[ImageSet], names: Sequence[str]) -> np.ndarray:
-    """`[T, C]`: which classes each set has."""
+    """Returns `[T, C]`: which classes each set has."""
     return np.array([np.bincount(images.labels, minlength=len(names)) > 0 for images in sets])
 
 

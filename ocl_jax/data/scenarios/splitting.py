@@ -45,7 +45,7 @@ class _Part(NamedTuple):
 def by_class(
     dataset: Dataset, options: DataOptions, seed: int, external: Dataset | None = None
 ) -> Scenario:
-    """Gives each task some classes. That depends on the options and the seed, not on the method."""
+    """Returns a scenario whose tasks each take some classes, by the options and the seed alone."""
     sizes = task_sizes_for(options, dataset.name, len(dataset.class_names), warn=True)
     rng = np.random.default_rng([seed, _Draw.CLASSES])
     classes = class_order(rng, dataset, options.class_order, sum(sizes))
@@ -64,7 +64,7 @@ def by_class(
 def by_domain(
     named: Mapping[str, Dataset], options: DataOptions, seed: int, external: Dataset | None = None
 ) -> Scenario:
-    """Makes a task of each data set. Classes of the same name are one."""
+    """Returns a scenario with a task for each data set. Classes of the same name are one."""
     domains = list(named.values())
     if len({d.train.images.shape[1:] for d in domains}) > 1:
         raise UserError(
@@ -96,7 +96,7 @@ def _scenario(
     seed: int,
     external: Dataset | None,
 ) -> Scenario:
-    """`groups` has each pair of a task and a class in it, by task."""
+    """Builds a scenario from its parts. `groups` has each pair of a task and a class, by task."""
     tasks = range(groups[-1][0] + 1)
     labeled, validation, hidden = _split_labels(train, names, groups, options, seed)
     held_out = [train.images.select(validation & (train.tasks == task)) for task in tasks]
@@ -165,7 +165,7 @@ def _untested(external: Dataset, test: ImageSet, options: DataOptions) -> ImageS
 
 
 def _first_of_each(part: _Part, fraction: float) -> _Part:
-    """A share of each class's images in each task, rounded up. It is the same for every seed."""
+    """Keeps a share of each class's images in each task, rounded up and alike for every seed."""
     kept = np.zeros(len(part.tasks), bool)
     for task, label in np.unique(np.c_[part.tasks, part.images.labels], axis=0):
         rows = np.flatnonzero((part.tasks == task) & (part.images.labels == label))
@@ -174,7 +174,7 @@ def _first_of_each(part: _Part, fraction: float) -> _Part:
 
 
 def _renumbered(images: ImageSet, numbers: np.ndarray) -> ImageSet:
-    """An image without a label keeps its -1."""
+    """Returns a set with each label's new number. An image without a label keeps its -1."""
     return dataclasses.replace(
         images, labels=np.append(numbers, -1).astype(np.int32)[images.labels]
     )
@@ -207,7 +207,7 @@ def _split_labels(
 
 
 def _blurred(train: _Part, labeled: np.ndarray, count: int, blur: float, seed: int) -> np.ndarray:
-    """Each image's task, once a share of each class's labeled images is dealt to the others."""
+    """Returns each image's task, once a share of each class's labeled images is dealt to others."""
     if blur and count < 2:
         raise UserError("data.blur needs at least two tasks")
     rng, tasks = np.random.default_rng([seed, _Draw.BLUR]), train.tasks.copy()
@@ -224,7 +224,7 @@ def _blurred(train: _Part, labeled: np.ndarray, count: int, blur: float, seed: i
 def _pool(
     train: ImageSet, hidden: np.ndarray, options: DataOptions, seed: int, source: ImageSet | None
 ) -> ImageSet:
-    """The unlabeled images, shuffled once for the whole run, and still with their labels."""
+    """Returns the unlabeled images, shuffled once for the run, and still with their labels."""
     unknown = train.labels < 0
     chosen = {"none": np.zeros_like(hidden), "unknown": unknown, "current": hidden}
     pool = train.select(chosen.get(options.unlabeled, hidden | unknown))

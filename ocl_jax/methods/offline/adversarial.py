@@ -33,7 +33,7 @@ class AdversarialMethod(OfflineMethod):
     def attack(
         self, key: jax.Array, objective: Callable[[jax.Array], jax.Array], pixels: jax.Array
     ) -> jax.Array:
-        """The images near these on which `objective` is highest."""
+        """Returns the images near `pixels` on which PGD finds `objective` highest."""
         size = self.attack_step_size or None
         return attacks.pgd(
             key, objective, pixels, epsilon=self.epsilon, steps=self.attack_steps, step_size=size

@@ -46,7 +46,7 @@ class OfflineMethod(Method):
     settings: ClassVar[tuple[str, ...]] = ("class_il",)
     refuses_add_ons: ClassVar[str] = "add-ons belong to the online protocol"
     trains_future_outputs: ClassVar[bool] = False
-    """Otherwise the head's outputs for classes still to come are spared even the weight decay."""
+    """Whether the head's outputs for future classes change at all, even by weight decay."""
 
     class_il: bool = True
     optimizer = Optimizer(momentum=0.9, weight_decay=5e-4)
@@ -69,7 +69,7 @@ class OfflineMethod(Method):
             )
 
     def disclosures(self) -> list[str]:
-        """Leaves out task boundaries and lengths, which are part of the offline protocol."""
+        """Lists what the method uses beyond the offline protocol, which includes task lengths."""
         return [used for used in super().disclosures() if used != ANNEALING_DISCLOSURE]
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
@@ -78,13 +78,13 @@ class OfflineMethod(Method):
         return state.keeping(best=network(state), best_accuracy=jnp.float32(-1))
 
     def view(self, key: jax.Array, batch: Batch) -> jax.Array:
-        """Returns a randomly cropped and flipped view of each image."""
+        """Returns a randomly cropped and flipped view of a batch, `[N, H, W, 3]` in [0, 1]."""
         return augment.crop_and_flip(key, batch.pixels, padding=self.crop_padding, flip=self.flip)
 
     def attack(
         self, key: jax.Array, objective: Callable[[jax.Array], jax.Array], pixels: jax.Array
     ) -> jax.Array:
-        """Returns the images to train on: these, unless a subclass attacks them."""
+        """Returns the images to train on: `pixels`, unless a subclass maximises `objective`."""
         return pixels
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
@@ -120,7 +120,7 @@ class OfflineMethod(Method):
         return after.replace(params={**after.params, "head": head}), scalars
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Restarts the optimiser."""
+        """Returns the state with a fresh optimiser and no best epoch, and no figures."""
         return self.restart(state), {}
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
@@ -135,34 +135,37 @@ class OfflineMethod(Method):
         return [phase]
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Restores the network of the best epoch."""
+        """Returns the state with the network of the task's best epoch."""
         return self.picked(state)
 
     # What subclasses build their tasks from.
 
     def training_images(self, state: State, data: TaskData) -> ImageSet:
-        """The labeled images that an epoch passes over."""
+        """Returns the labeled images that an epoch passes over."""
         return data.labeled
 
     def plan(self, state: State, data: TaskData) -> Callable[[np.random.Generator], plans.Plan]:
-        """Makes an epoch's plan: one shuffled pass over `training_images`."""
+        """Returns the function that plans an epoch: one shuffled pass over `training_images`."""
         images = self.training_images(state, data)
         steps = math.ceil(len(images) / self.batch_size)
         return lambda rng: {"labeled": plans.shuffled(rng, images, self.batch_size, steps)}
 
     def rates(self, progress: np.ndarray) -> np.ndarray:
-        """Returns the learning rates at these shares of a task's epochs."""
+        """Returns the learning rates `[steps]` at these shares `[steps]` of a task's epochs."""
         # The nudge keeps the first step after a drop from being rounded to before it.
         dropped = (progress[:, None] + 1e-12 >= np.array(self.drops)).sum(1)
         return self.learning_rate * self.drop_factor**dropped * (1 - self.annealing * progress)
 
     def restart(self, state: State) -> State:
-        """Forgets the optimiser's momentum and the best epoch."""
+        """Returns the state without the optimiser's momentum and the best epoch."""
         opt_state = self.optimizer(self.learning_rate).init(state.params)
         return state.keeping(best_accuracy=jnp.float32(-1)).replace(opt_state=opt_state)
 
     def keep_if_best(self, state: State, data: TaskData, classes: jax.Array) -> State:
-        """Remembers the network if no earlier epoch did as well on the validation of `classes`."""
+        """Returns the state, with its network kept as the best if no earlier epoch did as well.
+
+        An epoch is judged on the validation images of the classes in the `[C]` mask `classes`.
+        """
         exempt = not self.pick_last_task and bool(data.task.seen.all())
         if not self.pick_model or exempt or not data.validation:
             return state
@@ -177,16 +180,16 @@ class OfflineMethod(Method):
         return state.keeping(best=network(state), best_accuracy=jnp.asarray(accuracy))
 
     def picking_scores(self, state: State, data: TaskData, images: ImageSet) -> np.ndarray:
-        """The scores by which an epoch is judged: the head's, unless another rule is reported."""
+        """Returns the scores `[N, C]` that judge an epoch: by default, the head's logits."""
         return logits_of(self, state, images)
 
     def picked(self, state: State) -> State:
-        """The state with the network that `keep_if_best` remembered, if it did."""
+        """Returns the state with the network that `keep_if_best` kept, if there is one."""
         if state.extras["best_accuracy"] < 0:
             return state
         return state.replace(**state.extras["best"])
 
 
 def seen_cross_entropy(logits: jax.Array, batch: Batch, task: Task) -> jax.Array:
-    """The batch's cross-entropy among the classes seen so far."""
+    """Returns the mean cross-entropy of a batch's logits `[N, C]` among the classes seen so far."""
     return losses.cross_entropy(logits, batch.labels, mask=batch.mask, class_mask=task.seen)

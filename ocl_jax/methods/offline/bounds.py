@@ -31,15 +31,15 @@ class MTLower(ExemplarMethod):
     merges_tasks: ClassVar[bool] = True
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Fills the memory."""
+        """Fills the memory with random images of every class, before any training."""
         return super().begin_task(key, self.store(key, state, data), data)
 
     def training_images(self, state: State, data: TaskData) -> ImageSet:
-        """The memory."""
+        """Returns the stored images, which are all that this bound learns from."""
         return self.stored(state, data.task.seen)
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Goes back to the best epoch."""
+        """Restores the best epoch's network, and leaves the memory as it is."""
         return self.picked(state)
 
 

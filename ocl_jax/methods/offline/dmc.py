@@ -44,7 +44,7 @@ class DMC(OfflineMethod):
     consolidation_rate: float = option(0.01, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds places for the two teachers."""
+        """Makes the untrained state, with places for the two teachers."""
         state = super().init(key, image_shape)
         return state.keeping(teacher=network(state), expert=network(state))
 
@@ -59,7 +59,7 @@ class DMC(OfflineMethod):
             )
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The expert's loss on a labeled batch, or the student's on an unlabeled one."""
+        """Returns the expert's loss on a labeled batch, or the student's on an unlabeled one."""
         if "labeled" in batches:
             return super().loss(key, state, batches, task.replace(seen=task.current))
         batch = batches["unlabeled"]
@@ -76,7 +76,7 @@ class DMC(OfflineMethod):
         return super().begin_task(key, state.keeping(teacher=network(state)).replace(**fresh), data)
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
-        """The expert's epochs, then the student's. The first task has only the expert."""
+        """Lists the expert's phase and then the student's. The first task has only the expert's."""
         (expert,) = super().phases(state, data)
         if data.task.index == 0:
             return [expert]
@@ -102,7 +102,7 @@ class DMC(OfflineMethod):
 
 
 def targets(old_logits: jax.Array, new_logits: jax.Array, task: Task) -> jax.Array:
-    """Joins the teachers' logits on their own classes, each less its mean for the image."""
+    """Returns the student's targets `[N, C]`: each teacher's centred logits on its own classes."""
 
     def centred(logits: jax.Array, classes: jax.Array) -> jax.Array:
         return jnp.where(classes, logits - logits.mean(1, keepdims=True, where=classes), 0)

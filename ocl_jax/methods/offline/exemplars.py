@@ -43,7 +43,7 @@ class ExemplarMethod(OfflineMethod):
         return self.memory_per_class
 
     def _share(self, classes: jax.Array) -> int:
-        """The slots of each class while the memory holds those of a `[C]` mask."""
+        """Returns how many slots a class has while the memory holds the classes of a `[C]` mask."""
         if not self.fixed_total:
             return self.stored_per_class
         return self.num_classes * self.stored_per_class // max(int(np.sum(classes)), 1)
@@ -64,20 +64,23 @@ class ExemplarMethod(OfflineMethod):
                 raise UserError(f"a class of task {number} has no labeled training image")
 
     def training_images(self, state: State, data: TaskData) -> ImageSet:
-        """The task's images, then the stored ones of earlier classes."""
+        """Returns the task's labeled images, followed by the stored images of earlier classes."""
         earlier = self.exemplars(state, data, data.task.seen & ~data.task.current)
         return ImageSet.join([data.labeled, earlier])
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Goes back to the best epoch, and stores images of the new classes."""
+        """Restores the best epoch's network, and stores images of the new classes."""
         return self.store(key, super().end_task(key, state, data), data)
 
     def stored(self, state: State, classes: jax.Array) -> ImageSet:
-        """`stored_per_class` images of each class in a `[C]` mask; a small class's repeat."""
+        """Returns `stored_per_class` stored images of each class in a `[C]` mask.
+
+        A class that has fewer repeats its images.
+        """
         return self._dealt(state, np.asarray(classes) * self.stored_per_class)
 
     def exemplars(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
-        """Each stored image of the classes in a `[C]` mask once, class by class."""
+        """Returns each stored image of the classes in a `[C]` mask once, class by class."""
         # Steps are counted before anything is stored, so the counts to come stand in.
         share, held = self._share(classes), self._held(state)
         counts = np.minimum(share if data.class_sizes is None else data.class_sizes, share)
@@ -86,11 +89,14 @@ class ExemplarMethod(OfflineMethod):
         return self._dealt(state, np.asarray(classes) * counts)
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
-        """Scores the task's images, at random by default. Each class stores its highest."""
+        """Returns priorities `[N]` for the task's labeled images; each class stores its highest.
+
+        By default the priorities are random.
+        """
         return generator(key).random(len(data.labeled))
 
     def store(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """Fills the slots of the task's classes, as far as each has images."""
+        """Returns the state with the task's classes stored, as far as each has images."""
         assert state.memory is not None
         order = np.argsort(-self.priorities(key, state, data), kind="stable")
         filled, share, chosen = state.memory, self._share(data.task.seen), {}
@@ -113,13 +119,13 @@ class ExemplarMethod(OfflineMethod):
         return state
 
     def _held(self, state: State) -> np.ndarray:
-        """`[C]`: how many images each class has stored."""
+        """Returns `[C]`: how many images each class has stored."""
         assert state.memory is not None
         labels = np.asarray(state.memory.items["labels"])[np.asarray(state.memory.filled)]
         return np.bincount(labels, minlength=self.num_classes)
 
     def _dealt(self, state: State, counts: np.ndarray) -> ImageSet:
-        """This many of each class's stored images, which start over when they run out."""
+        """Returns `counts[c]` stored images of each class c, repeating them if they run out."""
         assert state.memory is not None
         held, filled = self._held(state), np.asarray(state.memory.filled)
         # The slots are in the order of their classes. An empty class is lent the last slot.
@@ -132,13 +138,13 @@ class ExemplarMethod(OfflineMethod):
 
 
 def _runs(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of these lengths one after another: each entry's run, and its place in that."""
+    """Returns each entry's run and its place in that run, for consecutive runs of these lengths."""
     runs = np.repeat(np.arange(len(counts)), counts)
     return runs, np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]
 
 
 def generator(key: jax.Array) -> np.random.Generator:
-    """A generator for draws on the host."""
+    """Returns a NumPy generator that follows from a JAX key, for draws on the host."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 

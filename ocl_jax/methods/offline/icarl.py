@@ -38,21 +38,21 @@ class ICaRL(LwFMCMB):
     """iCaRL, offline."""
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the class means."""
+        """Makes the untrained state, with a place for the class means."""
         state = super().init(key, image_shape)
         return state.keeping(means=jnp.zeros_like(state.params["head"]["kernel"].T))
 
     @property
     def main_readout(self) -> str:
-        """The nearest class mean."""
+        """The name of the nearest-class-mean readout, by which iCaRL predicts."""
         return "class_means"
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The exemplars' means, and the head."""
+        """Lists the nearest mean of the exemplars, and the head."""
         return _ExemplarMeans(), Readout()
 
     def priorities(self, key: jax.Array, state: State, data: TaskData) -> np.ndarray:
-        """Ranks each class's images by herding."""
+        """Returns priorities `[N]` that rank each class's labeled images by herding."""
         features = np.asarray(unit(jnp.asarray(features_of(self, state, data.labeled))))
         ranks = np.zeros(len(features))
         for label in np.flatnonzero(data.task.current):
@@ -67,7 +67,10 @@ class ICaRL(LwFMCMB):
         return self._with_means(state, self.exemplars(state, data, data.task.seen))
 
     def picking_scores(self, state: State, data: TaskData, images: ImageSet) -> np.ndarray:
-        """The nearest mean. A new class's is that of all its images, which herding approaches."""
+        """Returns the nearest-class-mean scores `[N, C]` by which an epoch is judged.
+
+        A new class's mean is that of all its images, which herding approaches.
+        """
         state = self._with_means(state, self.training_images(state, data))
         return map_images(lambda x: self.predict(state, x, data.task), images, self.backbone)
 

@@ -36,7 +36,7 @@ class Rectified(Readout):
     name, title, attacked = "il2m", "Primary head + IL2M", False
 
     def scores(self, method: Any, state: State, features: jax.Array, task: Task) -> jax.Array:
-        """See `rectify`."""
+        """Returns the head's logits `[N, C]`, with the old ones rescaled where a new class wins."""
         return rectify(method.logits(state, features), state.extras["il2m"], task)
 
 
@@ -48,16 +48,16 @@ class IL2M(ExemplarMethod):
     learning_rate: float = option(0.1, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the second memory."""
+        """Makes the untrained state, with IL2M's second memory: statistics of the logits."""
         return super().init(key, image_shape).keeping(il2m=no_statistics(self.num_classes))
 
     @property
     def main_readout(self) -> str:
-        """The corrected logits."""
+        """The name of the readout with the corrected logits, by which IL2M predicts."""
         return "il2m"
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The logits with the correction and without."""
+        """Lists the head's logits with IL2M's correction and without."""
         return Rectified(), Readout()
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
@@ -66,7 +66,7 @@ class IL2M(ExemplarMethod):
         return super().begin_task(key, state.replace(params={**state.params, "head": head}), data)
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
-        """The usual phase, at the rate divided by the task's number."""
+        """Lists the offline protocol's phase, at the rate divided by the task's number."""
         (phase,), number = super().phases(state, data), int(data.task.index) + 1
         return [
             dataclasses.replace(phase, learning_rates=lambda e: phase.learning_rates(e) / number)
@@ -78,7 +78,7 @@ class IL2M(ExemplarMethod):
         return state.keeping(il2m=self._statistics(state, data))
 
     def picking_scores(self, state: State, data: TaskData, images: ImageSet) -> np.ndarray:
-        """The logits, corrected as they would be if the task ended now."""
+        """Returns the logits `[N, C]`, corrected as they would be if the task ended now."""
         logits = logits_of(self, state, images)
         return np.asarray(rectify(logits, self._statistics(state, data), data.task))
 
@@ -89,12 +89,12 @@ class IL2M(ExemplarMethod):
 
 
 def no_statistics(num_classes: int) -> Statistics:
-    """Statistics that correct nothing."""
+    """Returns IL2M statistics that correct no logit."""
     return {name: jnp.zeros(num_classes) for name in ("then", "now", "confidence")}
 
 
 def measure(earlier: Statistics, logits: np.ndarray, labels: np.ndarray, task: Task) -> Statistics:
-    """Updates the statistics from the logits of a task's images and of the stored ones."""
+    """Returns IL2M's statistics, updated from the logits `[N, C]` of new and stored images."""
     new, count = np.asarray(task.current), len(task.current)
     own = np.bincount(labels, logits[np.arange(len(labels)), labels], count)
     now = (own / np.maximum(np.bincount(labels, minlength=count), 1)).astype(np.float32)
@@ -108,7 +108,7 @@ def measure(earlier: Statistics, logits: np.ndarray, labels: np.ndarray, task: T
 
 @jax.jit
 def rectify(logits: jax.Array, statistics: Statistics, task: Task) -> jax.Array:
-    """Scales the old logits of the rows whose best seen class is a new one."""
+    """Returns logits `[N, C]` with the old ones rescaled, where the best seen class is new."""
     then, now, confidence = (statistics[name] for name in ("then", "now", "confidence"))
     latest = confidence[task.current.argmax()]
     usable = task.seen & ~task.current & (jnp.stack([then, now, confidence]) > 0).all(0)

@@ -48,7 +48,7 @@ class LwFMC(OfflineMethod):
     future_outputs: bool = True
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds a place for the previous network."""
+        """Makes the untrained state, with a place for the previous task's network."""
         state = super().init(key, image_shape)
         return state.keeping(teacher=network(state))
 
@@ -57,7 +57,7 @@ class LwFMC(OfflineMethod):
         return super().begin_task(key, state.keeping(teacher=network(state)), data)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """Binary cross-entropy to the teacher on old classes, and to the label on the others."""
+        """Returns the binary cross-entropy to the teacher on old classes, else to the label."""
         batch, teacher = batches["labeled"], state.replace(**state.extras["teacher"])
         pixels = self.view(key, batch)
         targets = jnp.where(

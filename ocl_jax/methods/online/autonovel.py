@@ -43,13 +43,13 @@ class AutoNovel(PretrainedMethod):
     ramp: float = option(0.75, above=0)
 
     def init_head(self, key: jax.Array, features: int) -> Any:
-        """Adds the head that clusters."""
+        """Returns the parameters of two heads: one that classifies, and one that clusters."""
         key, cluster_key = jax.random.split(key)
         clusters = self._cluster_head().init(cluster_key, jnp.zeros((1, features)))
         return {**super().init_head(key, features), "clusters": clusters}
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The three terms."""
+        """Returns the sum of the cross-entropy, the clustering loss and the views' consistency."""
         replay_key, view_key = jax.random.split(key)
         labeled, rows = parts.all_rows(replay_key, self, state, batches, task)
         features, state = parts.two_views(view_key, self, state, rows, self.flip)
@@ -69,7 +69,7 @@ class AutoNovel(PretrainedMethod):
         return supervised + rank + self.ramped_weight(task) * consistency, (state, scalars)
 
     def ramped_weight(self, task: Task) -> jax.Array:
-        """The consistency's weight, which is whole once a share `ramp` of the tasks is done."""
+        """Returns the consistency's weight, which is whole after a share `ramp` of the tasks."""
         progress = jnp.minimum(task.index / self.num_tasks / self.ramp, 1)
         return self.consistency_weight * jnp.exp(-5 * (1 - progress) ** 2)
 
@@ -78,6 +78,6 @@ class AutoNovel(PretrainedMethod):
 
 
 def same_top_features(features: jax.Array, count: int) -> jax.Array:
-    """`[N, N]`: whether two rows' `count` largest entries are in the same places, in any order."""
+    """Returns `[N, N]`: whether two rows of `[N, d]` have the same `count` largest features."""
     places = jnp.sort(jax.lax.top_k(features, min(count, features.shape[1]))[1])
     return (places[:, None] == places).all(2)

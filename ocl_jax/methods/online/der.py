@@ -35,11 +35,11 @@ class DER(ReplayMethod):
     label_weight: float = option(0.0, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds logits to each slot."""
+        """Makes the untrained state, whose memory stores logits with each image."""
         return self.also_storing(super().init(key, image_shape), logits=jnp.zeros(self.num_classes))
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The two or three terms."""
+        """Returns the cross-entropy plus the replay of logits and, in DER++, of labels."""
         logit_key, label_key = jax.random.split(key)
         incoming = batches["labeled"]
         features, state = self.forward(state, incoming.pixels, incoming.mask)
@@ -57,13 +57,13 @@ class DER(ReplayMethod):
         return loss + self.logit_weight * drift, (state, {"logit_loss": drift})
 
     def items(self, state: State, batch: Batch) -> dict[str, Any]:
-        """Adds the logits of the last update's own pass."""
+        """Returns a batch's images and labels to store, with their logits in the last update."""
         return {**super().items(state, batch), "logits": state.extras["latest"]}
 
     def step(
         self, key: jax.Array, state: State, batches: Batches, task: Task, *args: Any, **kwargs: Any
     ) -> tuple[State, Scalars]:
-        """The usual step. `extras["latest"]` carries the logits, and exists only within it."""
+        """Trains on a batch and stores it. `extras["latest"]` carries its logits meanwhile."""
         room = jnp.zeros((len(batches["labeled"].mask), self.num_classes))
         state = state.keeping(latest=room)
         state, scalars = super().step(key, state, batches, task, *args, **kwargs)

@@ -57,7 +57,7 @@ class DistillMatch(Method):
     flip: bool = True
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the teacher and the class counts."""
+        """Makes the untrained state, with places for the teacher and the class counts."""
         state = super().init(key, image_shape)
         return state.keeping(teacher=network(state), counts=jnp.ones(self.num_classes))
 
@@ -67,7 +67,7 @@ class DistillMatch(Method):
             raise UserError("DistillMatch needs unlabeled images in every task, with its oracle")
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Freezes the teacher, and starts the counts afresh."""
+        """Freezes the network as the teacher, and resets the class counts."""
         return state.keeping(teacher=network(state), counts=jnp.ones(self.num_classes)), {}
 
     def update(
@@ -134,7 +134,10 @@ class DistillMatch(Method):
 def task_distillation(
     logits: jax.Array, teacher: jax.Array, mask: jax.Array, index: jax.Array, sizes: Sequence[int]
 ) -> jax.Array:
-    """The KL divergence within each past task, weighted by that task's share of the seen ones."""
+    """Returns the sum of the KL divergences from the teacher within each past task.
+
+    Each task is weighted by its share of the classes seen so far.
+    """
     places = np.arange(max(sizes))
     is_real = places < np.array(sizes)[:, None]
     columns = np.where(is_real, np.cumsum([0, *sizes[:-1]])[:, None] + places, 0)

@@ -63,13 +63,13 @@ class DVC(ReplayMethod):
             raise UserError(f"candidates must be at least replay_size, {self.replay_size}")
 
     def init_head(self, key: jax.Array, features: int) -> Any:
-        """Adds Q."""
+        """Returns the parameters of the linear head and of the agreement network Q."""
         key, q_key = jax.random.split(key)
         q = _Q().init(q_key, jnp.zeros((1, 2 * self.num_classes)))
         return {**super().init_head(key, features), "q": q}
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """D of the incoming batch, and the unlabeled one's agreement."""
+        """Returns the two-view loss of the incoming batch, plus the unlabeled batch's agreement."""
         key, unlabeled_key = jax.random.split(key)
         view = self._view(key, batches["labeled"])
         loss, (state, scalars) = self._dual_loss(view, key, state, batches, task)
@@ -105,7 +105,7 @@ class DVC(ReplayMethod):
     def interference(
         self, state: State, grads: Any, rate: Any, batch: Batch, view: jax.Array, task: Task
     ) -> jax.Array:
-        """How much a step would add to the L1 norm of each image's gradient in the head."""
+        """Returns `[N]`: how much a step would add to the L1 norm of each image's head gradient."""
 
         def norms(size: jax.Array) -> jax.Array:
             params = jax.tree.map(lambda x, g: x - size * g, state.params, grads)
@@ -123,7 +123,7 @@ class DVC(ReplayMethod):
     def _passes(
         self, state: State, batch: Batch, view: jax.Array
     ) -> tuple[jax.Array, list[jax.Array], State]:
-        """The images' features, the logits of the images and of their views, and the new state."""
+        """Returns a batch's features, the logits of its images and views, and the new state."""
         pixels = jnp.concatenate([batch.pixels, view])
         features, state = self.forward(state, pixels, jnp.tile(batch.mask, 2))
         return features[: len(view)], split(self.logits(state, features), [len(view)] * 2), state
@@ -143,7 +143,7 @@ class DVC(ReplayMethod):
 
 
 def agreement(distributions: jax.Array, mask: jax.Array, weight: float) -> jax.Array:
-    """The term that needs no labels, from `[3, N, C]`: two views' distributions and Q's."""
+    """Returns DVC's agreement loss from `[3, N, C]`: two views' distributions and Q's."""
     distance = jnp.abs(distributions[:2] - distributions[2]).mean((0, 2))
     spread = jax.vmap(entropy_of_mean, (0, None))(distributions, mask).mean()
     return weight * masked_mean(distance, mask) - spread

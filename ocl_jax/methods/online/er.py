@@ -18,6 +18,6 @@ class ER(ReplayMethod):
     """Experience replay."""
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """Cross-entropy on the incoming batch joined with a replayed one."""
+        """Returns the cross-entropy on the incoming batch joined with a replayed one."""
         both = Batch.join([batches["labeled"], self.replay(key, state, task)])
         return super().loss(key, state, {"labeled": both}, task)

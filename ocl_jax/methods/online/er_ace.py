@@ -32,22 +32,22 @@ class ERACE(ReplayMethod):
     cosine_head: bool = True
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the highest label met so far."""
+        """Makes the untrained state, with a place for the highest label met so far."""
         return super().init(key, image_shape).keeping(highest=jnp.int32(0))
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
-        """A cosine head has no bias."""
+        """Returns the head's parameters, without a bias if `cosine_head` is set."""
         head = super().init_head(key, features)
         return {"kernel": head["kernel"]} if self.cosine_head else head
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines to the classes' weights."""
+        """Returns logits `[N, C]`: with `cosine_head`, scaled cosines to the classes' weights."""
         if not self.cosine_head:
             return super().logits(state, features)
         return losses.proxy_logits(features, state.params["head"]["kernel"].T, scale=_SCALE)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The incoming term and the replayed one."""
+        """Returns the incoming batch's masked cross-entropy plus a replayed batch's."""
         batch, classes = batches["labeled"], jnp.arange(self.num_classes)
         present = ((batch.labels == classes[:, None]) & batch.mask).any(1)
         allowed = present | (classes >= state.extras["highest"])
@@ -71,7 +71,7 @@ class ERACE(ReplayMethod):
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """Notes the batch's highest label, and takes the usual step."""
+        """Notes the incoming batch's highest label, then trains on the batch and stores it."""
         batch = batches["labeled"]
         highest = jnp.maximum(state.extras["highest"], (batch.labels * batch.mask).max())
         if axis_name is not None:

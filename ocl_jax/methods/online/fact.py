@@ -47,20 +47,20 @@ class FACT(PretrainedMethod):
 
     @property
     def streams_unlabeled(self) -> bool:
-        """False: its steps take no unlabeled batch."""
+        """Always false, since FACT uses unlabeled images only to pre-train."""
         return False
 
     def init_head(self, key: jax.Array, features: int) -> jax.Array:
-        """Orthogonal weights for the classes and the novel ones."""
+        """Returns orthogonal weights for the classes and for the virtual ones."""
         shape = self.num_classes + self.novel_classes, features
         return jax.nn.initializers.orthogonal(column_axis=0)(key, shape)
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines."""
+        """Returns the scaled cosines of features `[N, d]` to the real and the virtual classes."""
         return losses.proxy_logits(features, state.params["head"], scale=_SCALE)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The cross-entropy and the three virtual terms, on incoming and replayed images."""
+        """Returns the cross-entropy plus three virtual terms, on incoming and replayed images."""
         replay_key, pair_key, share_key = jax.random.split(key, 3)
         batch = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])
         features, state = self.forward(state, batch.pixels, batch.mask)
@@ -93,7 +93,7 @@ class FACT(PretrainedMethod):
 def virtual_losses(
     logits: jax.Array, mixed: jax.Array, batch: Batch, differ: jax.Array, seen: jax.Array
 ) -> jax.Array:
-    """The paper's L2, L3 and L4. `differ` marks the mixtures of two different classes."""
+    """Returns FACT's L2, L3 and L4, `[3]`. `differ` marks the mixtures of two different classes."""
 
     def nearest(z: jax.Array, among: jax.Array) -> jax.Array:
         return jnp.where(among, z, MASKED).argmax(1)
@@ -112,7 +112,7 @@ def virtual_losses(
 
 
 def mixing_share(key: jax.Array, alpha: float) -> jax.Array:
-    """A draw from Beta(alpha, alpha). `jax.random.beta` has loops that a GPU's host waits for."""
+    """Draws from Beta(alpha, alpha) without the loops of `jax.random.beta`, which stall a GPU."""
     quantiles = scipy.special.betaincinv(alpha, alpha, (np.arange(1024) + 0.5) / 1024)
     return jax.random.choice(key, quantiles)
 

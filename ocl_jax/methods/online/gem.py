@@ -44,7 +44,7 @@ class GEM(ReplayMethod):
 
     @property
     def ring_for_each_task(self) -> bool:
-        """True in both settings."""
+        """Always true, since GEM needs each task's own memory in Class-IL too."""
         return True
 
     def update(
@@ -80,7 +80,10 @@ class GEM(ReplayMethod):
 def project(
     gradient: jax.Array, rows: jax.Array, margin: float, ridge: float
 ) -> tuple[jax.Array, Scalars]:
-    """GEM's projection of `[P]` against the rows of `[K, P]`. A zero row constrains nothing."""
+    """Returns GEM's projection of a gradient `[P]` against rows `[K, P]`, and values to log.
+
+    A zero row constrains nothing.
+    """
     overlaps = exact_product(rows, gradient)
 
     def solve() -> tuple[jax.Array, jax.Array]:
@@ -94,7 +97,7 @@ def project(
 
 
 def _solve_dual(gram: jax.Array, linear: jax.Array, low: float) -> tuple[jax.Array, jax.Array]:
-    """Minimises over `v >= low`. Also returns the largest move that a coordinate has left."""
+    """Returns the `v >= low` that minimises GEM's dual, and the largest move that is left."""
 
     def best(v: jax.Array) -> jax.Array:
         return jnp.maximum(v - ((gram * v).sum(1) + linear) / jnp.diag(gram), low)

@@ -45,7 +45,7 @@ class GSS(ReplayMethod):
     reference_size: int = option(10, low=1, high=MOST_IN_A_BATCH)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds a score to each slot."""
+        """Makes the untrained state, whose memory stores a score with each image."""
         state = self.also_storing(super().init(key, image_shape), scores=jnp.float32(0))
         return state.keeping(replaced=jnp.int32(0))
 
@@ -58,7 +58,7 @@ class GSS(ReplayMethod):
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """Two descents. An add-on joins the first."""
+        """Descends on the incoming batch with any add-on, and then on a replayed batch."""
         key, replay_key = jax.random.split(key)
         state, scalars = super().update(key, state, batches, task, learning_rate, axis_name)
         replayed = {"labeled": self.replay(replay_key, state, task)}
@@ -69,7 +69,7 @@ class GSS(ReplayMethod):
     def store(
         self, key: jax.Array, state: State, items: dict[str, Any], mask: jax.Array, task: Task
     ) -> State:
-        """Appends while there is room, and afterwards replaces redundant images."""
+        """Appends a batch to the memory while there is room, then replaces redundant images."""
         assert state.memory is not None
         old, (score_key, slot_key) = state.memory, jax.random.split(key)
         scores, whole = self.score(score_key, state, Batch(items["images"], items["labels"], mask))
@@ -84,7 +84,7 @@ class GSS(ReplayMethod):
         return state.replace(memory=new.replace(items=items))
 
     def score(self, key: jax.Array, state: State, batch: Batch) -> tuple[jax.Array, jax.Array]:
-        """Each image's score, and the batch's, in inference mode."""
+        """Returns each image's redundancy score `[N]`, and the whole batch's, in inference mode."""
         assert state.memory is not None
 
         def gradient(batch: Batch) -> jax.Array:

@@ -57,18 +57,24 @@ class OnlineICaRL(ReplayMethod):
             )
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the exemplars' logits, and the class means."""
+        """Makes the untrained state, with places for the exemplars' logits and the class means."""
         classes = self.num_classes
         state = self.also_storing(super().init(key, image_shape), logits=jnp.zeros(classes))
         return state.keeping(means=jnp.zeros((classes, classes)), known=jnp.zeros(classes, bool))
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """Minus the squared distance to each class mean. Classes without one all score alike."""
+        """Returns `[N, C]`: minus the squared distance of the logits to each class's mean.
+
+        Classes that have no mean yet all score alike.
+        """
         logits = super().predict(state, pixels, task)
         return _nearness(logits, state.extras["means"], state.extras["known"])
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """Cross-entropy and distillation. The exemplars' labels only choose their softmaxes."""
+        """Returns the incoming batch's cross-entropy plus the distillation on exemplars.
+
+        The exemplars' labels only choose their softmaxes.
+        """
         assert state.memory is not None
         items = state.memory.items
         classes = jnp.arange(max(self.num_classes - task_sizes(self)[-1], 1))

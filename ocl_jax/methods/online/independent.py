@@ -43,33 +43,33 @@ class Independent(Method):
             raise UserError(f"{what} needs one network for all tasks, which Independent lacks")
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Makes every task's network."""
+        """Makes the untrained state, with a network for every task."""
         one = super().init
         states = jax.lax.map(lambda k: one(k, image_shape), jax.random.split(key, self.num_tasks))
         networks = network(states)
         return _pick(states, 0).replace(extras={"networks": networks})
 
     def init_head(self, key: jax.Array, features: int) -> Any:
-        """A head with the outputs of the largest task."""
+        """Returns the parameters of a linear head with the outputs of the largest task."""
         size = max(task_sizes(self))
         return jax.tree.map(lambda x: x[..., :size], super().init_head(key, features))
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """The head's outputs, repeated in every task's columns."""
+        """Returns `[N, C]`: the head's outputs, repeated in every task's columns."""
         logits = super().logits(state, features)
         return join([logits[:, :size] for size in task_sizes(self)], -1)
 
     def pseudo_label_classes(self, task: Task) -> jax.Array:
-        """The network knows no other classes than its own."""
+        """Returns the current task's classes `[C]`, since its network knows no others."""
         return task.current
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
-        """Asks the task's own network."""
+        """Returns the scores `[N, C]` of the task's own network."""
         own = _pick(state.extras["networks"], task.index)
         return super().predict(state.replace(**own), pixels, task)
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Turns to the task's network. Its entry in the stack changes only with the first step."""
+        """Switches to the task's network, whose entry in the stack changes with the first step."""
         own = _pick(state.extras["networks"], data.task.index)
         if self.warm_start:
             own["params"] = state.params
@@ -84,7 +84,7 @@ class Independent(Method):
         return _stacked(state, task), scalars
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
-        """With averaging, the state now holds the average, which is the one to keep."""
+        """Writes the state's network, which with `averaging` is the average, into the stack."""
         return _stacked(state, data.task)
 
 

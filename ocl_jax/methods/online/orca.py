@@ -47,16 +47,16 @@ class ORCA(ReplayMethod):
     flip: bool = True
 
     def init_head(self, key: jax.Array, features: int) -> jax.Array:
-        """A unit vector for each class and each novel one."""
+        """Returns a unit vector for each class and for each spare output."""
         shape = self.num_classes + self.novel_classes, features
         return unit(jax.random.uniform(key, shape, minval=-1))
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines."""
+        """Returns the scaled cosines of features `[N, d]` to the classes and the spare outputs."""
         return losses.proxy_logits(features, state.params["head"], scale=_SCALE)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The three terms."""
+        """Returns the eased cross-entropy plus the pairwise loss, less the mean's entropy."""
         replay_key, view_key, pair_key = jax.random.split(key, 3)
         labeled, rows = parts.all_rows(replay_key, self, state, batches, task)
         features, state = parts.two_views(view_key, self, state, rows, self.flip)
@@ -75,14 +75,17 @@ class ORCA(ReplayMethod):
     def eased_cross_entropy(
         self, logits: jax.Array, batch: Batch, task: Task, uncertainty: jax.Array
     ) -> jax.Array:
-        """The cross-entropy after the margin is added to the true class's logit."""
+        """Returns the cross-entropy after a margin is added to each true class's logit."""
         margin = _SCALE * jnp.minimum(uncertainty, self.largest_margin)
         eased = logits + margin * jax.nn.one_hot(batch.labels, logits.shape[1])
         return self.cross_entropy(eased, batch, task)
 
 
 def partners(key: jax.Array, features: jax.Array, labels: jax.Array, mask: jax.Array) -> jax.Array:
-    """Each row's partner. The first rows have `labels`; a row with no other choice takes itself."""
+    """Returns each row's partner `[N]`: a row of its class if labeled, else its nearest row.
+
+    The first rows are those with `labels`. A row with no other choice takes itself.
+    """
     count, labeled = len(features), len(labels)
     same = jnp.pad(labels[:, None] == labels, [(0, 0), (0, count - labeled)])
     by_chance = jnp.where(same, jax.random.uniform(key, same.shape), -3)

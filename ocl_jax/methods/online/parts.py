@@ -11,13 +11,13 @@ from ocl_jax.methods.state import Batches, State
 
 
 def entropy_of_mean(distributions: jax.Array, mask: jax.Array) -> jax.Array:
-    """The entropy of the mean of `[N, C]` over its real rows, and 0 if there are none."""
+    """Returns the entropy of the mean of `[N, C]` over its real rows, and 0 if there are none."""
     mean = jnp.where(mask[:, None], distributions, 0).sum(0) / jnp.maximum(mask.sum(), 1)
     return -(mean * jnp.log(mean + 1e-12)).sum()
 
 
 def random_order(key: jax.Array, mask: jax.Array) -> jax.Array:
-    """The real rows' positions in random order, and then the padding's."""
+    """Returns `[N]`: the real rows' positions in random order, and then the padding's."""
     return jnp.argsort(jnp.where(mask, jax.random.uniform(key, mask.shape), 2))
 
 
@@ -32,7 +32,7 @@ def all_rows(
 def two_views(
     key: jax.Array, method: ReplayMethod, state: State, batch: Batch, flip: bool
 ) -> tuple[jax.Array, State]:
-    """The features of two weak views, `[2, N, d]`, from a pass for each, and the new state."""
+    """Returns the features `[2, N, d]` of two weak views, each from its own pass, and the state."""
     features = []
     for view_key in jax.random.split(key):  # A compiled loop would copy every activation.
         view, state = method.forward(state, views.weak(view_key, batch.pixels, flip), batch.mask)

@@ -42,7 +42,7 @@ class PretrainedMethod(ReplayMethod):
     flip: bool = True
 
     def disclosures(self) -> list[str]:
-        """Adds the pre-training, which reads images of tasks that are still to come."""
+        """Lists what is beyond the protocol, such as pre-training on images of later tasks."""
         epochs = counted(self.pretraining_epochs, "epoch")
         note = f"{epochs} of SimCLR pre-training on the whole pool"
         return super().disclosures() + ([note] if self.pretraining_epochs else [])
@@ -56,7 +56,7 @@ class PretrainedMethod(ReplayMethod):
             )
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
-        """The first task opens with the pre-training."""
+        """Lists a task's phases, of which the first task's begin with SimCLR pre-training."""
         if data.task.index or not self.pretraining_epochs:
             return super().phases(state, data)
         size, epochs = self.pretraining_batch_size, self.pretraining_epochs
@@ -73,7 +73,7 @@ class PretrainedMethod(ReplayMethod):
     def pretrain(
         self, key: jax.Array, state: State, batches: Batches, task: Task, rate: jax.Array | float
     ) -> tuple[State, Scalars]:
-        """One step of SimCLR."""
+        """Takes one step of SimCLR on an unlabeled batch."""
         settings = AddOn(
             temperature=self.pretraining_temperature,
             crop_area=self.pretraining_crop_area,

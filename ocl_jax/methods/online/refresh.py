@@ -44,7 +44,7 @@ class Refresh(ER):
     noise: float = option(1e-3, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the Fisher information."""
+        """Makes the untrained state, with a place for the Fisher information."""
         state = super().init(key, image_shape)
         return state.keeping(fisher=optax.tree.zeros_like(state.params))
 
@@ -57,7 +57,7 @@ class Refresh(ER):
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """Unlearns, and relearns."""
+        """Takes a step of unlearning on the incoming batch, and then ER's update."""
         incoming_loss = functools.partial(Method.loss, self)
         grads, _, _ = self.gradient(incoming_loss, key, state, batches, task, axis_name)
         flat, unravel = ravel_pytree(state.params)
@@ -78,7 +78,7 @@ class Refresh(ER):
 
     @functools.partial(jax.jit, static_argnums=0)
     def fisher(self, state: State, task: Task) -> Any:
-        """The Fisher information of each weight, from the task's stored images."""
+        """Returns the Fisher information of each weight, from the task's stored images."""
         assert state.memory is not None
         items = state.memory.items
         own = state.memory.filled & task.current[items["labels"]]

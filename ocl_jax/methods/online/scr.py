@@ -70,23 +70,26 @@ class SCR(ReplayMethod):
             raise UserError("class_means must stay on, since SCR has no other classifier")
 
     def disclosures(self) -> list[str]:
-        """Adds the review."""
+        """Lists what the method uses beyond the protocol, such as its review of the memory."""
         return super().disclosures() + ["a pass over its memory after each task"] * self.review
 
     def init_head(self, key: jax.Array, features: int) -> Any:
-        """The projection."""
+        """Returns the parameters of the two-layer projection head."""
         return _Projection().init(key, jnp.zeros((1, features)))
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines to the class means, which are renewed after each task."""
+        """Returns scaled cosines `[N, C]` to the class means, which are renewed after each task."""
         return ClassMeans().scores(self, state, features, None)  # type: ignore[arg-type]
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The nearest class mean alone."""
+        """Lists the nearest class mean, which is SCR's only decision rule."""
         return (ClassMeans(),)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The images and their views each have a pass, and so norm statistics, of their own."""
+        """Returns the supervised contrastive loss of incoming and replayed images and their views.
+
+        The images and the views each have a pass, and so norm statistics, of their own.
+        """
         replay_key, view_key = jax.random.split(key)
         batch = batches.get("reviewed")
         if batch is None:
@@ -99,11 +102,11 @@ class SCR(ReplayMethod):
         return supervised_contrast(points, labels, mask, self.temperature), (state, {})
 
     def review_step(self, *arguments: Any, **named: Any) -> tuple[State, Scalars]:
-        """A step that stores nothing."""
+        """Trains on a batch of stored images, without storing it again."""
         return Method.step(self, *arguments, **named)
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
-        """The stream, and then the review."""
+        """Lists the pass over the task's stream, and then any review of the memory."""
         if not self.review:
             return super().phases(state, data)
         offered = len(data.labeled) if data.class_sizes is None else data.class_sizes.sum()

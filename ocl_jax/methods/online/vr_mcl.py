@@ -49,7 +49,7 @@ class VRMCL(ReplayMethod):
     replay_weight: float = option(0.5, low=0)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the inner rates, the previous weights and m."""
+        """Makes the untrained state, with inner rates, previous weights and a gradient estimate."""
         state = super().init(key, image_shape)
         return state.keeping(
             rates=optax.tree.full_like(state.params, self.inner_rate),
@@ -59,7 +59,7 @@ class VRMCL(ReplayMethod):
         )
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Forgets the previous weights, but keeps m and the rates."""
+        """Forgets the previous weights, but keeps the gradient estimate and the inner rates."""
         return state.keeping(previous=state.params), {}
 
     def update(
@@ -113,7 +113,10 @@ class VRMCL(ReplayMethod):
         return self.descend(state, direction, learning_rate), {"loss": values[0]}
 
     def query_loss(self, logits: jax.Array, query: Batch, incoming: int, task: Task) -> jax.Array:
-        """The first `incoming` rows compete with no past class, and the rest with no future one."""
+        """Returns the meta loss's cross-entropy on a batch of incoming and replayed images.
+
+        The first `incoming` rows compete with no past class, and the rest with no future one.
+        """
         new, own = jnp.arange(len(logits)) < incoming, self.class_mask(query.labels, task)
         total = jnp.float32(0)
         for rows, classes, weight in (
@@ -132,7 +135,7 @@ def meta_loss(
     inner: Callable[[Any, Any], jax.Array],
     outer: Callable[[Any], jax.Array],
 ) -> jax.Array:
-    """The mean of `outer` after each step on `inner`, whose gradient's entries are clipped to 1."""
+    """Returns the mean of `outer` after each step on `inner`, whose gradient is clipped to ±1."""
 
     def adapt(params: Any, chunk: Any) -> tuple[Any, jax.Array]:
         grads = jax.grad(inner)(params, chunk)
