@@ -55,11 +55,14 @@ class MovingMeans(Readout):
     soft_label_weight: float = option(0.0, low=0)
 
     def init(self, method: Method, state: State, width: int) -> State:
-        """Adds the Gaussians, and a place for the previous task's network."""
+        """Returns the state with empty Gaussians, and a place for the previous task's network."""
         return state.keeping(gaussians=blank(method.num_classes, width), previous=network(state))
 
     def fit(self, method: Method, state: State, data: TaskData) -> State:
-        """Measures the drift on the task's labeled and unlabeled images and on the stored ones."""
+        """Returns the state with the old means moved by the drift, and the new classes added.
+
+        The drift is measured on the task's labeled and unlabeled images and on the stored ones.
+        """
         stream = thinned(data.stream if method.streams_unlabeled else data.stream.select(slice(0)))
         stored = [] if state.memory is None else [stored_images(state, data)]
         sets = [images for images in (data.labeled, stream, *stored) if len(images)]
@@ -106,7 +109,10 @@ class MovingMeans(Readout):
         return state.keeping(gaussians={k: jnp.asarray(x, jnp.float32) for k, x in arrays.items()})
 
     def scores(self, method: Method, state: State, features: jax.Array, task: Task) -> jax.Array:
-        """Each class's log-likelihood, up to a constant. A class without a mean never wins."""
+        """Returns each class's log-likelihood `[N, C]`, up to a constant for each image.
+
+        A class without a mean never wins.
+        """
         means, weights = (state.extras["gaussians"][name] for name in ("means", "weights"))
         scores = exact_product(directions(features), weights) - (means.T * weights).sum(0) / 2
         return jnp.where(means.any(1), scores, MASKED)

@@ -122,7 +122,9 @@ ROBUST_WHITENING: Fields = {"model.noise": 0.01}
 def offline_config(
     method: str, words: str, variants: Mapping[str, Fields] | None = None
 ) -> ConfigDict:
-    """Makes a Class-IL config with many epochs a task. The arguments are those of `online_config`.
+    """Makes a Class-IL config with many epochs a task, from a method's name and config words.
+
+    `words` are joined by commas. `variants` has the dotted fields that each further word sets.
 
     The word `fast` is on CIFAR-10 unless the words name other data.
     """

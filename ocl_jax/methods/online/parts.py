@@ -24,7 +24,7 @@ def random_order(key: jax.Array, mask: jax.Array) -> jax.Array:
 def all_rows(
     key: jax.Array, method: ReplayMethod, state: State, batches: Batches, task: Task
 ) -> tuple[Batch, Batch]:
-    """The incoming and replayed images; and those followed by any unlabeled ones."""
+    """Returns a batch of the incoming and replayed images, and one with any unlabeled ones too."""
     labeled = Batch.join([batches["labeled"], method.replay(key, state, task)])
     return labeled, Batch.join([labeled, *filter(None, [batches.get("unlabeled")])])
 

@@ -99,23 +99,23 @@ class OpenACL(ReplayMethod):
             )
 
     def init_head(self, key: jax.Array, features: int) -> jax.Array:
-        """Makes every proxy that the run can come to use."""
+        """Returns every proxy that the run can come to use, `[P, d]`."""
         capacity = proxies.pool_size(self.num_proxies, self.proxy_growth, self.num_classes)
         return self.proxy_length * proxies.INITIALIZERS[self.proxy_init](key, (capacity, features))
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds the mask of the proxies that are in use."""
+        """Makes the untrained state, with a mask `[P]` of the proxies that are in use."""
         state = super().init(key, image_shape)
         active = jnp.arange(len(state.params["head"])) < self.num_proxies
         return state.keeping(active=active)
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines to the proxies: the classes' first, then the free ones."""
+        """Returns scaled cosines `[N, P]` to the classes' proxies, and then to the free ones."""
         pool, active = state.params["head"], state.extras["active"]
         return _proxy_logits(features, pool, scale=self.scale, proxy_mask=active)
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """Eqs. 2, 4 and 5, from one forward pass over all views and the replayed images."""
+        """Returns the loss of Eqs. 2, 4 and 5, from one pass over all views and replayed images."""
         keys = jax.random.split(key, 5)
         labeled, unlabeled = batches["labeled"], batches.get("unlabeled")
         first = labeled.pixels if self.clean_labeled_view else self._view(keys[0], labeled)
@@ -170,7 +170,7 @@ class OpenACL(ReplayMethod):
         learning_rate: jax.Array | float,
         axis_name: str | None = None,
     ) -> tuple[State, Scalars]:
-        """One update; with `separate_replay`, then another on the memory, as in Algorithm 1."""
+        """Makes one update and, with `separate_replay`, another on the memory (Algorithm 1)."""
         key, replay_key = jax.random.split(key)
         state, scalars = super().update(key, state, batches, task, learning_rate, axis_name)
         if self.separate_replay:

@@ -114,7 +114,7 @@ class OpenACLPlus(ReplayMethod):
             raise UserError("soft_label_weight needs moving_means=true, whose means it refines")
 
     def disclosures(self) -> list[str]:
-        """Adds what the readouts for few labels use."""
+        """Lists what the method uses beyond the protocol, with its readouts for few labels."""
         mirrored = ["a mirrored view of each test image"] if self.all_layers and self.flip else []
         means = MovingMeans.beyond_protocol if self.moving_means else ()
         return [*super().disclosures(), *mirrored, *means]
@@ -126,7 +126,7 @@ class OpenACLPlus(ReplayMethod):
             raise UserError(f"view_shrink must be at most {side}, the side of the images")
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """With `moving_means`, adds the Gaussians and a place for the previous network."""
+        """Makes the untrained state; with `moving_means`, with Gaussians and an older network."""
         state = super().init(key, image_shape)
         if not self.moving_means:
             return state
@@ -137,13 +137,13 @@ class OpenACLPlus(ReplayMethod):
         return feature_width(self, state, image_shape) if self.all_layers else own
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
-        """The backbone's features, and after them with `all_layers` those of its earlier layers."""
+        """Returns the backbone's features `[N, d]`, with `all_layers` joined by earlier layers'."""
         if self.all_layers:
             return all_layers.features(self.backbone, network(state), pixels, self.flip)
         return super().embed(state, pixels)
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
-        """A proxy for each class, and the two layers of the projection."""
+        """Returns a proxy for each class, and the two layers of the projection head."""
         shapes = {
             "proxies": (features, self.num_classes),
             "hidden": (features, _HIDDEN),
@@ -155,16 +155,16 @@ class OpenACLPlus(ReplayMethod):
         }
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines to the proxies."""
+        """Returns the scaled cosines `[N, C]` of features to the classes' proxies."""
         proxies = state.params["head"]["proxies"]
         return losses.proxy_logits(features[:, : len(proxies)], proxies.T, scale=self.scale)
 
     def class_mask(self, labels: jax.Array, task: Task) -> jax.Array:
-        """Classes that are still to come take no part."""
+        """Returns a mask `[N, C]` of the classes in each image's softmax, without future ones."""
         return super().class_mask(labels, task) & task.seen
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """One forward pass at full size, and one over the small views of each kind of image."""
+        """Returns the loss, from one pass at full size and one over each kind of small view."""
         replay_key, crop_key, labeled_key, unlabeled_key = jax.random.split(key, 4)
         labeled = Batch.join([batches["labeled"], self.replay(replay_key, state, task)])
         pixels = augment.random_view(
@@ -211,7 +211,7 @@ class OpenACLPlus(ReplayMethod):
         return "discriminant" if self.discriminant else "primary"
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The proxies, and those that are switched on."""
+        """Lists the proxies, and the discriminant and the moving means if they are switched on."""
         optional = _DiscriminantOrProxies(), _MovingMeansOrProxies()
         return Readout(), *(readout for readout in optional if getattr(self, readout.name))
 

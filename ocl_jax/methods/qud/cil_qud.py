@@ -60,7 +60,7 @@ class CILQUD(TwoHeads, QueryMethod):
     readout: str = option("primary", choices=[readout.name for readout in READOUTS])
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds CEM's bank, IL2M's statistics, and the draws of the frozen views."""
+        """Makes the untrained state, with CEM's bank, IL2M's statistics and any frozen views."""
         state = super().init(key, image_shape)
         queried, size = state.extras["queried"], len(state.params["head"]["primary"]["kernel"])
         entries = len(queried) + queried.size
@@ -74,7 +74,7 @@ class CILQUD(TwoHeads, QueryMethod):
         )
 
     def check(self, tasks: Sequence[TaskData]) -> None:
-        """Also warns if CEM has more voters than a task has entries, so that none can win well."""
+        """Refuses tasks that cannot be learned, and warns if CEM has too many voters for a task."""
         super().check(tasks)
         fewest = min(int(data.task.current.sum()) for data in tasks)
         entries = fewest * (self.stored_per_class + self.queried_per_class)
@@ -87,15 +87,18 @@ class CILQUD(TwoHeads, QueryMethod):
 
     @property
     def main_readout(self) -> str:
-        """The field `readout`."""
+        """The name of the readout that predicts, which the field `readout` chooses."""
         return self.readout
 
     def own_readouts(self) -> Sequence[Readout]:
-        """Both heads, CEM, and both heads with IL2M's correction."""
+        """Lists both heads, CEM, and both heads with IL2M's correction."""
         return READOUTS
 
     def views(self, key: jax.Array, state: State, batches: Batches) -> Parts:
-        """Random views; with `frozen_views`, a queried image's label says which is its own."""
+        """Returns a random view of each batch, by the batch's name.
+
+        With `frozen_views`, a queried image's label chooses its fixed view.
+        """
         views = super().views(key, state, batches)
         if self.frozen_views and "distilled" in batches:
             batch = batches["distilled"]
@@ -112,7 +115,7 @@ class CILQUD(TwoHeads, QueryMethod):
         return state, {**figures, "queried_images": len(self.distilled_images(state, data))}
 
     def distilled_images(self, state: State, data: TaskData) -> ImageSet:
-        """What the earlier classes' anchors fetched."""
+        """Returns the pool's images that the earlier classes' anchors fetched."""
         return self.queried_images(state, data, data.task.seen & ~data.task.current)
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:

@@ -78,7 +78,7 @@ class CILQUDPlus(QueryMethod):
     queried_share: float = option(0.5, above=0, high=1)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
-        """The control that distils on the current task's images needs no pool."""
+        """Refuses tasks that cannot be learned. With `query=current`, no pool is needed."""
         if self.query == "current" and self.background_weight:
             raise UserError(
                 "query=current would learn the task's own images as the background; "
@@ -87,37 +87,37 @@ class CILQUDPlus(QueryMethod):
         (ExemplarMethod if self.query == "current" else QueryMethod).check(self, tasks)
 
     def disclosures(self) -> list[str]:
-        """Adds the second view of each test image."""
+        """Lists what the method uses beyond the protocol, such as mirrored test images."""
         return super().disclosures() + (["a mirrored view of each test image"] if self.flip else [])
 
     # The model.
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Adds a place for the previous network, and the Gaussians."""
+        """Makes the untrained state, with places for the previous network and the Gaussians."""
         state = super().init(key, image_shape)
         means = blank(self.num_classes, len(state.params["head"]["kernel"]))
         return state.keeping(teacher=network(state), gaussians=means)
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
-        """A direction for each class, and a last one for the background."""
+        """Returns the head: a direction for each class, and a last one for the background."""
         return {"kernel": jax.random.normal(key, (features, self.num_classes + 1)) / features**0.5}
 
     def outputs(self, state: State, features: jax.Array) -> jax.Array:
-        """Scaled cosines with every direction."""
+        """Returns the scaled cosines `[N, C + 1]` to each class and to the background."""
         weights = unit(state.params["head"]["kernel"].T).T
         return _SCALE * exact_product(directions(features), weights)
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """The classes' outputs."""
+        """Returns the scaled cosines `[N, C]` to each class, without the background."""
         return self.outputs(state, features)[:, :-1]
 
     @property
     def main_readout(self) -> str:
-        """The Gaussians."""
+        """The name of the readout of class Gaussians, by which the method predicts."""
         return MovingMeans.name
 
     def own_readouts(self) -> Sequence[Readout]:
-        """The Gaussians, and the head."""
+        """Lists the class Gaussians and the head."""
         return _MEANS, Readout()
 
     def _test_features(self, state: State, pixels: jax.Array, features: jax.Array) -> jax.Array:
@@ -127,7 +127,7 @@ class CILQUDPlus(QueryMethod):
     # One step.
 
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
-        """The weighted `terms`, on the views or on what `attack` makes of them."""
+        """Returns the weighted sum of `terms`, on the views or on what `attack` makes of them."""
         view_key, attack_key = jax.random.split(key)
         batch, count = _joined(batches), len(batches["labeled"].mask)
         pixels, taught = self.view(view_key, batch), None
@@ -156,7 +156,10 @@ class CILQUDPlus(QueryMethod):
         batches: Batches,
         task: Task,
     ) -> Scalars:
-        """The unweighted terms. `taught` is the teacher's features of all but the new images."""
+        """Returns the loss's unweighted terms, by name.
+
+        `taught` has the teacher's features of all but the new images.
+        """
         labeled = _joined(batches, _PARTS[:2])
         count, known = len(batches["labeled"].mask), len(labeled.mask)
         earlier = task.seen & ~task.current
@@ -188,7 +191,7 @@ class CILQUDPlus(QueryMethod):
         return super().begin_task(key, state.keeping(teacher=network(state)), data)
 
     def plan(self, state: State, data: TaskData) -> Callable[[np.random.Generator], plans.Plan]:
-        """An epoch is one pass over the new images."""
+        """Returns the function that plans an epoch: one pass over the new images."""
         steps = math.ceil(len(data.labeled) / self.batch_size)
         stored = self.exemplars(state, data, data.task.seen & ~data.task.current)
         queried = self._distilled(state, data)
