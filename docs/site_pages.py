@@ -60,6 +60,8 @@ def field_tables() -> str:
     parts.append(
         _table("## model, if its name is fast", configs.OUR_PARTS["model"]["fast"], "model.")
     )
+    low_rank = configs.OUR_PARTS["adapter"]["low_rank"]
+    parts.append(_table("## adapter, if its name is low_rank", low_rank, "adapter."))
     moving = configs.OUR_PARTS["readout"]["moving_means"]
     parts.append(_table("## readout, if its name is moving_means", moving, "readout."))
     parts.append("## method\n\nA method has the fields of its class and of all classes it extends.")

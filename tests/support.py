@@ -19,7 +19,7 @@ from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.data.scenarios.splitting import by_class
 from ocl_jax.evaluation.clean import evaluate
 from ocl_jax.methods import METHODS, AddOn
-from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
+from ocl_jax.methods.frozen.base import ClosedFormMethod
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.moving_means import directions
 from ocl_jax.methods.offline.base import OfflineMethod

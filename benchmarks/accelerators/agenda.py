@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.accelerators import cases
+from ocl_jax.models.pretrained.files import needs_download
 
-STAGES = ("headline", "first_steps", "speed", "openacl", "cil_qud", "rcil_qud", "tables")
+STAGES = ("headline", "first_steps", "speed", "openacl", "adapted", "cil_qud", "rcil_qud", "tables")
 PART = "cifar100_part"
 """The folder of `pack.py`'s images, within `--data`."""
 
@@ -112,6 +113,22 @@ def jobs(data: Path, miniature: bool) -> Iterator[Job]:
 
     yield train("openacl", "openacl", "openacl.py:", "cifar100")
     yield train("openacl", "openacl_plus", "openacl.py:openacl_plus,", "cifar100")
+    for word in ("dinov2_small", "vit_b16")[: 1 if miniature else None]:
+        name, job = (
+            cases.BACKBONES[word],
+            train("adapted", word, f"frozen.py:ranpac,adapted,{word},", "cifar100"),
+        )
+        if miniature:  # A pretrained backbone takes none of the ResNet's fields.
+            command = (
+                *(x for x in job.command if x not in tiny[:2]),
+                "--config.model.input_size=28",
+            )
+            job = dataclasses.replace(job, command=command)
+        yield (
+            dataclasses.replace(job, lacks=f"it needs `hf download {name}`")
+            if needs_download(name)
+            else job
+        )
     pool = "imagenet32" if (data / "imagenet32").exists() else "cifar100"
     yield train("cil_qud", "cil_qud", "cil_qud.py:", "cifar10", pool)
     yield train("rcil_qud", "rcil_qud", "rcil_qud.py:", "cifar10", pool)

@@ -10,7 +10,7 @@ from ocl_jax.configuration.blueprint import Blueprint, build_blueprint
 from ocl_jax.data import catalog, load_dataset
 from ocl_jax.data.dataset import Dataset, Split
 from ocl_jax.methods import METHODS
-from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
+from ocl_jax.methods.frozen.base import ClosedFormMethod
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.presets import benchmarks
 
@@ -56,6 +56,7 @@ VARIANT_CASES = {
     "gem-tiny_imagenet": "configs/online.py:gem,tiny_imagenet",
     "er-fixmatch": "configs/online.py:er,fixmatch,cifar100",
     "er-simclr": "configs/online.py:er,simclr,cifar100",
+    "ranpac-adapted": "configs/frozen.py:ranpac,adapted,cifar100,vit_b16",
     "cil_qud-authors": "configs/cil_qud.py:cifar100,imagenet32,authors",
     "rcil_qud-rft": "configs/rcil_qud.py:cifar100,imagenet32,rft,rtc",
 }

@@ -15,8 +15,6 @@ from ocl_jax.attacks.search import random_search
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import Batch, Task, TaskData
 from ocl_jax.evaluation.gradient_attacks import attack_head
-from ocl_jax.learner import features
-from ocl_jax.learner.classifier.head import Head
 from ocl_jax.learner.updating import finetune
 from ocl_jax.methods import CILQUD, Method, OpenACL, ReplayMethod, State, inference, readouts
 from ocl_jax.methods.cached_backbone import Cached, FeatureTable
@@ -119,7 +117,8 @@ def _step_on_features() -> Program:
     """ER's step as a run takes it on a frozen backbone, with features in place of the images."""
     blueprint = cases.experiment("configs/online.py:er,frozen,cifar100,resnet18")
     data, backbone = blueprint.stages[-1], blueprint.method.backbone
-    cached = Cached(backbone.weights, True, backbone.image_size, table := FeatureTable(backbone))
+    table = FeatureTable(backbone)
+    cached = Cached(backbone.weights, True, backbone.image_size, table=table)
     method = dataclasses.replace(blueprint.method, backbone=cached)
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # This one runs.
         state = jax.jit(method.init, static_argnums=1)(jax.random.key(0), data.labeled.image_shape)
@@ -182,21 +181,12 @@ def _attacks(method: Method, shared: tuple[Any, ...], batch: Batch) -> Iterator[
 
 
 def _of_model_folder(name: str) -> Iterator[Program]:
-    backbone = load_pretrained(name)
-    embedder, shape = features.Embedder(backbone), (backbone.image_size, backbone.image_size, 3)
-    with _on_a_gpu():
-        size, width = embedder.batch_size, embedder.width
+    """Fine-tuning and embedding. The classifier runs in NumPy."""
+    backbone = load_pretrained(name).with_patches()
+    shape = (backbone.image_size, backbone.image_size, 3)
     method, data = finetune.as_task(backbone, np.zeros((32, *shape), "u1"), np.arange(32), 1)
     yield from _steps(method, jax.eval_shape(lambda key: method.init(key, shape), _KEY), [data])
     yield _features(backbone, backbone.image_size)
-    proxies, kernel = (
-        (_array(100, width), _array(20, width)),
-        (_array(2000, width), _array(2000, 120)),
-    )
-    head = Head(
-        _array(width), _array(width, width), *proxies, _array(100), _array(20, of="?"), *kernel
-    )
-    yield Program("prediction", functools.partial(Head.answer, top=3), (head, _array(size, width)))
 
 
 def _array(*shape: int, of: str = "f4") -> Any:

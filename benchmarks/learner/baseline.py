@@ -16,7 +16,7 @@ class Baseline:
     """Logistic regression, the distance to the nearest labeled image, and HDBSCAN."""
 
     def __init__(self, learner: Learner, labeled: list[Path], rate: float = 0.05) -> None:
-        self._embedder = learner._model().embedder
+        self._model = learner._model()
         features = self._features(labeled)
         self._regression = sklearn.linear_model.LogisticRegression(max_iter=1000)
         self._regression.fit(features, classes_of(labeled))
@@ -40,5 +40,8 @@ class Baseline:
         return [[pile[row] for row in np.flatnonzero(cluster == c)] for c in order]
 
     def _features(self, paths: Iterable[Path]) -> np.ndarray:
-        blocks = self._embedder.files(map(str, paths))
-        return np.array([image.features for block in blocks for image in block])
+        """The model's blend, at the length of the backbone's own features."""
+        blocks, blend = self._model.embedder.files(map(str, paths)), self._model.blend
+        features = np.array([image.features for block in blocks for image in block])
+        lengths = np.linalg.norm(features[:, : blend.centres.shape[1]], axis=1, keepdims=True)
+        return lengths * unit(blend(features))

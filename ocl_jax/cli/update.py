@@ -12,6 +12,7 @@ from ocl_jax.cli.parser import Parser
 from ocl_jax.errors import UserError, reporting_os_errors
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.updating.refit import is_finetuned
 from ocl_jax.learner.updating.update import DEFAULT_BACKBONE
 from ocl_jax.reporting.tables import aligned
 
@@ -51,7 +52,7 @@ def _print_history(folder: Folder) -> None:
         )
         new = ", ".join(c["name"] for c in report["classes"] if c["new"])
         new = shortened(f"({entry['change']})" if "change" in entry else new) or "-"
-        tuned = " (fine-tuned)" if entry["finetune_epochs"] else ""
+        tuned = " (fine-tuned)" if is_finetuned([entry]) else ""
         rows.append([str(number), entry["time"], *counts, new + tuned])
     print("\n".join(aligned(rows, left=(1, 5))))
 
@@ -70,7 +71,7 @@ def _parser() -> Parser:
     add("--unlabeled", metavar="DIR_OR_FILE", help="any images; may be repeated", **many)
     add("--backbone", metavar="NAME_OR_DIR", help=f"for a new model ({DEFAULT_BACKBONE})")
     add("--image_size", type=int, metavar="N", help="for a new model (the backbone's own: 224)")
-    add("--finetune_epochs", type=int, metavar="N", help="also train the backbone (0)")
+    add("--finetune_epochs", type=int, metavar="N", help="train adapters, kept if they gain (0)")
     add("--false_alarm_rate", type=float, metavar="X", help="known images flagged, to 0.5 (0.05)")
     add("--calibrate", metavar="DIR_OR_CSV", help="test images to set that rate on", **many)
     add("--rollback", action="store_true", help="undo the last update, for good")

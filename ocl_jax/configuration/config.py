@@ -20,6 +20,7 @@ from ocl_jax.methods import METHODS, AddOn, Method, MovingMeans, ReplayMethod
 from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.models.fast import FastNet
 from ocl_jax.models.identity import Identity
+from ocl_jax.models.pretrained.adapters import LowRank
 
 Config = dict[str, Any]
 
@@ -40,6 +41,7 @@ LIST_FIELDS = ("class_order", "domains", "task_sizes")
 
 OUR_PARTS: dict[str, dict[str, type]] = {
     "model": {"fast": FastNet, "identity": Identity},
+    "adapter": {"low_rank": LowRank},
     "readout": {MovingMeans.name: MovingMeans},
 }
 """The classes of ours that replace a group's usual one, as a registered class does."""
@@ -47,6 +49,7 @@ GROUPS = {
     "data": DataOptions,
     "scenario": options.UsualScenario,
     "model": ModelOptions,
+    "adapter": options.NoAdapter,
     "optimizer": Optimizer,
     "add_on": AddOn,
     "readout": options.NoReadout,

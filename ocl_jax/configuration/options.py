@@ -112,6 +112,18 @@ class ModelOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class NoAdapter:
+    """A few trained arrays inside a pretrained backbone, which itself is then frozen.
+
+    Attributes:
+        name: `none`; `low_rank`; or the name of a registered `Adapter`. The last two bring their
+            own fields.
+    """
+
+    name: str = "none"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class UsualScenario(ScenarioBuilder):
     """The scenario that the `data` fields describe.
 

@@ -24,17 +24,19 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, READOUTS, Method, Readout
 from ocl_jax.methods.diagnostics import require_unannotated_traits
 from ocl_jax.methods.optimizers import OPTIMIZERS
+from ocl_jax.models.pretrained.adapters import Adapter
 from ocl_jax.models.pretrained.family import Family
 from ocl_jax.models.pretrained.weights import FAMILIES
 
 T = TypeVar("T", bound=type)
 
-PARTS = ("model", "optimizer", "scenario", "readout")
+PARTS = ("model", "adapter", "optimizer", "scenario", "readout")
 """The groups of a config, besides `method`, whose `name` may be that of a registered class."""
 
 _BUILT_IN = {
     "method": list(METHODS),
     "model": ["resnet", "fast", "identity"],
+    "adapter": ["none", "low_rank"],
     "optimizer": list(OPTIMIZERS),
     "scenario": ["usual"],
     "readout": ["none", "moving_means"],
@@ -45,6 +47,7 @@ _BASES: dict[str, type] = {
     "readout": Readout,
     "scenario": ScenarioBuilder,
     "family": Family,
+    "adapter": Adapter,
     "model": nn.Module,
 }
 
@@ -64,10 +67,10 @@ _entries: dict[tuple[str, str], Entry] = {}
 def register(name: str) -> Callable[[T], T]:
     """Makes a class decorator that lets configs name a part of your own.
 
-    The class is a subclass of `Method`, `Readout`, `ScenarioBuilder` or `Family`; a Flax module,
-    called as `backbone(images, mask, train)`; or a class whose instances turn a learning rate into
-    an Optax optimiser. It is made a frozen dataclass unless it is one, and its fields with plain
-    defaults become the options of its group.
+    The class is a subclass of `Method`, `Readout`, `ScenarioBuilder`, `Adapter` or `Family`; a Flax
+    module, called as `backbone(images, mask, train)`; or a class whose instances turn a learning
+    rate into an Optax optimiser. It is made a frozen dataclass unless it is one, and its fields
+    with plain defaults become the options of its group.
     """
     if not isinstance(name, str) or not name or not name.isprintable():
         raise UserError('register takes a name, as in @register("my_method")')
@@ -144,6 +147,6 @@ def _group_of(cls: type) -> str:
             return "optimizer"
     raise UserError(
         f"cannot register {getattr(cls, '__name__', cls)}: it is not a subclass of Method, "
-        "Readout, ScenarioBuilder or Family, a Flax module, or a class whose __call__ makes an "
-        "optimiser"
+        "Readout, ScenarioBuilder, Adapter or Family, a Flax module, or a class whose __call__ "
+        "makes an optimiser"
     )

@@ -12,12 +12,20 @@ import optax
 from ocl_jax import _options
 from ocl_jax.configuration import config as configs
 from ocl_jax.configuration import registry
-from ocl_jax.configuration.options import ModelOptions, NoReadout, RunOptions, class_optimizer
+from ocl_jax.configuration.options import (
+    ModelOptions,
+    NoAdapter,
+    NoReadout,
+    RunOptions,
+    class_optimizer,
+)
 from ocl_jax.data import ScenarioBuilder
 from ocl_jax.data.scenarios.options import DataOptions
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.threat import AttackOptions
 from ocl_jax.methods import AddOn, Method, Readout
+from ocl_jax.models import Adapter
+from ocl_jax.models.pretrained import Pretrained
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +42,7 @@ class RunSpec(RunOptions):
     data: DataOptions
     scenario: ScenarioBuilder
     model: ModelOptions | nn.Module
+    adapter: Adapter | NoAdapter
     optimizer: Callable[[Any], optax.GradientTransformation]
     add_on: AddOn
     readout: Readout | NoReadout
@@ -65,6 +74,11 @@ class RunSpec(RunOptions):
                 "this config is sized for the digits; name your data after the config file's "
                 "colon, as in configs/openacl.py:cifar100, or with the word custom for your own "
                 "images"
+            )
+        if isinstance(spec.adapter, Adapter) and not getattr(spec.model, "pretrained", ""):
+            raise UserError(
+                "an adapter needs a pretrained backbone; add a word such as dinov2_small, or set "
+                "model.pretrained"
             )
         return spec
 
@@ -107,6 +121,8 @@ class RunSpec(RunOptions):
             parts["added_readouts"] = (self.readout,)
         if len(set(sizes)) > 1:
             parts["task_sizes"] = tuple(sizes)
+        if isinstance(self.adapter, Adapter) and isinstance(backbone, Pretrained):
+            backbone = backbone.with_adapter(self.adapter)
         with _naming("method"):
             return self.method_class(
                 num_classes=sum(sizes),

@@ -23,9 +23,17 @@ def key_of_pixels(image: np.ndarray) -> bytes:
 
 
 class FeatureCache:
-    """A table that processes may share. If it fails, it says so once and then holds nothing."""
+    """A table that processes may share. If it fails, it says so once and then holds nothing.
 
-    def __init__(self, digest: str, image_size: int) -> None:
+    Args:
+        digest: That of the backbone's weights.
+        image_size: The side that the backbone resizes images to.
+        code: A digest of any user's code that runs the backbone. Other code's entries count as
+            missing, but `erase` reaches them.
+    """
+
+    def __init__(self, digest: str, image_size: int, code: str = "") -> None:
+        self._code = code.encode()
         name = f"{digest[:24]}-{image_size}px-decoded-v{decoded.VERSION}.sqlite"
         self._path = decoded.cache_dir() / f"features-v{FORMAT_VERSION}" / name
         self._database: sqlite3.Connection | None = None
@@ -54,7 +62,7 @@ class FeatureCache:
         return {
             key: np.frombuffer(data, "<f4")
             for key, data, crc in rows
-            if isinstance(key, bytes) and isinstance(data, bytes) and _crc(key, data) == crc
+            if isinstance(key, bytes) and isinstance(data, bytes) and self._crc(key, data) == crc
         }
 
     def put(self, features: Mapping[bytes, np.ndarray]) -> None:
@@ -66,7 +74,7 @@ class FeatureCache:
             with self._database:
                 self._database.executemany(
                     "REPLACE INTO features VALUES (?, ?, ?)",
-                    [(key, data, _crc(key, data)) for key, data in blobs.items()],
+                    [(key, data, self._crc(key, data)) for key, data in blobs.items()],
                 )
         except _FAILURES as error:
             self._give_up(error)
@@ -94,10 +102,6 @@ class FeatureCache:
             "Going on without the feature cache %s, which may be deleted: %s.", self._path, error
         )
 
-
-def _crc(key: bytes, data: bytes) -> int:
-    """Returns the checksum of an entry and its key, so that no image gets another's features.
-
-    Rows of release 0.1.0 fail it.
-    """
-    return zlib.crc32(key + data)
+    def _crc(self, key: bytes, data: bytes) -> int:
+        """Covers the key, so that no image gets another's features, and the code."""
+        return zlib.crc32(key + data + self._code)

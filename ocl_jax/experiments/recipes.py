@@ -113,7 +113,7 @@ def _setup(text: str) -> Setup:
 @functools.cache
 def _on_digits(setup: Setup) -> Setup:
     file, _, words = setup.spec.partition(":")
-    dropped = (*DATA_TITLES, *_NOT_FOR_DIGITS, "fast", *BACKBONES)
+    dropped = (*DATA_TITLES, *_NOT_FOR_DIGITS, "fast", "adapted", *BACKBONES)
     kept = [word for word in split(words) if word not in dropped]
     fields = dict(setup.overrides)
     fields.pop("method.memory_size", None)  # It would hold every digit.

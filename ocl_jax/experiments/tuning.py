@@ -13,7 +13,7 @@ from ocl_jax.experiments.study import Axes, Cell, Overrides, Setup, Study
 from ocl_jax.reporting.tables import Grid
 
 _HELD_OUT = 0.25
-_TUNABLE = ("method", "model", "optimizer", "add_on", "readout")
+_TUNABLE = ("method", "model", "adapter", "optimizer", "add_on", "readout")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,13 +6,14 @@ from ocl_jax.learner.evaluation import Evaluation
 from ocl_jax.learner.learner import Learner
 from ocl_jax.learner.storage.ledger import Correction
 from ocl_jax.learner.storage.model import Prediction
-from ocl_jax.learner.updating.report import ClassReport, UpdateReport
+from ocl_jax.learner.updating.report import ClassReport, Finetuning, UpdateReport
 
 __all__ = [
     "ClassReport",
     "Correction",
     "Discovery",
     "Evaluation",
+    "Finetuning",
     "Group",
     "Learner",
     "Prediction",

@@ -64,5 +64,5 @@ def stored_images(model: Model, folder: Folder) -> list[StoredImage]:
 def suspect_labels(model: Model, folder: Folder) -> Sequence[Suspect]:
     """Returns the stored images whose labels may be wrong, the likeliest first."""
     rows, images = model.examples[model.examples.labeled], stored_images(model, folder)
-    found = suspects.suspects(model.head.project(rows.features), rows.labels)
+    found = suspects.suspects(model.head.project(model.blend(rows.features)), rows.labels)
     return [Suspect(images[row], model.classes[label], margin) for row, label, margin in found]

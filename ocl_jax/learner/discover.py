@@ -78,12 +78,12 @@ def discover(
     if not pile:
         return discovery
     names, features = [image.path for image in pile], np.array([image.features for image in pile])
-    classes = len(model.classes)
+    classes, both = len(model.classes), (model.blend(labeled.features), model.blend(features))
     least = min(_MANY_FLAGGED * false_alarm_rate, 0.75) * read
     many = len(flagged) >= least and min(len(flagged), len(pile)) >= clusters.SMALLEST_GROUP
     # A pile with next to nothing else may be cut too fine, so it gets a second, coarser try.
     for finer in (fineness, fineness / 2)[: 1 + many]:
-        grouping = group(labeled.features, labeled.labels, features, classes, finer, _SHARPNESS)
+        grouping = group(both[0], labeled.labels, both[1], classes, finer, _SHARPNESS)
         if found := _new_classes(grouping, labeled.labels, classes, many or not len(labeled)):
             break
     groups = [_described(one, names, model) for one in found]
@@ -122,15 +122,16 @@ def _read(
             flagged += [(answers.novelty[i], fresh[i].key, fresh[i].path) for i in rows]
         pile |= {image.key: image for image in fresh}
         if len(pile) >= 2 * MOST_IMAGES:
-            pile = _thinned(pile)
-    return list(_thinned(pile).values()), read, sorted(flagged, reverse=True)
+            pile = _thinned(model, pile)
+    return list(_thinned(model, pile).values()), read, sorted(flagged, reverse=True)
 
 
-def _thinned(pile: dict[bytes, Embedded]) -> dict[bytes, Embedded]:
+def _thinned(model: Model, pile: dict[bytes, Embedded]) -> dict[bytes, Embedded]:
     """Returns at most `MOST_IMAGES` of a pile, by key, so that the files' order does not matter."""
     if not (keys := sorted(pile)):
         return {}
-    rows = clusters.thinned(unit(np.array([pile[key].features for key in keys])), MOST_IMAGES)
+    features = model.blend(np.array([pile[key].features for key in keys]))
+    rows = clusters.thinned(unit(features), MOST_IMAGES)
     return {keys[row]: pile[keys[row]] for row in rows}
 
 

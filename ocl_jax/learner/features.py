@@ -42,7 +42,8 @@ class Embedder(PixelEmbedder):
 
     def files(self, paths: Iterable[str]) -> Iterator[list[Embedded]]:
         """Yields every file in order, in short lists. Only uncached ones are decoded."""
-        cache = FeatureCache(self.backbone.digest, self.backbone.image_size)
+        backbone = self.backbone
+        cache = FeatureCache(backbone.digest, backbone.image_size, backbone.weights.family.code)
         progress = tqdm.tqdm(desc="Reading", unit=" images", leave=False, disable=None, delay=1)
         paths = iter(paths)
         with contextlib.closing(cache), progress:

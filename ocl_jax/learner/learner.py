@@ -60,7 +60,8 @@ class Learner:
                 `facebook/dinov2-small`.
             image_size: For a new model, the side that images are stretched to; 0 for the one that
                 the backbone was trained at.
-            finetune_epochs: Above 0, also trains the backbone on the replay images.
+            finetune_epochs: Above 0, trains low-rank adapters on the replay images. The backbone
+                takes them only if more held-out images are then right.
             false_alarm_rate: The share of known classes' images that may be flagged as unknown.
                 By default the last update's, and at first 0.05.
             calibrate: Labeled test images, on which this and later updates set that rate. They are

@@ -62,6 +62,7 @@ __all__ = [
     "Phase",
     "Readout",
     "ReplayMethod",
+    "Ridge",
     "Single",
     "State",
     "option",

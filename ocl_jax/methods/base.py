@@ -217,12 +217,14 @@ class Method:
 
     def embed(self, state: State, pixels: jax.Array) -> jax.Array:
         """Returns the features `[N, d]` of images `[N, H, W, 3]` in [0, 1], in inference mode."""
+
+        def computed() -> jax.Array:
+            variables = state.params["backbone"], state.batch_stats
+            return sharding.paced(_embed(self.backbone, *variables, pixels))
+
         if isinstance(self.backbone, Cached) and self.backbone.is_as_cached:
-            known = self.backbone.table.look_up(state.batch_stats, pixels)
-            if known is not None:
-                return known
-        features = _embed(self.backbone, state.params["backbone"], state.batch_stats, pixels)
-        return sharding.paced(features)
+            return self.backbone.table.look_up(state, pixels, computed)
+        return computed()
 
     def predict(self, state: State, pixels: jax.Array, task: Task) -> jax.Array:
         """Returns the main readout's scores `[N, C]` for images in [0, 1], with no column masked.

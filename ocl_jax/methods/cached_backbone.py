@@ -3,9 +3,11 @@
 Outside compiled code, `Method.embed` looks images up by their content. A compiled step cannot, so
 `training/stand_ins.py` hands it the features in place of the images where that is provably the
 same. All else goes through the network: an augmented or attacked image, or changed weights.
+With an adapter nothing is known beforehand, and features are kept for as long as it stays the same.
 """
 
 import contextlib
+import dataclasses
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +19,7 @@ import numpy as np
 
 from ocl_jax.data.feature_cache import FeatureCache, key_of_pixels
 from ocl_jax.data.tasks import ImageSet
+from ocl_jax.methods.state import State
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.embedding import MOST_AT_ONCE, PixelEmbedder
 
@@ -30,10 +33,8 @@ class FeatureTable:
     def __init__(self, backbone: Pretrained) -> None:
         self.embedder = PixelEmbedder(backbone)
         self.weights = backbone.pretrained_variables()["batch_stats"]
-        # A family of the user's own may give other features once its code is edited.
-        digest, code = backbone.digest, backbone.weights.family.code
-        self._digest = hashlib.sha256(f"{digest}{code}".encode()).hexdigest() if code else digest
         self._features: dict[bytes, np.ndarray] = {}
+        self._adapted: dict[bytes, dict[bytes, np.ndarray]] = {}
         self._verified: list[Any] = []
 
     def features(
@@ -44,7 +45,8 @@ class FeatureTable:
         `on_batch` is told how many images each batch had, and how many of them were embedded.
         """
         backbone, known, keys = self.embedder.backbone, self._features, []
-        with contextlib.closing(FeatureCache(self._digest, backbone.image_size)) as cache:
+        cache = FeatureCache(backbone.digest, backbone.image_size, backbone.weights.family.code)
+        with contextlib.closing(cache):
             for batch in images.batches(MOST_AT_ONCE):
                 pixels = np.asarray(batch.images)[batch.mask]
                 keys += (own := [key_of_pixels(image) for image in pixels])
@@ -55,17 +57,33 @@ class FeatureTable:
                 on_batch(len(own), len(new))
         return np.stack([known[key] for key in keys])
 
-    def look_up(self, weights: Any, pixels: Any) -> jax.Array | None:
-        """Returns the features of images in [0, 1], or None if the network has to compute them."""
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((weights, pixels))):
-            return None
+    def look_up(self, state: State, pixels: Any, computed: Callable[[], jax.Array]) -> jax.Array:
+        """Returns the features of images in [0, 1], from the table or else from `computed`."""
+        adapter, weights = state.params["backbone"], state.batch_stats
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((adapter, weights, pixels))):
+            return computed()
         levels = 255 * np.asarray(pixels)
         images = np.rint(levels).clip(0, 255)
-        rows = [self._features.get(key_of_pixels(image)) for image in images.astype(np.uint8)]
         # A faint attack would otherwise be rounded away.
-        if not rows or any(row is None for row in rows) or np.abs(levels - images).max() > 1e-4:
-            return None
-        return jnp.asarray(np.array(rows)) if self._are_pretrained(weights) else None
+        is_whole = len(images) and np.abs(levels - images).max() <= 1e-4
+        if not (is_whole and self._are_pretrained(weights)):
+            return computed()
+        known = self._of_adapter(adapter) if adapter else self._features
+        keys = [key_of_pixels(image) for image in images.astype(np.uint8)]
+        if all(key in known for key in keys):
+            return jnp.asarray(np.array([known[key] for key in keys]))
+        features = computed()
+        if adapter:
+            known |= zip(keys, np.asarray(features), strict=True)
+        return features
+
+    def _of_adapter(self, params: Any) -> dict[bytes, np.ndarray]:
+        """Returns the features under an adapter's present arrays, and forgets all others."""
+        content = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(params))
+        name = hashlib.sha256(content).digest()
+        known = self._adapted.setdefault(name, {})
+        self._adapted = {name: known}
+        return known
 
     def _are_pretrained(self, weights: Any) -> bool:
         if jax.tree.structure(weights) != jax.tree.structure(self.weights):  # type: ignore[operator]
@@ -84,17 +102,20 @@ class Cached(Pretrained):
     A stand-in is `[1, 1, d + 1]`: an image's features, and then a number that identifies it.
     """
 
-    table: FeatureTable
+    table: FeatureTable = dataclasses.field(kw_only=True)
 
     @property
     def is_as_cached(self) -> bool:
         """False for a `clone` with other fields, such as another image size."""
         own = self.table.embedder.backbone
-        return self.frozen and (self.weights, self.image_size) == (own.weights, own.image_size)
+        fields = ("weights", "frozen", "image_size", "adapter")
+        return all(getattr(self, name) == getattr(own, name) for name in fields)
 
     @nn.nowrap
     def embedded(self, variables: Any, images: jax.Array, mask: jax.Array, train: bool) -> Any:
         """Returns the features that stand-ins hold, or runs the network on images."""
+        if self.adapter:
+            return super().embedded(variables, images, mask, train)
         width = self.table.embedder.width
         if images.shape[1:] == (1, 1, width + 1):
             return images[:, 0, 0, :-1], {}

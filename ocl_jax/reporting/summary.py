@@ -146,8 +146,9 @@ def title(results: Results) -> str:
     readout = results["main_readout"]
     method = config["method"]["name"]
     method += "" if readout in ("primary", method) else f" ({titles(results)[readout]})"
-    if (add_on := config.get("add_on", {}).get("name", "none")) != "none":
-        method += f" with {add_on}"
+    for group in ("adapter", "add_on"):
+        if (part := config.get(group, {}).get("name", "none")) != "none":
+            method += f" with {part}"
     split = (
         split_in_words(data) if own == "usual" else counted(len(results["task_classes"]), "task")
     )

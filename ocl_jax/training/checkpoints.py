@@ -3,7 +3,7 @@
 A checkpoint holds `state`, the state's arrays under their paths in the tree; `run`, the text of a
 JSON object with `format_version`, `record` and a `digest` of both; and `files.json`, with each
 file's SHA-256. Orbax can load a flipped bit silently, and its errors do not tell damage from a
-disk that fails for a moment.
+disk that fails for a moment. The pretrained weights around an adapter are left out of `state`.
 
 A bucket cannot rename a folder. So checkpoint `N` is written in place, and does not count while
 the file `N.unfinished` lies beside it.
@@ -20,6 +20,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -27,6 +28,7 @@ from ocl_jax import _formats
 from ocl_jax.data.source import DISK_FULL
 from ocl_jax.errors import DamagedError, UserError, describe
 from ocl_jax.methods import State
+from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.training import checkpoint_migration, orbax_trees
 from ocl_jax.training.record import Record
 
@@ -46,14 +48,20 @@ class Checkpoints:
     Args:
         folder: Where they are.
         owner: A name that new checkpoints carry, by which `owners` recognises their run.
+        backbone: The run's. If it has an adapter, its own weights are neither written nor read.
     """
 
-    def __init__(self, folder: Path, owner: str = "") -> None:
-        self._folder, self._owner = folder, owner
+    def __init__(self, folder: Path, owner: str = "", backbone: nn.Module | None = None) -> None:
+        self._folder, self._owner, self._pretrained = folder, owner, {}
+        if isinstance(backbone, Pretrained) and backbone.adapter:
+            self._pretrained = _named(backbone.pretrained_variables())
 
     def save(self, state: State, record: Record) -> None:
         """Adds a checkpoint, and only then deletes all but the one before it."""
         arrays = {name: np.asarray(x) for name, x in _named(state).items() if x.size}
+        for name, array in self._pretrained_in(state).items():
+            if np.array_equal(arrays[name], array):
+                del arrays[name]
         earlier = self._newest_first()
         self._folder.mkdir(exist_ok=True)
         checkpoint_migration.remove_leftovers(self._folder)
@@ -82,7 +90,7 @@ class Checkpoints:
         """
         for path in self._newest_first():
             try:
-                return _restore(path, template)
+                return _restore(path, template, self._pretrained_in(template))
             except DamagedError:
                 aside = path.with_suffix(".damaged")
                 shutil.rmtree(aside, ignore_errors=True)
@@ -92,12 +100,20 @@ class Checkpoints:
 
     def newest(self, template: State) -> tuple[State, Record] | None:
         """For a reader, which changes nothing: the newest checkpoint, or a `DamagedError`."""
-        return next((_restore(path, template) for path in self._newest_first()), None)
+        known = self._pretrained_in(template)
+        return next((_restore(path, template, known) for path in self._newest_first()), None)
 
     def owners(self) -> set[str]:
         """The `owner` of each checkpoint that names one."""
         listings = filter(None, map(_listing, self._newest_first()))
         return {listing["owner"] for listing in listings}
+
+    def _pretrained_in(self, state: State) -> dict[str, np.ndarray]:
+        """The pretrained arrays under their names in a state, also within a teacher or average."""
+        names = _named(state)
+        return {
+            name: x for end, x in self._pretrained.items() for name in names if name.endswith(end)
+        }
 
     def _cannot_write(self, cause: str) -> UserError:
         return UserError(
@@ -120,7 +136,7 @@ class Checkpoints:
             marker.unlink()  # Only now, or what is left of the folder would count.
 
 
-def _named(state: State) -> dict[str, Any]:
+def _named(state: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(state)
     return {jax.tree_util.keystr(path, simple=True, separator=":"): x for path, x in leaves}
 
@@ -134,7 +150,7 @@ def _write(path: Path, arrays: dict[str, np.ndarray], record: dict[str, Any], ow
     _formats.write_json(path / _LISTING, listing)
 
 
-def _restore(path: Path, template: State) -> tuple[State, Record]:
+def _restore(path: Path, template: State, known: dict[str, np.ndarray]) -> tuple[State, Record]:
     try:
         arrays, record = _read(path)
     except UserError:
@@ -144,7 +160,7 @@ def _restore(path: Path, template: State) -> tuple[State, Record]:
             f"cannot read the checkpoint {path}: {_cause(error, *_PASSING) or describe(error)}; "
             "it is left as it is, so try again"
         ) from error
-    return _unflatten(arrays, template, path), Record(**record)
+    return _unflatten(known | arrays, template, path), Record(**record)
 
 
 def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

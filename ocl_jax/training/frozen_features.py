@@ -26,8 +26,15 @@ def with_features(method: Method, scenario: Scenario, progress: bool = False) ->
     # A subclass may compute other features from the same weights.
     if type(backbone) is not Pretrained or not backbone.frozen:
         return method
-    images, table, fresh = _shown_as_they_are(method, scenario), FeatureTable(backbone), 0
-    hidden = None if progress else True
+    table = FeatureTable(backbone)
+    if not backbone.adapter:  # Its features are known only once it has been trained.
+        _embed(table, _shown_as_they_are(method, scenario), progress)
+    cached = Cached(backbone.weights, True, backbone.image_size, backbone.adapter, table=table)
+    return dataclasses.replace(method, backbone=cached)
+
+
+def _embed(table: FeatureTable, images: ImageSet, progress: bool) -> None:
+    fresh, hidden = 0, None if progress else True
     bar = tqdm.tqdm(desc="Embedding", total=len(images), leave=False, disable=hidden, delay=1)
 
     def count(done: int, embedded: int) -> None:
@@ -40,8 +47,6 @@ def with_features(method: Method, scenario: Scenario, progress: bool = False) ->
     with bar:
         table.features(images, count)
     _log.info("The frozen backbone embedded %s; the cache had the others.", counted(fresh, "image"))
-    cached = Cached(backbone.weights, True, backbone.image_size, table)
-    return dataclasses.replace(method, backbone=cached)
 
 
 def _shown_as_they_are(method: Method, scenario: Scenario) -> ImageSet:

@@ -65,7 +65,7 @@ def last_state(folder: Path, method: Method, shape: Sequence[int], tasks: int) -
         "run the training command again"
     )
     try:
-        restored = Checkpoints(folder / "checkpoints").newest(template)
+        restored = Checkpoints(folder / "checkpoints", backbone=method.backbone).newest(template)
     except DamagedError as error:
         raise remedy from error
     if not restored or len(restored[1].matrix) < (1 if method.merges_tasks else tasks):

@@ -112,7 +112,8 @@ class _Run:
         self._method = frozen_features.with_features(blueprint.method, self._scenario, progress)
         self._seed = blueprint.spec.seed
         self._stages = blueprint.stages
-        self._checkpoints = Checkpoints(folder / "checkpoints", blueprint.name) if folder else None
+        backbone = self._method.backbone
+        self._checkpoints = folder and Checkpoints(folder / "checkpoints", blueprint.name, backbone)
         self._state, self._record = self._restore_or_start()
         self._latest: list[Evaluation] = []
         self._saved_at, self._stopwatch = time.monotonic(), Stopwatch(self._record.seconds)

@@ -35,7 +35,7 @@ class Epoch:
 
 def prepared(method: Method, step: Callable[..., Any], state: State, plan: Plan) -> Epoch:
     """Returns an epoch on stand-ins if the step allows it, and otherwise on pixels."""
-    if not isinstance(method.backbone, Cached):
+    if not isinstance(method.backbone, Cached) or method.backbone.adapter:
         return Epoch(plan, state)
     table, shape = method.backbone.table, next(iter(plan.values())).images.image_shape
     leaves, structure = jax.tree.flatten(state)

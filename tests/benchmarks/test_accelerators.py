@@ -193,6 +193,7 @@ def test_the_first_half_hours_real_commands_are_accepted(monkeypatch, tmp_path):
     assert all(job.lacks for job in agenda.jobs(tmp_path, False) if job.stage in agenda.STAGES[3:])
     for name in ("cifar10", "cifar100"):
         (tmp_path / name).mkdir()
+    monkeypatch.setattr(agenda, "needs_download", lambda _: False)
     jobs = list(agenda.jobs(tmp_path, False))
     assert {job.name for job in jobs} >= {f"{name}_values" for name in STEPPING}
     assert {job.stage for job in jobs[:6]} == {"headline"}

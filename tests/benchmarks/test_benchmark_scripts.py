@@ -4,6 +4,7 @@
 """
 
 import importlib
+import json
 import os
 import re
 import subprocess
@@ -149,3 +150,24 @@ def test_cached_update(script, backbone, shop):
 
 def test_piles(script, backbone, shop):
     assert "baseline: new classes found" in script("piles", "groceries", shop, "--seeds=1")
+
+
+@pytest.fixture
+def signs(tmp_path):
+    rng = np.random.default_rng(0)
+    for label, colour in enumerate(rng.integers(0, 200, (43, 3))):
+        (folder := tmp_path / "signs" / f"{label:05}").mkdir(parents=True)
+        for track, frame in np.ndindex(7, 4):
+            pixels = (colour + rng.integers(0, 50, (8, 8, 3))).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"{track:05}_{(0, 12, 20, 28)[frame]:05}.ppm")
+    return tmp_path / "signs"
+
+
+def test_signs(script, backbone, signs):
+    assert "token: accuracy with the pile" in script("signs", signs, "--seeds=1", NEW_IMAGES=15)
+
+
+def test_adapted_signs(script, backbone, signs):
+    fields = {"model.pretrained": backbone, "method.random_features": 50, "method.epochs": 1}
+    arguments = signs, "--seeds=1", "--fields", json.dumps(fields)
+    assert "ranpac,adapted: accuracy" in script("adapted_signs", *arguments, SIDE=8, TRAIN=3)

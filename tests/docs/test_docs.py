@@ -39,15 +39,20 @@ def test_the_examples_of_own_parts_run(monkeypatch):
 def test_the_prompt_trains_and_is_averaged(monkeypatch, tmp_path):
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks[:2]), {"__name__": __name__})
+    exec(
+        blocks[0] + next(block for block in blocks if "(Adapter)" in block), {"__name__": __name__}
+    )
     config = {
         "data": {"first_tasks": 2},
-        "model": {"pretrained": str(write_dinov2(tmp_path / "vit", depth=1)), "frozen": True},
-        "method": {"name": "prompted", "averaging": 0.1, "memory_size": 40},
+        "model": {"pretrained": str(write_dinov2(tmp_path / "vit", depth=1))},
+        "adapter": {"name": "prompt"},
+        "method": {"name": "er", "averaging": 0.1, "memory_size": 40},
         "readout": {"name": "moving_means"},
     }
     assert run(config, tmp_path / "run", progress=False)["metrics"]["moving_means_acc"] > 80
-    assert abs(open_run(tmp_path / "run").state.params["head"]["prompt"]).max() > 1e-3
+    average = open_run(tmp_path / "run").state.average
+    trained, mean = (x["params"]["backbone"]["adapter"] for x in (average.trained, average.mean))
+    assert abs(trained - mean).max() > 1e-4
 
 
 def test_links_between_pages_lead_somewhere():

@@ -5,6 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ocl_jax.learner.storage.folder import Folder
+from ocl_jax.learner.storage.model import Model
+
 
 def picture(kind, number, seed=0):
     pattern = np.random.default_rng([kind, 99]).integers(0, 2, (4, 4, 3)) * 200 + 28
@@ -30,6 +33,34 @@ def write_pile(folder, kinds, count=15, seed=2):
         for number in range(count):
             save(picture(kind, number, seed), Path(folder, f"{index * count + number}.png"))
     return Path(folder)
+
+
+def write_shifted(folder, count=10, seed=0):
+    """Three classes whose images are moved by up to a pixel, which throws a frozen backbone."""
+    rng = np.random.default_rng(seed)
+    for kind, name in enumerate(("cat", "dog", "owl")):
+        for number, (x, y) in enumerate(rng.integers(-1, 2, (count, 2))):
+            image = picture(kind, number, seed).transform((8, 8), 0, (1, 0, x, 0, 1, y))
+            save(image, Path(folder, name, f"{number}.png"))
+    return Path(folder)
+
+
+def write_cluttered(folder, kinds, seed=0):
+    """Ten images a class, each with its pattern in the middle of a random background."""
+    rng = np.random.default_rng(seed)
+    for kind in kinds:
+        for number in range(10):
+            image = Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype="u1")).resize(
+                (32, 32), 0
+            )
+            image.paste(picture(kind, number, seed).resize((16, 16), 0), (8, 8))
+            save(image, Path(folder, str(kind), f"{number}.png"))
+    return Path(folder)
+
+
+def latest(name):
+    folder = Folder(Path(name))
+    return Model.load(folder, folder.latest())
 
 
 def snapshot(folder):

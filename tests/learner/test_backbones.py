@@ -1,6 +1,7 @@
 """A model's preprocessing, and how many images its backbone takes at once."""
 
 import dataclasses
+import runpy
 import shutil
 from pathlib import Path
 
@@ -9,16 +10,9 @@ import numpy as np
 import pytest
 
 from ocl_jax.learner import Learner, features
-from ocl_jax.learner.storage.folder import Folder
-from ocl_jax.learner.storage.model import Model
 from ocl_jax.models.pretrained import Pretrained, embedding, load_pretrained
-from tests.learner.pictures import write_classes
+from tests.learner.pictures import latest, write_classes
 from tests.tiny_backbones import STD, write_dinov2, write_preprocessor
-
-
-def latest(name):
-    folder = Folder(Path(name))
-    return Model.load(folder, folder.latest())
 
 
 def test_a_model_keeps_its_preprocessing_and_shares_no_features_with_another(backbone, monkeypatch):
@@ -36,9 +30,33 @@ def test_a_model_keeps_its_preprocessing_and_shares_no_features_with_another(bac
     more = write_classes("b", {"owl": 2})
     Learner("old").update(more, backbone="weights")
     assert latest("old").backbone.digest == old.backbone.digest
+    hits = iter([0, 1])
+    monkeypatch.setattr("ocl_jax.learner.updating.refit.held_out_hits", lambda *_: next(hits))
     Learner("old").update(finetune_epochs=1)
     assert latest("old").backbone.digest != old.backbone.digest
     assert latest("old").backbone.weights.architecture["pixel_std"] == STD
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("own_code")
+def test_an_edited_family_gets_new_features_and_erasing_reaches_them(backbone, monkeypatch):
+    monkeypatch.setenv("OCL_JAX_CACHE", "cache")
+    sources = write_classes("a", {"cat": 0, "dog": 1}, count=2)
+    for factor in ("1", "-1"):
+        Path("family.py").write_text(
+            "from ocl_jax.models.pretrained.dinov2 import DinoV2\n"
+            "from ocl_jax.training import register\n"
+            "@register('scaled')\n"
+            "class Scaled(DinoV2):\n"
+            f"    def embed(self, *x): return {factor} * super().embed(*x)[0], {{}}\n"
+        )
+        runpy.run_path("family.py")
+        Learner(f"by {factor}").update(sources, backbone=backbone)
+    first, second = (latest(f"by {factor}").examples.features for factor in (1, -1))
+    np.testing.assert_allclose(second, -first, atol=1e-5)
+    Learner("by 1").erase("a/cat/0.png")
+    (cache,) = Path("cache").glob("features*/*")
+    assert sum(row.tobytes() in cache.read_bytes() for row in second) == 3
 
 
 @pytest.mark.parametrize(("side", "forward", "backward"), [(224, 128, 16), (1022, 2, 1)])
@@ -54,17 +72,3 @@ def test_large_images_go_through_the_backbone_a_few_at_a_time(
     monkeypatch.setattr(embedding, "embed", lambda _, __, x: np.full((len(x), 1), len(x)))
     sizes = features.Embedder(backbone).pixels(np.zeros((3, side, side, 3), np.uint8))
     assert sizes.tolist() == [[forward]] * 3
-
-
-def test_fine_tuning_in_parts_gives_the_whole_batchs_result(learner, monkeypatch):
-    shutil.copytree("model", "parts")
-    start = latest("model").backbone.weights.arrays["params/blocks/widen/kernel"]
-    learner.update(finetune_epochs=1)
-    monkeypatch.setattr(Pretrained, "images_at_once", lambda *_, **__: 4)
-    Learner("parts").update(finetune_epochs=1)
-    whole, parts = (
-        latest(name).backbone.weights.arrays["params/blocks/widen/kernel"] - start
-        for name in ("model", "parts")
-    )
-    assert np.abs(whole).mean() > 1e-6
-    assert parts == pytest.approx(whole, abs=2e-7)

@@ -16,7 +16,6 @@ from ocl_jax.data.feature_cache import FeatureCache
 from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage.folder import Folder
-from ocl_jax.learner.updating import finetune
 from tests.learner.pictures import snapshot, write_classes, write_pile
 
 
@@ -89,13 +88,12 @@ def test_a_rollback_is_advised_only_where_it_helps(learner):
 
 
 @pytest.mark.parametrize("damage", [lambda path: flip(path, -14), Path.unlink])
-def test_a_damaged_image_is_named_and_can_be_removed(learner, damage, monkeypatch):
+def test_a_damaged_image_is_named_and_can_be_removed(learner, damage):
     stored = Path(learner.images("cat")[0].path)
     damage(stored)  # The byte is in a checksum that decoding passes over.
     with pytest.raises(UserError, match=f"{stored.name} is damaged .* --image {stored.name[:8]}"):
         learner.update(finetune_epochs=1)
     learner.remove(images=stored.name[:8])
-    monkeypatch.setattr(finetune, "finetuned", lambda _, backbone, memory, *__: (backbone, memory))
     assert learner.update(finetune_epochs=1).number == 3
 
 

@@ -16,7 +16,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.updating import finetune, update
+from ocl_jax.learner.updating import update
 from ocl_jax.learner.writing import predictions_file
 from tests.learner.pictures import picture, save, snapshot, write_classes, write_pile
 
@@ -122,20 +122,6 @@ def test_any_sequence_of_updates_rollbacks_and_kills_leaves_a_whole_model(monkey
 
     survives()
     assert len(seen) == 4  # Updates and rollbacks, each before and after its commit.
-
-
-def test_a_pile_that_fine_tuning_forgot_is_remembered_again(learner, monkeypatch):
-    def forgetful(folder, backbone, memory, paths, epochs):
-        return backbone, memory[memory.labeled]
-
-    monkeypatch.setattr(finetune, "finetuned", forgetful)
-    pile, labeled = write_pile("pile", [0], count=3), write_classes("a", {"cat": 0}, 1, seed=5)
-    learner.update(unlabeled=pile)
-    learner.update(labeled)
-    assert learner.update(unlabeled=pile).repeat
-    learner.update(finetune_epochs=1)
-    assert learner.update(unlabeled=pile).unlabeled == 3
-    assert (learner.update(unlabeled=pile).number, learner.update(labeled).number) == (5, 3)
 
 
 def test_an_update_that_skipped_a_known_image_is_still_a_repeat(learner):

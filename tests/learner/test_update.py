@@ -16,8 +16,6 @@ from ocl_jax.errors import UserError
 from ocl_jax.learner import Learner, features
 from ocl_jax.learner.classifier import fitting
 from ocl_jax.learner.storage import folder
-from ocl_jax.learner.storage.model import Model
-from ocl_jax.learner.updating import finetune
 from tests.learner.pictures import picture, save, snapshot, write_classes, write_pile
 from tests.tiny_backbones import write_resnet
 
@@ -149,46 +147,6 @@ def test_a_second_update_is_refused_while_predictions_go_on(learner):
         with pytest.raises(UserError, match="another process is updating"):
             learner.update(write_classes("a", {"ant": 3}))
         assert labels(learner, [1]) == ["dog"]
-
-
-def test_fine_tuning_trains_the_backbone_and_resumes(learner, monkeypatch):
-    def latest(name):
-        place = folder.Folder(Path(name))
-        return Model.load(place, place.latest())
-
-    def right_when_shifted():
-        moves = [(kind, y, x) for kind in range(3) for y in (-1, 1) for x in (-1, 0, 1)]
-        for number, (kind, y, x) in enumerate(moves):
-            save(
-                picture(kind, 0, 9).transform((8, 8), 0, (1, 0, x, 0, 1, y)),
-                f"moved/{number:02d}.png",
-            )
-        guesses = [learner.classes.index(p.label) for p in learner.predict("moved")]
-        return np.mean(np.array(guesses) == np.array(moves)[:, 0])
-
-    before = right_when_shifted()
-    shutil.copytree("model", "unbroken")
-    monkeypatch.setattr("ocl_jax.models.pretrained.dinov2.DinoV2.finetuning_rate", 1e-3)
-    Learner("unbroken").update(finetune_epochs=40)
-    monkeypatch.setattr(finetune, "CHECKPOINT_SECONDS", 0)
-    saving, steps = finetune.Checkpoints.save, []
-
-    def save_and_stop_once(self, state, record):
-        steps.append(int(state.step))
-        if len(steps) == 1:
-            saving(self, state, record)
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(finetune.Checkpoints, "save", save_and_stop_once)
-    with pytest.raises(KeyboardInterrupt):
-        learner.update(finetune_epochs=40)
-    learner.update(finetune_epochs=40)
-    assert steps.count(1) == 1
-    assert latest("model").backbone.digest == latest("unbroken").backbone.digest
-    assert right_when_shifted() > before + 0.15
-    assert not list(Path("model").glob("arrays/*.checkpoint"))
-    assert labels(learner, range(3)) == ["cat", "dog", "owl"]
-    assert learner.update(finetune_epochs=40).repeat
 
 
 def test_the_folder_holds_no_path_and_needs_no_cache(learner, monkeypatch, tmp_path):

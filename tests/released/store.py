@@ -1,6 +1,8 @@
 """Stores a tiny run and a tiny model, which every later release must open. Run it for a new format.
 
 python -m tests.released.store tests/released/v4
+
+`finetuned_v2` is a model of two classes that release 0.2.0 fine-tuned, with all of its weights.
 """
 
 import contextlib

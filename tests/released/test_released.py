@@ -13,7 +13,7 @@ from ocl_jax.learner import Learner
 from ocl_jax.learner.storage import index
 from ocl_jax.methods import METHODS
 from ocl_jax.training import checkpoints, open_run, reopening, rescoring, results, run, workdir
-from tests.learner.pictures import write_classes
+from tests.learner.pictures import latest, write_classes
 from tests.support import Transparent, checkpoints_in, key, small
 
 _SHAPES = Path(__file__).with_name("checkpoint_shapes.txt").read_text().splitlines()
@@ -73,12 +73,29 @@ def test_a_stopped_run_continues_to_the_same_end(stored, caplog):
     np.testing.assert_allclose(*ends, atol=0.02)
 
 
-def test_a_stored_model_predicts_as_it_did_and_goes_on(stored):
-    learner, expected = Learner("model"), json.loads(Path("predictions.json").read_text())
+def require_stored_predictions(learner):
+    expected = json.loads(Path("predictions.json").read_text())
     expected.pop("checksum", None)
     columns = ["label", "score", "unknown", "novelty"][: len(expected["0.png"])]
     answers = {Path(p.path).name: [getattr(p, c) for c in columns] for p in learner.predict("pile")}
     assert answers == {name: pytest.approx(row, abs=1e-4) for name, row in expected.items()}
+
+
+def test_a_model_that_a_release_fine_tuned_predicts_as_it_did_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("finetuned_v2"), tmp_path / "copy"))
+    require_stored_predictions(learner := Learner("model"))
+    tuned, report = latest("model").backbone, learner.update(write_classes("more", {"ant": 3}))
+    assert latest("model").backbone == tuned
+    # The backbone has seen the other images, so only the held-out ones can set the flag.
+    assert report.calibration_images == sum(one.held_out for one in report.classes) == 4
+
+
+def test_a_stored_model_predicts_as_it_did_and_goes_on(stored):
+    require_stored_predictions(learner := Learner("model"))
+    model = latest("model")
+    (block,) = model.embedder.files(image.path for image in learner.images())
+    remembered = model.examples.features[model.examples.labeled]
+    np.testing.assert_allclose([image.features for image in block], remembered, atol=1e-4)
     count = len(json.loads(Path("model/model.json").read_text())["updates"])
     assert learner.update(write_classes("more", {"ant": 3}, count=5)).number == count + 1
     assert [learner.rollback() for _ in range(count)] == [*range(count, 0, -1)]

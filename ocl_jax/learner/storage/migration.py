@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ocl_jax.learner.classifier.arrays import Array, largest
+from ocl_jax.learner.classifier.blend import Blend
 from ocl_jax.learner.classifier.head import Head
 
 Entry = dict[str, Any]
@@ -38,10 +39,11 @@ def with_corrections(history: list[Entry]) -> list[Entry]:
 def model_parts(parts: Parts, entry: Entry) -> tuple[Parts, "EarlierFlag", float]:
     """Returns today's arrays for those of version 1 or 2, with their flag and its threshold."""
     head, examples = dict(parts["head"]), parts["examples"]
+    blend = {"blend": vars(Blend.plain(len(head["centre"])))}  # They had no patch features.
     if "spreads" in head:
         flag = EarlierFlag(head.pop("spreads"))
         parts = parts | {"head": head, "trial": {name: parts["trial"][name] for name in head}}
-        return parts, flag, entry["novelty_threshold"]
+        return parts | blend, flag, entry["novelty_threshold"]
 
     def with_origins(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         sources = np.frombuffer(json.dumps([""] * len(rows["keys"])).encode(), np.uint8)
@@ -54,7 +56,7 @@ def model_parts(parts: Parts, entry: Entry) -> tuple[Parts, "EarlierFlag", float
     head["weights"] = np.zeros((1, len(head["proxies"]) + len(head["novel"])), np.float32)
     none = with_origins({name: column[:0] for name, column in examples.items()})
     parts = {"head": head, "trial": head, "examples": with_origins(examples), "calibration": none}
-    return parts, EarlierFlag(None), 1 - entry["threshold"]
+    return parts | blend, EarlierFlag(None), 1 - entry["threshold"]
 
 
 @dataclasses.dataclass(frozen=True)

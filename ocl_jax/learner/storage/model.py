@@ -10,6 +10,7 @@ import numpy as np
 
 from ocl_jax.errors import DamagedError
 from ocl_jax.learner.classifier.arrays import Array
+from ocl_jax.learner.classifier.blend import Blend
 from ocl_jax.learner.classifier.flag import Flag
 from ocl_jax.learner.classifier.head import Head
 from ocl_jax.learner.features import Embedder
@@ -77,6 +78,7 @@ class Model:
     Attributes:
         classes: The names, also of those that have lost all their images.
         backbone: Frozen.
+        blend: Turns the backbone's features, which `examples` keeps, into the heads' and flag's.
         head: Fitted to all of `examples`.
         trial: The same without the held-out images, on which it is measured.
         flag: Gives each image its novelty.
@@ -87,6 +89,7 @@ class Model:
 
     classes: tuple[str, ...]
     backbone: Pretrained
+    blend: Blend
     head: Head
     trial: Head
     flag: Detector
@@ -116,7 +119,8 @@ class Model:
             classes = tuple(name.strip() for name in entry["classes"])
             if len(classes) != len(head.proxies) or "kind" not in described["architecture"]:
                 raise ValueError
-            return cls(classes, backbone, head, trial, flag, float(threshold), examples, tests)
+            fitted = Blend(**parts["blend"]), head, trial, flag, float(threshold)
+            return cls(classes, backbone, *fitted, examples, tests)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise DamagedError(
                 f"{folder.path / 'model.json'} is damaged: it does not describe its arrays; "
@@ -137,7 +141,7 @@ class Model:
 
     def save(self, folder: Folder) -> Entry:
         """Writes the arrays, and returns what `load` needs."""
-        parts = {n: vars(getattr(self, n)) for n in ("head", "trial", "flag")}
+        parts = {n: vars(getattr(self, n)) for n in ("blend", "head", "trial", "flag")}
         parts |= {n: getattr(self, n).to_arrays() for n in ("examples", "calibration")}
         state = {f"{name}/{k}": x for name, part in parts.items() for k, x in part.items()}
         weights = self.backbone.weights
@@ -165,7 +169,8 @@ class Model:
         return np.bincount(self.examples.labels[self.examples.labeled], minlength=len(self.classes))
 
     def answer(self, features: Array, top: int = 1) -> Answers:
-        """The `top` classes and the novelty for features `[N, d]`, in NumPy or in JAX."""
+        """The `top` classes and the novelty for the backbone's features, in NumPy or in JAX."""
+        features = self.blend(features)
         novelty = self.flag.novelty(features, self.head)
         return Answers(
             *self.head.classify(features, top), novelty, novelty > self.novelty_threshold
@@ -173,7 +178,7 @@ class Model:
 
     def answers(self, features: np.ndarray, top: int = 1) -> Answers:
         """`answer` in blocks of one size, so that no image's rounding depends on the others."""
-        blocks, width = max(-(-len(features) // _AT_ONCE), 1), len(self.head.centre)
+        blocks, width = max(-(-len(features) // _AT_ONCE), 1), self.blend.centres.size
         padded = np.zeros((blocks * _AT_ONCE, width), np.float32)
         padded[: len(features)] = features.reshape(-1, width)
         parts = [self.answer(block, top) for block in np.split(padded, blocks)]

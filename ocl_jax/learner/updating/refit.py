@@ -7,6 +7,7 @@ import numpy as np
 import threadpoolctl
 
 from ocl_jax.learner.classifier import fitting
+from ocl_jax.learner.classifier.blend import Blend
 from ocl_jax.learner.classifier.calibration import calibrated, looks
 from ocl_jax.learner.classifier.flag import THRESHOLD, Flag
 from ocl_jax.learner.classifier.head import Head
@@ -28,7 +29,7 @@ def refit(
     rate: float,
     is_finetuned: bool,
 ) -> tuple[Model, UpdateReport]:
-    """The model, and a report that so far tells only of its flag.
+    """The model, and a report that so far tells only of its features and its flag.
 
     Args:
         classes: As in `Model`.
@@ -38,22 +39,26 @@ def refit(
         rate: The share of known classes' images that may be flagged.
         is_finetuned: The backbone has seen the replay images, so they cannot stand for new ones.
     """
-    head = _fit(memory, len(classes))
-    trial = _fit(memory[~memory.held_out], len(classes)) if memory.held_out.any() else head
+    blend = _blend(memory, backbone)
+    head = trial = _fit(blend, memory, len(classes))
+    if memory.held_out.any():
+        trial = _fit(blend, memory[~memory.held_out], len(classes))
     labeled, is_known = memory[memory.labeled], np.isin(calibration.labels, memory.labels)
     calibration = calibration[is_known & ~calibration.among(labeled)]
-    features, labels = labeled.features, labeled.labels
+    features, labels = blend(labeled.features), labeled.labels
     flag = Flag.fit(features, labels)
     if on_test_images := len(calibration) >= max(images_needed(rate), 1):
-        trials = [(flag, calibration.features)]
+        trials = [(flag, blend(calibration.features))]
     else:
         folds = [labeled.held_out] if is_finetuned else looks(features, labels)
         trials = [(Flag.fit(features[~f], labels[~f]), features[f]) for f in folds if f.any()]
-    flag, true_rate, count = calibrated(flag, trials, memory.features[~memory.labeled], rate)
+    pile = blend(memory.features[~memory.labeled])
+    flag, true_rate, count = calibrated(flag, trials, pile, rate)
     threshold = 1.0 if true_rate is None else THRESHOLD
-    model = Model(classes, backbone, head, trial, flag, threshold, memory, calibration)
+    model = Model(classes, backbone, blend, head, trial, flag, threshold, memory, calibration)
     return model, UpdateReport(
         number=0,
+        features=blend.kinds,
         novelty_threshold=threshold,
         false_alarm_rate=true_rate,
         asked_rate=rate,
@@ -62,9 +67,23 @@ def refit(
     )
 
 
-def _fit(memory: Examples, classes: int) -> Head:
-    labeled = memory[memory.labeled]
-    return fitting.fit(labeled.features, labeled.labels, memory.features[~memory.labeled], classes)
+def held_out_hits(labeled: Examples, backbone: Pretrained) -> int:
+    """How many held-out images a head gets right that is fitted to the other labeled ones."""
+    blend, held = _blend(labeled, backbone), labeled[labeled.held_out]
+    head = _fit(blend, labeled[~labeled.held_out], labeled.labels.max() + 1)
+    return int(np.sum(head.classify(blend(held.features))[0][:, 0] == held.labels))
+
+
+def _blend(memory: Examples, backbone: Pretrained) -> Blend:
+    """Chosen without the held-out images, so that they still measure the model fairly."""
+    replay = memory[memory.replay]
+    return Blend.fit(replay.features, replay.labels, backbone.feature_kinds)
+
+
+def _fit(blend: Blend, memory: Examples, classes: int) -> Head:
+    features, is_labeled = blend(memory.features), memory.labeled
+    labels = memory.labels[is_labeled]
+    return fitting.fit(features[is_labeled], labels, features[~is_labeled], classes)
 
 
 def class_reports(old: Model | None, held_before: np.ndarray, model: Model) -> list[ClassReport]:
@@ -81,7 +100,8 @@ def class_reports(old: Model | None, held_before: np.ndarray, model: Model) -> l
         if not (one and len(held) and one.class_sizes.any()):
             return {}
         names = np.array(model.classes, object)[held.labels]
-        right = np.array(one.classes, object)[one.trial.classify(features)[0][:, 0]] == names
+        labels = one.trial.classify(one.blend(features))[0][:, 0]
+        right = np.array(one.classes, object)[labels] == names
         shared = set(names) & set(one.classes)
         return {name: round(100 * float(right[names == name].mean()), 2) for name in shared}
 
@@ -99,8 +119,8 @@ def class_reports(old: Model | None, held_before: np.ndarray, model: Model) -> l
 
 
 def is_finetuned(history: Sequence[Entry]) -> bool:
-    """Whether any update has trained the backbone."""
-    return any(entry["finetune_epochs"] for entry in history)
+    """Whether any of these updates has changed the backbone."""
+    return any(entry["finetune_epochs"] and "kept_frozen" not in entry for entry in history)
 
 
 def entry_of(model: Model, folder: Folder, report: UpdateReport, backbone_name: str) -> Entry:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ocl_jax._text import counted, printable
+from ocl_jax.learner.classifier.blend import KINDS
 from ocl_jax.learner.storage.ledger import Correction
 from ocl_jax.reporting.tables import aligned
 
@@ -37,6 +38,37 @@ class ClassReport:
 
 
 @dataclasses.dataclass(frozen=True)
+class Finetuning:
+    """What the held-out images showed of a fine-tuning. `str` says whether it was kept.
+
+    Attributes:
+        held_out: How many there are.
+        frozen: How many of them the backbone as it was gets right, without the unlabeled images.
+        tuned: The same for the fine-tuned backbone; None if there was nothing to gain.
+    """
+
+    held_out: int
+    frozen: int
+    tuned: int | None = None
+
+    @property
+    def gained(self) -> bool:
+        """Whether the model took the fine-tuned backbone."""
+        return (self.tuned or 0) > self.frozen
+
+    def __str__(self) -> str:
+        if not self.held_out:
+            found = "was skipped: to judge it, a class needs five labels, of which one is held out"
+        elif self.tuned is None:
+            found = f"was skipped: all {self.held_out:,} held-out images are right without it"
+        else:
+            counts = f"{self.tuned:,} of {self.held_out:,} held-out images right"
+            found = f"got {counts}, against {self.frozen:,} without it"
+        kept = "takes the fine-tuned backbone" if self.gained else "keeps its frozen features"
+        return f"Fine-tuning {found}. The model {kept}."
+
+
+@dataclasses.dataclass(frozen=True)
 class UpdateReport:
     """The outcome of an update. `str` gives what the command prints.
 
@@ -57,6 +89,8 @@ class UpdateReport:
         change: What was done, if it was an edit such as a merge.
         corrected: The labels that this update changed or took back.
         applied: The earlier corrections that it applied, each with its number of images.
+        features: The kinds of the backbone's features that suit the labeled images best.
+        finetuning: The outcome of a fine-tuning, if one was asked for.
     """
 
     number: int
@@ -74,6 +108,8 @@ class UpdateReport:
     change: str = ""
     corrected: Sequence[Correction] = ()
     applied: Mapping[Correction, int] = dataclasses.field(default_factory=dict)
+    features: Sequence[str] = KINDS[:1]
+    finetuning: Finetuning | None = None
 
     def __str__(self) -> str:
         if self.repeat:
@@ -135,7 +171,10 @@ class UpdateReport:
         )
 
     def _remarks(self) -> list[str]:
-        lines = [self._flagging()]
+        lines = [str(self.finetuning)] if self.finetuning else []
+        if self.features != KINDS[:1]:
+            lines.append(f"The model goes by the features of {' and '.join(self.features)}.")
+        lines.append(self._flagging())
         if any(c.held_out for c in self.classes) and not self.on_test_images:
             lines.append(
                 "For another camera or setting, see `ocl-jax evaluate` and `update --calibrate`."

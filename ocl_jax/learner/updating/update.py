@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ocl_jax._options import MOST_REPEATS
 from ocl_jax._text import printable
 from ocl_jax.data.manifest.layout import Layout
-from ocl_jax.errors import DamagedError, UserError
+from ocl_jax.errors import UserError
 from ocl_jax.learner import features
 from ocl_jax.learner.features import FILES_AT_ONCE, Embedder
 from ocl_jax.learner.listing import USUAL
@@ -46,8 +47,8 @@ class Request:
     def __post_init__(self) -> None:
         if not 0 <= (self.false_alarm_rate or 0) <= 0.5:
             raise UserError(f"false_alarm_rate must be from 0 to 0.5, not {self.false_alarm_rate}")
-        if self.finetune_epochs < 0:
-            raise UserError(f"finetune_epochs must be at least 0, not {self.finetune_epochs}")
+        if not 0 <= (epochs := self.finetune_epochs) <= MOST_REPEATS:
+            raise UserError(f"finetune_epochs must be from 0 to {MOST_REPEATS:,}, not {epochs}")
 
 
 def update(folder: Folder, request: Request) -> UpdateReport:
@@ -99,16 +100,16 @@ def update(folder: Folder, request: Request) -> UpdateReport:
         _store_images(folder, memory[memory.labeled], paths, embedder.backbone.image_size)
 
         held_before, tests = memory.features[memory.held_out], (old.calibration if old else new[:0])
-        if request.finetune_epochs:
+        finetuning, is_finetuned = None, refit.is_finetuned(history)
+        if epochs := request.finetune_epochs:
             from ocl_jax.learner.updating.finetune import finetuned  # Training is slow to load.
 
-            _require_images(folder, memory[memory.labeled])
-            tuned, memory = finetuned(
-                folder, embedder.backbone, memory, paths, request.finetune_epochs
+            at_stake = 0 if request.calibrate else len(tests)
+            tuned, memory, finetuning = finetuned(
+                folder, embedder.backbone, memory, paths, at_stake, epochs
             )
-            if len(tests) and not request.calibrate:
-                _log.warning("Forgot the test images' features; give them to --calibrate again.")
-            embedder, tests = Embedder(tuned), tests[:0]
+            if finetuning.gained:
+                embedder, tests, is_finetuned = Embedder(tuned), tests[:0], True
         if request.calibrate:
             tests = _calibration(folder, request, embedder, classes, memory)
             if len(tests) < images_needed(rate):
@@ -116,11 +117,11 @@ def update(folder: Folder, request: Request) -> UpdateReport:
                     f"it takes {images_needed(rate):,} test images of the model's classes to set "
                     f"a false-alarm rate of {100 * rate:g}%, not {len(tests):,}"
                 )
-        is_finetuned = bool(request.finetune_epochs) or refit.is_finetuned(history)
         model, report = refit.refit(classes, embedder.backbone, memory, tests, rate, is_finetuned)
         report = dataclasses.replace(
             report,
             number=number,
+            finetuning=finetuning,
             labeled=len(new),
             unlabeled=len(unlabeled),
             passed_over=offer.passed_over,
@@ -130,6 +131,8 @@ def update(folder: Folder, request: Request) -> UpdateReport:
             classes=tuple(refit.class_reports(old, held_before, model)),
         )
         brought = {"fingerprint": offer.fingerprint, "finetune_epochs": request.finetune_epochs}
+        if finetuning and not finetuning.gained:
+            brought["kept_frozen"] = True
         entry = refit.entry_of(model, folder, report, name) | brought
         folder.commit([*history, ledger.saved_into(entry, memory)])
         if not old:
@@ -142,9 +145,8 @@ def update(folder: Folder, request: Request) -> UpdateReport:
 def _backbone(request: Request, history: list[Entry], old: Model | None) -> tuple[str, Embedder]:
     if not old:
         name = request.backbone or DEFAULT_BACKBONE
-        return name, Embedder(
-            checked_backbone(name, read(name), frozen=True, image_size=request.image_size)
-        )
+        backbone = checked_backbone(name, read(name), frozen=True, image_size=request.image_size)
+        return name, Embedder(backbone.with_patches())
     name, size = history[-1]["backbone_name"], old.backbone.image_size
     if request.backbone not in ("", name) or request.image_size not in (0, size):
         raise UserError(
@@ -167,7 +169,7 @@ def _repeated(
     for index in reversed(range(earliest, len(history))):
         if (history[index]["fingerprint"], history[index]["finetune_epochs"]) == wanted:
             return index + 1
-        if "change" in history[index] or (offer.unlabeled and history[index]["finetune_epochs"]):
+        if "change" in history[index] or (offer.unlabeled and refit.is_finetuned([history[index]])):
             break  # That one may have removed its images, or forgot every pile before it.
     return len(history) if is_delivery and not request.finetune_epochs and _has(old, offer) else 0
 
@@ -192,15 +194,6 @@ def _store_images(folder: Folder, labeled: Examples, paths: dict[bytes, str], si
             if isinstance(pixels, str) or found != key:
                 raise UserError(f"{paths[key]} changed during the update; run it again")
             folder.write_image(key, pixels)
-
-
-def _require_images(folder: Folder, labeled: Examples) -> None:
-    if bad := [key for key in labeled.key_list() if not folder.has_image(key)]:
-        others = f", like {len(bad) - 1} more" if len(bad) > 1 else ""
-        raise DamagedError(
-            f"{folder.image(bad[0])} is damaged or missing{others}; to fine-tune, restore it from "
-            f"a copy of the folder, or run `ocl-jax remove MODEL --image {bad[0].hex()[:8]}`"
-        )
 
 
 def _calibration(

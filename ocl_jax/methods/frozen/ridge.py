@@ -5,7 +5,7 @@ Q = sum(h y'), and the head is (G + penalty I)^-1 Q: as if all tasks were fitted
 RanPAC's h is relu(f W) for a fixed Gaussian W. The penalty is the power of ten with which four
 fifths of the latest task best predict the rest.
 
-Departures: the backbone is not adapted to the first task, which is the paper's "no Phase 1". The
+Departures: the paper's Phase 1 takes place only if the backbone has an adapter; see `base.py`. The
 penalties that are tried start at the least that float32 can add to G, not at 1e-8.
 """
 
@@ -20,7 +20,7 @@ import scipy  # It loads a submodule only when that is used, which most runs nev
 from ocl_jax._arrays import exact_product
 from ocl_jax._options import option
 from ocl_jax.data.tasks import TaskData
-from ocl_jax.methods.frozen.simplecil import ClosedFormMethod
+from ocl_jax.methods.frozen.base import ClosedFormMethod
 from ocl_jax.methods.inference import feature_width, features_of
 from ocl_jax.methods.offline.exemplars import generator
 from ocl_jax.methods.state import State
@@ -48,7 +48,8 @@ class Ridge(ClosedFormMethod):
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
         """Zeros."""
-        return {"kernel": jnp.zeros((self.random_features or features, self.num_classes))}
+        kernel = jnp.zeros((self.random_features or features, self.num_classes))
+        return super().init_head(key, features) | {"kernel": kernel}
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds G and Q, the penalty in use, and any random layer."""

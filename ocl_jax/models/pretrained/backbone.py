@@ -8,7 +8,9 @@ import jax.numpy as jnp
 
 from ocl_jax._arrays import exact_product, fenced
 from ocl_jax.errors import UserError
+from ocl_jax.models.pretrained.adapters import Adapter
 from ocl_jax.models.pretrained.preprocessing import LARGEST_SIZE
+from ocl_jax.models.pretrained.transformer import Transformer
 from ocl_jax.models.pretrained.weights import Weights, read
 
 # The rest of a card is for the weights, the optimiser's state, and a second batch in flight.
@@ -25,11 +27,13 @@ class Pretrained(nn.Module):
         frozen: Keep the weights among the `batch_stats`, where no optimiser reaches them, and
             always normalise with the stored statistics. Gradients still reach the images.
         image_size: The side of the square that images are resized to.
+        adapter: Trains inside a frozen backbone, whose only `params` are then the adapter's.
     """
 
     weights: Weights
     frozen: bool
     image_size: int
+    adapter: Adapter | None = None
 
     @property
     def digest(self) -> str:
@@ -38,26 +42,38 @@ class Pretrained(nn.Module):
 
     @nn.nowrap
     def pretrained_variables(self) -> dict[str, Any]:
-        """What `init` gives, as NumPy arrays and without running the network."""
+        """What `init` gives, less any adapter, as NumPy arrays and without running the network."""
         variables = self.weights.variables
         tree: dict[str, Any] = {"batch_stats": {"statistics": variables["batch_stats"]}}
         tree.setdefault(self._collection, {})["network"] = variables["params"]
         return tree
 
     @nn.nowrap
-    def with_variables(self, variables: dict[str, Any]) -> "Pretrained":
-        """A frozen backbone that starts from these variables of this one, as after training."""
-        tree = {
-            "params": variables[self._collection]["network"],
-            "batch_stats": variables["batch_stats"]["statistics"],
-        }
-        return Pretrained(Weights.of(self.weights.architecture, tree), True, self.image_size)
+    def with_adapter(self, adapter: Adapter) -> "Pretrained":
+        """The same backbone, frozen, with an adapter that trains."""
+        return self.clone(frozen=True, adapter=adapter)
+
+    @nn.nowrap
+    def with_patches(self, wanted: bool = True) -> "Pretrained":
+        """The same backbone, which gives or leaves out patch features if it is one of our ViTs."""
+        family, arrays = self.weights.family, self.weights.arrays
+        if type(family).embed is not Transformer.embed:
+            return self
+        architecture = {k: v for k, v in self.weights.architecture.items() if k != "patches"}
+        return self.clone(
+            weights=Weights(architecture | ({"patches": True} if wanted else {}), arrays)
+        )
+
+    @property
+    def feature_kinds(self) -> int:
+        """How many kinds of feature, all of one width, it gives side by side."""
+        return 3 if "patches" in self.weights.architecture else 1
 
     @nn.nowrap
     def in_bfloat16(self) -> "Pretrained":
         """The same backbone with bfloat16 products. Its digest, and so its cache, is another."""
         weights = Weights(self.weights.architecture | {"bfloat16": True}, self.weights.arrays)
-        return Pretrained(weights, self.frozen, self.image_size)
+        return self.clone(weights=weights)
 
     @nn.nowrap
     def images_at_once(self, most: int, *, gradients: bool = False) -> int:
@@ -85,6 +101,10 @@ class Pretrained(nn.Module):
         params = variable(self._collection, "network").value
         stats = variable("batch_stats", "statistics")
         train, variables = train and not self.frozen, {"params": params, "batch_stats": stats.value}
+        if adapter := self.adapter:
+            variables["adapter"] = self.variable(
+                "params", "adapter", lambda: adapter._initial(self.make_rng("params"), self.weights)
+            ).value
         features, changed = self.embedded(variables, images, mask, train)
         if train and not self.is_initializing():
             stats.value = changed
@@ -96,9 +116,11 @@ class Pretrained(nn.Module):
         architecture = self.weights.architecture
         images = _resized(_resized(images, 1, self.image_size), 2, self.image_size)
         mean, std = (jnp.array(architecture[name]) for name in ("pixel_mean", "pixel_std"))
-        return self.weights.family.embed(
-            architecture, variables, (images - mean) / std, mask, train
-        )
+        images = (images - mean) / std
+        if self.adapter:
+            own = variables["adapter"]
+            return self.adapter._embed(own, self.weights, variables, images, mask), {}
+        return self.weights.family.embed(architecture, variables, images, mask, train)
 
 
 def _resized(images: jax.Array, axis: int, size: int) -> jax.Array:

@@ -16,8 +16,8 @@ class Family:
 
     description: ClassVar[str] = ""
     """Which networks it reads, for the message about one that no family knows."""
-    finetuning_rate: ClassVar[float] = 1e-5
-    """Adam's, when a model folder fine-tunes the network."""
+    adapted_arrays: ClassVar[str] = r".*(kernel|weight)"
+    """A regular expression for the matrices among `params` that low-rank adapters change."""
     spare_tensors: ClassVar[str] = r"(.*\.)?(classifier|head|fc|pooler)\..*"
     """A regular expression for the tensors that `read` may leave out. Any other is refused."""
 

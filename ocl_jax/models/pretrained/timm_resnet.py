@@ -38,7 +38,6 @@ class TimmResNet(Family):
     """ResNet-18, ResNet-34 and ResNet-50."""
 
     description = "timm's resnet18, resnet34 and resnet50"
-    finetuning_rate = 1e-4
     spare_tensors = r"fc\.(weight|bias)|.*\.num_batches_tracked"
 
     def recognises(self, config: Tree) -> bool:
