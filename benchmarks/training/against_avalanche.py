@@ -9,11 +9,8 @@ compile cache, which its later seeds reuse.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import jax
@@ -21,17 +18,11 @@ import numpy as np
 from absl import flags as absl_flags
 
 from benchmarks.machine import processor
+from benchmarks.processes import timed
 from ocl_jax.configuration import flags
 from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data.scenarios.scenario import evaluated, never_learned
 
-_ENVIRONMENT = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
-    "MALLOC_ARENA_MAX": "1",
-    "WANDB_MODE": "disabled",
-    "WANDB_ERROR_REPORTING": "false",
-}
 # What Avalanche's methods do: one update a batch, at a constant rate, with a linear head.
 _METHODS = {"er": [], "er_ace": ["--config.method.cosine_head=False"], "der++": []}
 _PROTOCOL = [
@@ -60,16 +51,6 @@ def save_stream(arguments: list[str], path: Path, same_evaluations: bool) -> Non
         never_learned(scenario).batches(len(never_learned(scenario)))
     ).images
     np.savez(path, options=json.dumps(options), **arrays)
-
-
-def timed(command: list[str], folder: Path) -> tuple[float, str]:
-    """A command's seconds and its output."""
-    environment = os.environ | _ENVIRONMENT | {"JAX_COMPILATION_CACHE_DIR": str(folder / "xla")}
-    started = time.perf_counter()
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - started, done.stdout
 
 
 def main() -> None:

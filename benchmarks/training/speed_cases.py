@@ -10,12 +10,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import torch
 from torch.nn import functional
 
 from benchmarks.training import twin
 from benchmarks.training.twin.network import Backend, embed, pixels
 from benchmarks.training.twin.network import ResNet as TwinResNet
+from benchmarks.training.whole_run import stream_of
 from ocl_jax import methods
 from ocl_jax._keys import Purpose, key_for
 from ocl_jax.configuration.blueprint import build_blueprint
@@ -220,7 +220,7 @@ class _Evaluation(Case):
         return functools.partial(evaluate, method, _untrained(method), images(1000), task, task)
 
     def theirs(self, backend: Backend) -> Round:
-        model, test = twin.online.ER(self._online(methods.ER), backend), images(1000)
+        model, test = twin.online.ER(self._online(methods.ER), backend), images(1000).sources[0]
         features = twin.run.embedder(model.network, backend)
         return lambda: model.head(features(test))[:, :5].argmax(1).cpu()
 
@@ -276,7 +276,9 @@ class _Query(Case):
 
     def theirs(self, backend: Backend) -> Round:
         features, pool = twin.run.embedder(TwinResNet(20), backend), images(self.size)
-        return lambda: twin.run.query(backend.tensor(self._anchors()), features(pool), 5).cpu()
+        return lambda: twin.run.query(
+            backend.tensor(self._anchors()), features(pool.sources[0]), 5
+        ).cpu()
 
 
 class _KMeans(Case):
@@ -321,11 +323,9 @@ class _Run(Case):
 
     def theirs(self, backend: Backend) -> Round:
         def whole() -> object:
-            blueprint = build_blueprint(self._config())
-            torch.manual_seed(0)
             with tempfile.TemporaryDirectory() as folder:
-                model = twin.online.OpenACL(blueprint.method, backend)
-                return twin.run.run(blueprint, model, backend, Path(folder))
+                stream = stream_of(build_blueprint(self._config()))
+                return twin.run.run(stream, backend, Path(folder))
 
         return whole
 

@@ -36,7 +36,8 @@ COMMANDS = {
     "query_scale": (["--images=10000"], r"10,000 +10,000"),
     "paper_steps": (["--config=configs/cil_qud.py", "--steps=1"], "peak memory"),
 }
-NEED_PYTORCH = "against_avalanche attack_agreement avalanche_run pretrained_agreement speed"
+NEED_PYTORCH = """against_avalanche against_script attack_agreement avalanche_run peer_script
+    pretrained_agreement speed whole_run"""
 OTHERS = "twin_agreement compile_check compile_table first_half_hour first_steps"
 
 

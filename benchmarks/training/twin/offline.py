@@ -1,13 +1,18 @@
 """The steps of CIL-QUD with KD and of RCIL-QUD with RKD + RTC, in the second task."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.training.twin.network import Backend, ResNet, embed, pixels
-from ocl_jax import methods
+
+if TYPE_CHECKING:  # A process of the twin must not wait for JAX.
+    from ocl_jax import methods
 
 
 def pgd(objective: Callable[[Tensor], Tensor], x: Tensor, epsilon: float, steps: int) -> Tensor:

@@ -1,11 +1,17 @@
 """The Task-IL steps of ER and OpenACL. New tensors go to PyTorch's default device."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.training.twin.network import Backend, ResNet, pixels
-from ocl_jax import methods
+
+if TYPE_CHECKING:  # A process of the twin must not wait for JAX.
+    from ocl_jax import methods
 
 
 class ER:

@@ -1,5 +1,9 @@
 """The Task-IL step of OpenACL+, and a plain step of the fast backbone. Both use Muon."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,7 +11,9 @@ from torch.nn import functional
 from benchmarks.training.twin.network import Backend, FastNet, pixels
 from benchmarks.training.twin.offline import shifted
 from benchmarks.training.twin.online import ER, views
-from ocl_jax import methods
+
+if TYPE_CHECKING:  # A process of the twin must not wait for JAX.
+    from ocl_jax import methods
 
 
 class Muon:

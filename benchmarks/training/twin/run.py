@@ -1,7 +1,9 @@
 """Inference, the query, k-means, and a whole OpenACL run with the evaluations that ours makes."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -10,19 +12,16 @@ from torch.nn import functional
 
 from benchmarks.training.twin.network import Backend, ResNet, embed, pixels
 from benchmarks.training.twin.online import OpenACL
-from ocl_jax.configuration.blueprint import Blueprint
-from ocl_jax.data import ImageSet
-from ocl_jax.data.scenarios.scenario import never_learned
 
 
-def embedder(network: ResNet, backend: Backend) -> Callable[[ImageSet], Tensor]:
-    """Makes a function from a set of images to their features."""
+def embedder(network: ResNet, backend: Backend) -> Callable[[np.ndarray], Tensor]:
+    """Makes a function from uint8 images `[N, 32, 32, 3]` to their features."""
     function, size = backend.fast(embed), 50 if backend.device == "cpu" else 500
 
     @torch.no_grad()
-    def features(images: ImageSet) -> Tensor:
-        folded, batches = network.folded(), images.batches(size)
-        rows = [function(folded, pixels(backend.tensor(batch.images))) for batch in batches]
+    def features(images: np.ndarray) -> Tensor:
+        folded, padded = network.folded(), np.concatenate([images, images[: -len(images) % size]])
+        rows = [function(folded, pixels(batch)) for batch in backend.tensor(padded).split(size)]
         return torch.cat(rows)[: len(images)]
 
     return features
@@ -46,35 +45,37 @@ def kmeans(points: Tensor, centroids: Tensor, rounds: int) -> tuple[Tensor, Tens
     return centroids, (points @ centroids.T).argmax(1)
 
 
-def run(blueprint: Blueprint, twin: OpenACL, backend: Backend, folder: Path) -> float:
-    """Learns every task, and returns the final accuracy."""
-    scenario, method, size = blueprint.scenario, blueprint.method, twin.task_size
-    features, rng = embedder(twin.network, backend), np.random.default_rng(0)
+def run(stream: Mapping[str, np.ndarray], backend: Backend, folder: Path) -> float:
+    """Learns every task of what `whole_run.stream_of` gives, and returns the final accuracy."""
+    torch.manual_seed(0)
+    method = SimpleNamespace(**json.loads(str(stream["options"])))
+    method.backbone = SimpleNamespace(width=method.width)
+    twin, rng = OpenACL(method, backend), np.random.default_rng(0)
+    features, size = embedder(twin.network, backend), twin.task_size
 
     @torch.no_grad()
     def accuracy(index: int) -> float:
-        images = scenario.test[index]
-        scores = twin.cosines(features(images))[:, index * size : (index + 1) * size]
-        return 100 * float(np.mean(scores.argmax(1).cpu().numpy() + index * size == images.labels))
+        scores = twin.cosines(features(stream[f"test{index}"]))[:, index * size :][:, :size]
+        predicted = scores.argmax(1).cpu().numpy() + index * size
+        return 100 * float(np.mean(predicted == stream[f"test{index}_labels"]))
 
-    row = [accuracy(index) for index in range(len(scenario.tasks))]
-    for index, data in enumerate(scenario.tasks):
-        accuracy(index)
+    row = [accuracy(index) for index in range(method.tasks)]
+    for index in range(method.tasks):
+        images, labels = stream[f"labeled{index}"], stream[f"labeled{index}_labels"]
         if index:
-            sample = data.pool.select(rng.permutation(len(data.pool))[: method.kmeans_images])
-            labels = backend.tensor(data.labeled.labels)
-            _adapt(twin, index * size, features(data.labeled), labels, features(sample))
-        accuracy(index)
-        labeled = data.labeled.select(rng.permutation(len(data.labeled)))
-        steps = len(labeled) // method.batch_size
-        unlabeled = data.stream.batches(int(method.batch_size * data.unlabeled_ratio))
-        for step, (a, b) in enumerate(zip(labeled.batches(method.batch_size), unlabeled)):  # noqa: B905
+            accuracy(index)
+            sample = stream["pool"][rng.permutation(len(stream["pool"]))[: method.kmeans_images]]
+            _adapt(twin, index * size, features(images), backend.tensor(labels), features(sample))
+            accuracy(index)
+        steps, unlabeled = len(images) // method.batch_size, stream[f"stream{index}"]
+        for step, rows in enumerate(np.array_split(rng.permutation(len(images)), steps)):
+            others = unlabeled[step * method.unlabeled_size :][: method.unlabeled_size]
             twin.optimizer.param_groups[0]["lr"] = method.learning_rate * (1 - step / steps)
-            twin.step(*map(backend.tensor, (a.images, a.labels, b.images)))
+            twin.step(*map(backend.tensor, (images[rows], labels[rows], others)))
             if step == 0:
                 accuracy(index)
         row = [accuracy(i) for i in range(index + 1)]
-    twin.cosines(features(never_learned(scenario))).softmax(1).max(1)
+    twin.cosines(features(stream["novel"])).softmax(1).max(1)
     torch.save([twin.network.state_dict(), twin.head.weight, twin.images], folder / "last.pt")
     return float(np.mean(row))
 
