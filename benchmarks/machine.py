@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ocl_jax.methods.inference import usable_cores
+from ocl_jax._backend import usable_cores
 
 
 def processor() -> str:

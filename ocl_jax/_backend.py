@@ -20,6 +20,11 @@ def local_devices() -> list[jax.Device]:
         raise UserError(f"JAX finds no device: {describe(error)}") from error
 
 
+def usable_cores() -> int:
+    """Returns how many of the CPU's cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def count_chips() -> int:
     """Returns how many cards or chips this host has. A chip of TPU v2 or v3 holds two devices."""
     return len({tuple(d.coords) if d.platform == "tpu" else d.id for d in local_devices()})

@@ -28,7 +28,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from benchmarks.accelerators import gpu_compiler, programs
 from benchmarks.accelerators.programs import Program
 from ocl_jax import _files
-from ocl_jax.methods.inference import usable_cores
+from ocl_jax._backend import usable_cores
 from ocl_jax.models.sharding import AXIS
 
 MOST_MEGABYTES = 16_000

@@ -24,8 +24,8 @@ from pathlib import Path
 from benchmarks.accelerators import agenda
 from benchmarks.accelerators.agenda import Job
 from ocl_jax import _files
+from ocl_jax._backend import usable_cores
 from ocl_jax.errors import UserError, reporting_os_errors
-from ocl_jax.methods.inference import usable_cores
 
 _SECONDS_TO_SAVE = 15
 # Absolute, since the jobs run in the work folder.

@@ -1,5 +1,6 @@
 """Settings for the whole process. Only a command makes them; an import never does."""
 
+import atexit
 import gc
 import importlib.metadata
 import importlib.util
@@ -20,6 +21,7 @@ _ACCELERATOR_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/accel0", "
 def prepare() -> None:
     """Sets up the allocator, the compile cache and the log."""
     gc.set_threshold(50_000, 20, 100)  # Importing and tracing make millions of lasting objects.
+    atexit.register(gc.freeze)  # Or Python spends half a second on collecting them at its end.
     # Only the CPU's steps gain, and a large host's compiler threads would queue at the one arena.
     if not _expects_accelerator():
         keep_freed_memory()
@@ -56,6 +58,9 @@ def _cache_compilations() -> None:
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "xla"))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        # JAX's own second would leave out a transformer, and most of a task's boundary.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # An entry that cannot be read or written only costs a compilation.
     warnings.filterwarnings("ignore", message="Error (reading|writing) persistent compilation")
 

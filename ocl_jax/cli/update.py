@@ -1,7 +1,5 @@
 """The `update` verb."""
 
-import atexit
-import gc
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +22,6 @@ folder keeps copies of the labeled ones. If it is stopped, the same command cont
 
 def main(arguments: Sequence[str]) -> None:
     """Updates a model, rolls it back, or lists its updates."""
-    atexit.register(gc.freeze)  # Or Python spends half a second on collecting what it imported.
     given = vars(_parser().parse_intermixed_args(arguments))
     place, history, rollback = (given.pop(name) for name in ("model", "history", "rollback"))
     options = {name: value for name, value in given.items() if value is not None}

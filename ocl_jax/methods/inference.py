@@ -1,7 +1,6 @@
 """Runs a model over a set of images, in batches of one size."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,6 +9,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from ocl_jax._backend import usable_cores
 from ocl_jax.data.tasks import ImageSet
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.state import State
@@ -77,11 +77,6 @@ def batch_size(images: ImageSet, backbone: nn.Module) -> int:
     pixels = 50 * 32 * 32 if jax.default_backend() == "cpu" else 500 * 32 * 32
     each = max(math.prod(images.image_shape) // 3, 1, getattr(backbone, "image_size", 0) ** 2)
     return int(np.clip(pixels // each, 8, 500)) * sharding.device_count()
-
-
-def usable_cores() -> int:
-    """Returns how many of the CPU's cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _threads() -> int:

@@ -13,6 +13,7 @@ import numpy as np
 import ocl_jax
 from ocl_jax import metrics
 from ocl_jax._arrays import array_bytes
+from ocl_jax._backend import usable_cores
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import ImageSet, TaskData
 from ocl_jax.data.scenarios.scenario import Scenario, evaluated, task_sizes
@@ -20,7 +21,6 @@ from ocl_jax.evaluation.clean import Evaluation
 from ocl_jax.evaluation.robustness import samples
 from ocl_jax.methods import OfflineMethod, State
 from ocl_jax.methods.base import ANNEALING_DISCLOSURE
-from ocl_jax.methods.inference import usable_cores
 from ocl_jax.methods.readouts import readouts_of
 from ocl_jax.metrics import Accuracies
 from ocl_jax.reporting.stored_results import FORMAT_VERSION, Results

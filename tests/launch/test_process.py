@@ -146,6 +146,16 @@ def test_the_allocator_is_set_only_for_the_cpu(
     assert prepare(JAX_PLATFORMS=platforms)[1] == tuned
 
 
+@pytest.mark.parametrize("chosen", [None, "5"])
+def test_quick_compilations_are_cached_too_unless_the_user_chose(monkeypatch, chosen):
+    name, settings = "jax_persistent_cache_min_compile_time_secs", {}
+    with monkeypatch.context() as patch:
+        patch.setattr(jax.config, "update", settings.__setitem__)
+        patch.setattr(os, "environ", {name.upper(): chosen} if chosen else {})
+        cli.process._cache_compilations()
+    assert settings.get(name) == (None if chosen else 0.1)
+
+
 def test_only_a_compile_cache_in_a_bucket_may_search_for_credentials(prepare):
     assert prepare(JAX_COMPILATION_CACHE_DIR="/cache")[0]["NO_GCE_CHECK"] == "true"
     assert "NO_GCE_CHECK" not in prepare(JAX_COMPILATION_CACHE_DIR="gs://")[0]

@@ -245,7 +245,7 @@ def test_a_resnet_model_exports_what_it_predicts():
 
 
 def test_the_command_imports_no_slow_library_that_an_update_may_not_need():
-    slow = "{'sklearn', 'matplotlib', 'optax', 'orbax.checkpoint', 'tensorboardX'}"
+    slow = "{'sklearn', 'matplotlib', 'optax', 'orbax.checkpoint', 'tensorboardX', 'scipy.linalg'}"
     program = f"import sys, ocl_jax.cli.update; print(*{slow} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", program]).split() == []
 

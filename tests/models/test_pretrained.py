@@ -15,7 +15,7 @@ import scipy.special
 
 from ocl_jax.errors import UserError
 from ocl_jax.models import load_pretrained
-from ocl_jax.models.pretrained import files, transformer, weights
+from ocl_jax.models.pretrained import embedding, files, transformer, weights
 from ocl_jax.models.pretrained.embedding import PixelEmbedder
 from tests.tiny_backbones import (
     MEAN,
@@ -463,3 +463,13 @@ def test_an_unsupported_model_is_refused_before_its_weights_come(hub, tmp_path, 
     with pytest.raises(UserError, match=f"{next(iter(change))}=|'bert'"):
         load_pretrained("tiny/other")
     assert {name for _, name in hub.requests} == {"config.json"}
+
+
+def test_batches_in_threads_give_each_image_its_own_features(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "usable_cores", lambda: 4)
+    embedder = PixelEmbedder(load_pretrained(str(write_dinov2(tmp_path)), image_size=64))
+    images = np.random.default_rng(0).integers(0, 256, (7, 64, 64, 3), np.uint8)
+    assert embedder.batch_size == 2  # 256 patches each, as DINOv2 has at its own size.
+    alone = np.concatenate([embedder.pixels(image[None]) for image in images])
+    assert len(np.unique(alone[:, 0])) == 7
+    np.testing.assert_allclose(embedder.pixels(images), alone, atol=1e-6)

@@ -7,8 +7,7 @@ all three of every image, so it can choose anew in each update without losing a 
 import dataclasses
 
 import numpy as np
-import scipy.linalg
-import scipy.special
+import scipy
 
 from ocl_jax.learner.classifier.arrays import Array, unit
 from ocl_jax.learner.classifier.calibration import looks

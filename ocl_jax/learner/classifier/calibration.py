@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import scipy.cluster.hierarchy
+import scipy
 
 from ocl_jax.learner.classifier.arrays import unit
 from ocl_jax.learner.classifier.flag import Flag

@@ -7,10 +7,7 @@ Scikit-learn is slow to load, so only the functions that work on a pile import i
 import collections
 
 import numpy as np
-import scipy.cluster.hierarchy
-import scipy.sparse
-import scipy.spatial.distance
-import scipy.special
+import scipy
 
 from ocl_jax.learner.classifier.arrays import unit
 
@@ -35,7 +32,7 @@ def to_the_rest(points: np.ndarray, sums: np.ndarray) -> np.ndarray:
 
 def nearest(
     points: np.ndarray, count: int = NEIGHBORS, itself: bool = False
-) -> scipy.sparse.csr_matrix:
+) -> "scipy.sparse.csr_matrix":
     """`[N, N]`, with a 1 for each point's `count` nearest others, or those among which it is."""
     import sklearn.neighbors
 

@@ -1,7 +1,7 @@
 """Fits a head to the remembered features. `docs/model_folder.md` explains how."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ocl_jax.learner.classifier import candidates, clusters
 from ocl_jax.learner.classifier.grouping import Grouping, group

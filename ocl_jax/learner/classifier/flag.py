@@ -8,7 +8,7 @@ pile can take the flag from an image.
 import dataclasses
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ocl_jax.learner.classifier.arrays import Array, largest, sums_by_label, unit
 from ocl_jax.learner.classifier.clusters import nearest

@@ -1,7 +1,8 @@
 """Fits a model to its memory, and calibrates its unknown flag on images that a fit has not seen."""
 
+import contextlib
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import threadpoolctl
@@ -19,8 +20,16 @@ from ocl_jax.learner.updating.report import ClassReport, UpdateReport, for_histo
 from ocl_jax.models.pretrained import Pretrained
 
 
-# The matrices are small, so more threads would mostly spin while they wait for each other.
-@threadpoolctl.threadpool_limits.wrap(1, "blas")
+@contextlib.contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """The matrices are small, so more threads would mostly spin while they wait for each other."""
+    import scipy.linalg  # noqa: F401  A limit reaches only a loaded BLAS, and SciPy has its own.
+
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        yield
+
+
+@_on_one_thread()
 def refit(
     classes: tuple[str, ...],
     backbone: Pretrained,

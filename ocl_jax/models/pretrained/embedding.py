@@ -2,14 +2,17 @@
 
 import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax._backend import usable_cores
 from ocl_jax.errors import UserError
 from ocl_jax.models.pretrained.backbone import Pretrained
+from ocl_jax.models.pretrained.family import CPU_IMAGES
 
 MOST_AT_ONCE = 128
 
@@ -22,13 +25,17 @@ class PixelEmbedder:
 
     def pixels(self, images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """The features of one or more uint8 images of one size, `[N, d]`."""
-        size, outputs = self.batch_size, []
-        for start in range(0, len(images), size):
+        size, variables = self.batch_size, self.variables
+
+        def embed_from(start: int) -> np.ndarray:
             batch = np.stack(list(images[start : start + size]))
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
-            outputs.append(embed(self.backbone, self.variables, padded))
-            jax.block_until_ready(outputs[-2:-1])  # Each batch in flight holds its own scratch.
-        features = np.concatenate(outputs)[: len(images)]
+            return np.asarray(embed(self.backbone, variables, padded))[: len(batch)]
+
+        # Each batch in flight holds its own scratch. A second one keeps an accelerator busy.
+        threads = min(usable_cores(), -(-CPU_IMAGES // size)) if _on_cpu() else 2
+        with ThreadPoolExecutor(threads) as pool:
+            features = np.concatenate(list(pool.map(embed_from, range(0, len(images), size))))
         if not np.isfinite(features).all():
             raise UserError(
                 "the backbone's features are not finite; check its weights, and the pixel "
@@ -39,7 +46,8 @@ class PixelEmbedder:
     @property
     def batch_size(self) -> int:
         """How many images go through the backbone at once."""
-        most = 16 if jax.default_backend() == "cpu" else MOST_AT_ONCE
+        weights, side = self.backbone.weights, self.backbone.image_size
+        most = weights.family.cpu_batch(weights.architecture, side) if _on_cpu() else MOST_AT_ONCE
         return self.backbone.images_at_once(most)
 
     @functools.cached_property
@@ -52,6 +60,10 @@ class PixelEmbedder:
     def variables(self) -> Any:
         """The backbone's variables, on the device."""
         return jax.device_put(self.backbone.pretrained_variables())
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def features_of(backbone: Pretrained, variables: Any, images: jax.Array) -> Any:

@@ -9,6 +9,9 @@ import numpy as np
 
 Tree = dict[str, Any]
 
+CPU_IMAGES = 16
+"""How many images a CPU has in work at once, in one pass or in several."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
@@ -49,3 +52,7 @@ class Family:
     def activations(self, architecture: Tree, params: Tree, side: int) -> tuple[int, int]:
         """For one image: the values in the largest layer, and how many such a gradient keeps."""
         return 64 * side**2, 12
+
+    def cpu_batch(self, architecture: Tree, side: int) -> int:
+        """How many images a CPU should embed in one pass."""
+        return CPU_IMAGES

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ocl_jax._arrays import fenced, join
-from ocl_jax.models.pretrained.family import Family, Tree
+from ocl_jax.models.pretrained.family import CPU_IMAGES, Family, Tree
 
 _CUBIC = -0.75  # PyTorch's bicubic kernel. `jax.image.resize` has -0.5.
 # With more, a gradient computes each block again, since its attention would not fit on a card.
 _MOST_TOKENS_KEPT = 1024
+_CPU_PATCHES = 512  # Enough for fast matrix products, and few enough to stay in the cache.
 
 
 class Transformer(Family):
@@ -33,6 +34,10 @@ class Transformer(Family):
         tokens = 1 + (side // architecture["smallest_size"]) ** 2
         depth, width = depth_and_width(params)
         return 3 * architecture["heads"] * tokens**2 + 24 * tokens * width, depth
+
+    def cpu_batch(self, architecture: Tree, side: int) -> int:
+        patches = (side // architecture["smallest_size"]) ** 2
+        return min(-(-_CPU_PATCHES // patches), CPU_IMAGES)
 
 
 def linear_layer(tensors: Mapping[str, np.ndarray], name: str) -> Tree:
