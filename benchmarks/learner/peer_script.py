@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from transformers import Dinov2Model
 
-_SIDE, _BATCH = 224, 4
+_SIDE, _BATCH = 224, 16
 _MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 
 
