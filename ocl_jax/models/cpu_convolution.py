@@ -43,6 +43,8 @@ def _direct(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def _direct_gradients(inputs: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel = inputs
+    if winograd.takes_bands(x):
+        return jax.vjp(winograd.convolve, x, kernel)[1](gradient)
     (of_kernel,) = jax.vjp(lambda kernel: winograd.convolve(x, kernel), kernel)[1](gradient)
     return _direct(gradient, kernel[::-1, ::-1].swapaxes(2, 3)), of_kernel
 

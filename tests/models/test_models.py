@@ -1,9 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from jax.sharding import Mesh
 
 from ocl_jax.methods import ER, OpenACL
-from ocl_jax.models import ResNet, cpu_convolution, layers
+from ocl_jax.models import ResNet, cpu_convolution, layers, sharding, winograd
 from tests.support import key, lowered_for
 
 
@@ -39,9 +40,24 @@ def test_cpu_convolution_and_its_gradients_equal_xlas(height, width, channels, s
     assert_close(compare(cpu_convolution.convolve), compare(layers._convolve_with_xla))
 
 
-@pytest.mark.parametrize("channels", [20, 64])
-def test_cpu_convolution_has_second_derivatives(channels):
-    x = normal(8, 4, 2, channels)
+@pytest.mark.parametrize(("height", "channels", "devices"), [(20, 20, 1), (16, 40, 1), (16, 20, 2)])
+def test_a_large_batch_in_bands_gives_xlas_values_and_gradients(height, channels, devices):
+    x, kernel = normal(height, 7, 90 * devices, channels), normal(3, 3, channels, 5)
+    assert winograd.takes_bands(x[:, :, :90])
+
+    def with_gradients(convolve):
+        y, pullback = jax.vjp(lambda x, k: convolve(x, k, 1), x, kernel)
+        return y, pullback(normal(*y.shape))
+
+    compare = jax.jit(with_gradients, static_argnums=0)
+    with jax.set_mesh(Mesh(jax.devices()[:devices], (sharding.AXIS,))):
+        ours = compare(layers._convolve_on_cpu)
+    assert_close(ours, compare(layers._convolve_with_xla))
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 2, 20), (8, 4, 2, 64), (16, 4, 160, 20)])
+def test_cpu_convolution_has_second_derivatives(shape):
+    x, channels = normal(*shape), shape[3]
 
     def second(convolve):
         first = jax.grad(lambda x, k: (convolve(x, k, 1) ** 2).sum())
