@@ -117,7 +117,7 @@ def measure(name: str, case: Case, pipes: dict[str, Connection], rate: float) ->
             f"{median:,.{0 if median > 30 else 2}f}",
             f"{low / median - 1:+.0%} to {high / median - 1:+.0%}" if case.rounds > 1 else "",
             f"**{medians[side] / fastest_twin:.2f}**" if side == _OURS else "",
-            f"{max(seconds[0] - medians[side], 0):.0f}",
+            f"{max(seconds[0] - medians[side], 0):.1f}",
             f"{answers[side][-1][1] / 1e9:.2f}",
             f"{1000 * case.flops / median / rate:.0%}",
         ]

@@ -57,7 +57,7 @@ class Case(abc.ABC):
     bfloat16: bool
     data_path: str
 
-    rounds = 5
+    rounds = 9
     units = 1
     """A round's time is divided by this."""
 

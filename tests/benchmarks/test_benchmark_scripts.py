@@ -34,6 +34,7 @@ COMMANDS = {
     "model_kills": (["--kills=1"], "Command"),
     "fuzz": (["--seconds=0.1", "tables"], "tables"),
     "query_scale": (["--images=10000"], r"10,000 +10,000"),
+    "xla_limits": ([], "ms on"),
     "paper_steps": (["--config=configs/cil_qud.py", "--steps=1"], "peak memory"),
 }
 NEED_PYTORCH = """against_avalanche against_script attack_agreement avalanche_run peer_script
