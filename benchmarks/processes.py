@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-OCL_JAX = [sys.executable, "-c", "import sys, ocl_jax.cli; sys.exit(ocl_jax.cli.main())"]
-"""The command `ocl-jax` of this interpreter."""
+OCL_JAX = ["-c", "import sys, ocl_jax.cli; sys.exit(ocl_jax.cli.main())"]
+"""The arguments that make an interpreter run `ocl-jax`."""
 HEADER = "| Work | Our s | The peer's s | Ratio of medians |\n|---|---|---|---|"
 
 _ENVIRONMENT = {

@@ -57,8 +57,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         np.savez(folder / "stream.npz", **stream_of(blueprint))
-        train = [*processes.OCL_JAX, "train", *arguments, f"--workdir={folder / 'run'}"]
-        ours, _ = processes.timed([*train, f"--config.data.path={given.data}"], folder / "cache")
+        train = [sys.executable, *processes.OCL_JAX, "train", f"--workdir={folder / 'run'}"]
+        train += [*arguments, f"--config.data.path={given.data}"]
+        ours, _ = processes.timed(train, folder / "cache")
         twin = [given.python, "-m", "benchmarks.training.twin", folder / "stream.npz"]
         theirs, output = processes.timed(twin, folder)
         results = json.loads((folder / "run" / "results.json").read_text())
