@@ -11,8 +11,10 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.configuration import flags
+from ocl_jax.data.plans import first_batches
 from ocl_jax.errors import UserError
-from ocl_jax.methods import Ridge, base
+from ocl_jax.methods import METHODS, Ridge, base
+from ocl_jax.methods.inference import blank_state
 from ocl_jax.models import Adapter, LowRank, load_pretrained
 from ocl_jax.models.pretrained.adapters import merged
 from ocl_jax.testing import check_contract
@@ -142,6 +144,19 @@ def test_the_first_task_trains_the_adapter_and_later_images_are_embedded_once(mo
     np.testing.assert_allclose(method.embed(first, pixels[::-1]), wanted[::-1], atol=1e-5)
     again = loop.learn_task(method, first, scenario.tasks[1])
     np.testing.assert_array_equal(*(s.params["head"]["kernel"] for s in (again, second)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["openacl_plus", "gem", "independent", "dmc", "rcil_qud"])
+def test_the_steps_of_other_kinds_of_method_trace_with_an_adapter(name):
+    backbone = load_pretrained(str(write_dinov2(Path("vit")))).with_adapter(LowRank())
+    cls, data = METHODS[name], split_digits().tasks[1]
+    method = small(cls, backbone=backbone, class_il=cls.settings == ("class_il",))
+    state = blank_state(method, (8, 8, 3))
+    for phase in method.phases(state, data):
+        batches = first_batches(phase.plan(np.random.default_rng(0)))
+        after, _ = jax.eval_shape(phase.step, jax.random.key(0), state, batches, data.task, 0.1)
+        assert list(after.params["backbone"]) == ["adapter"]
 
 
 @pytest.mark.slow

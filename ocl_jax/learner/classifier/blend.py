@@ -80,7 +80,7 @@ def _best(parts: np.ndarray, labels: np.ndarray) -> range:
     Each is judged by a softmax at its own best scale. The squared error would favour the features
     with the fewest dimensions, and the number of mistakes is too coarse for a few labels.
     """
-    targets = labels[:, None] == np.unique(labels)
+    targets = (labels[:, None] == np.unique(labels)).astype(np.float64)
     folds = list(looks(parts.reshape(len(parts), -1), labels))
     likelihoods = {}
     for choice in _CHOICES:
@@ -91,6 +91,6 @@ def _best(parts: np.ndarray, labels: np.ndarray) -> range:
             solved = scipy.linalg.cho_solve(scipy.linalg.cho_factor(known), targets[~fold])
             scores[fold] = gram[fold][:, ~fold] @ solved
         logs = scipy.special.log_softmax(_SCALES * scores, 2)
-        likelihoods[choice] = logs[:, targets].sum(1).max()
+        likelihoods[choice] = (logs * targets).sum((1, 2)).max()
     likelihoods[_CHOICES[0]] += _LEAST_GAIN
     return max(_CHOICES, key=likelihoods.__getitem__)
