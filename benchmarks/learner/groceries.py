@@ -61,7 +61,7 @@ def measure(bank: Bank, seed: int, folder: Path) -> dict[str, float]:
     ours, theirs = purities([g.paths for g in groups], new), purities(baseline.groups(pile), new)
     regression = [
         100 * np.mean(one.labels(test[0]) == classes_of(test[0]))
-        for one in (baseline, Baseline(full, first))
+        for one in (baseline, Baseline(few, first))
     ]
     figures = {
         "AUROC, the unknown classes in the pile": in_pile,

@@ -19,6 +19,7 @@ from benchmarks.learner.banks import Bank, classes_of, table
 from benchmarks.learner.baseline import Baseline
 from ocl_jax.cli.process import prepare
 from ocl_jax.learner import Learner
+from ocl_jax.learner.classifier.blend import KINDS
 
 LABELS, PILES, ABSENT = 10, 3, 10
 TAIL, NEW = (40, 20, 10, 6, 4, 3, 2, 2), (20, 8, 3)
@@ -81,6 +82,7 @@ def measure(bank: Bank, image_size: int, seed: int, folder: Path) -> dict[str, f
         rows[f"{number} piles"] = flag_figures(novelty, report.novelty_threshold, parts) | {
             "accuracy": 100 * np.mean([p.label for p in found[: len(truth)]] == truth),
             "stated rate": 100 * report.false_alarm_rate,
+            "takes patch features": report.features != KINDS[:1],
         }
     baseline = Baseline(learner, labeled)
     novelty = dict(zip(paths, baseline.novelty(paths), strict=True))

@@ -58,7 +58,7 @@ def measure(words: str, data: Path, fields: dict[str, object]) -> dict[str, floa
 
 
 def main() -> None:
-    """Prints each figure's mean, and its value for each seed."""
+    """Prints each figure's mean, and its value for each seed so far."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--split", default="test", choices=("test", "tuning"))
@@ -72,7 +72,7 @@ def main() -> None:
         for seed in range(given.seeds):
             both = [measure(words, data, given.fields | {"seed": seed}) for words in WORDS]
             rows.append(both[0] | both[1])
-    figures.report(rows, given.out)
+            figures.report(rows, given.out)
 
 
 if __name__ == "__main__":

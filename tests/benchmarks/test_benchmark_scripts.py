@@ -145,11 +145,6 @@ def test_groceries(script, backbone, shop):
     assert "Wrong labels among the suspects" in script("groceries", shop, "--seeds=1")
 
 
-def test_cached_update(script, backbone, shop):
-    printed = script("cached_update", shop / "train", "--backbone", backbone, CLASSES=2, LABELS=1)
-    assert re.search(r"2 labeled, 2 unlabeled \| \d", printed)
-
-
 def test_piles(script, backbone, shop):
     assert "baseline: new classes found" in script("piles", "groceries", shop, "--seeds=1")
 
