@@ -11,6 +11,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks.accelerators import agenda, compile_check, first_half_hour, pack
@@ -89,6 +90,19 @@ def test_the_commands_for_your_own_files_pass_a_dry_run(capsys):
     (domains,) = (c for c in documented_commands("docs/scenarios.md") if "custom" in c[1])
     assert cli.main([*own, "--dry_run"]) == cli.main([*domains, "--dry_run"]) == 0
     assert "sketch" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("own_code")
+def test_the_benchmarks_commands_are_accepted_and_its_features_are_learned(capsys):
+    *protocols, own = documented_commands("docs/benchmarks.md")
+    assert [cli.main([*command, "--help"]) for command in protocols] == [0] * 3
+    y = np.arange(80) % 4
+    x = np.eye(4)[y] + np.random.default_rng(0).normal(0, 0.01, (80, 4))
+    arrays = {"x": x[:60], "y": y[:60], "test_x": x[60:], "test_y": y[60:]}
+    exec(blocks("benchmarks.md", "python"), {"np": np, **arrays})
+    assert cli.main([*own, "--config.method.random_features=50"]) == 0
+    assert re.search("Final accuracy.* 100", capsys.readouterr().out)
 
 
 def test_the_data_example_loads_labeled_and_unlabeled_folders(monkeypatch, tmp_path):
