@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from ocl_jax.methods.adapters import require_trained_and_tested
 
 from ocl_jax import cli
 from ocl_jax.configuration import flags
@@ -196,6 +197,32 @@ def test_an_edited_family_does_not_get_the_features_of_its_old_code(embedded, tm
         method = frozen_features.with_features(small(ER, backbone=load_pretrained(name)), scenario)
         features.append(method.embed(initial(method), scenario.labeled[0].take([0, 1]).pixels))
     np.testing.assert_allclose(features[1], -features[0], atol=1e-5)
+
+
+def test_an_adapter_that_only_trains_or_only_tests_is_refused(cached):
+    class Untrained(Adapted):
+        forward = ER.forward
+
+    class Untested(Adapted):
+        def forward(self, state, pixels, mask):
+            return super().embed(state, pixels), state
+
+        embed = ER.embed
+
+    class InItsLoss(Untrained):
+        def loss(self, key, state, batches, task):
+            logits = self.logits(state, self.embed(state, batches["labeled"].pixels))
+            return self.cross_entropy(logits, batches["labeled"], task), (state, {})
+
+    def check(cls):
+        method = small(cls, backbone=cached.table.embedder.backbone)
+        require_trained_and_tested(method, split_digits().tasks)
+
+    check(Adapted), check(InItsLoss)
+    with pytest.raises(UserError, match=r"embed reads state.params\['offsets'\]\[0\], but no loss"):
+        check(Untrained)
+    with pytest.raises(UserError, match=r"forward reads .*offsets.*, but testing does not"):
+        check(Untested)
 
 
 def test_averaging_names_a_trained_array_that_init_added_too_late(cached):
