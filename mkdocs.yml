@@ -50,6 +50,7 @@ nav:
   - Methods:
       - openacl.md
       - openacl_plus.md
+      - openacl_free.md
       - baselines.md
       - cil_qud.md
       - cil_qud_plus.md

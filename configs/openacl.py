@@ -1,9 +1,10 @@
-"""OpenACL, its ablations and OpenACL+. `docs/configs.md` lists the words.
+"""OpenACL, its ablations and our successors. `docs/configs.md` lists the words.
 
 python -m ocl_jax.main --config=configs/openacl.py                    # the digits, offline
 python -m ocl_jax.main --config=configs/openacl.py:cifar100           # Table 1
 python -m ocl_jax.main --config=configs/openacl.py:cifar100,class_il  # Table 2
 python -m ocl_jax.main --config=configs/openacl.py:cifar100,openacl_plus  # Our own method
+python -m ocl_jax.main --config=configs/openacl.py:cifar100,class_il,openacl_free  # No memory
 """
 
 from typing import Any
@@ -69,15 +70,55 @@ _PLUS: dict[str, dict[str, Any]] = {
     "no_averaging": {"method.averaging": 0.0},
     "sgd": {"optimizer.name": "sgd", "method.learning_rate": 0.05},
 }
+# The labeled images alone show less of the drift.
+_NO_STREAM = {"data.unlabeled": "none", "method.background_weight": 0.0, "method.drift_ridge": 2e-4}
+_NO_VIEWS = {"method.view_label_weight": 0.0, "method.contrast_weight": 0.0}
+_FREE: dict[str, dict[str, Any]] = {
+    "openacl_free": {"model.name": "fast"},
+    "class_il": {"method.updates_per_batch": 2},
+    "tiny_imagenet": {"data.image_size": 32},  # The fast backbone's side.
+    "digits": {
+        **_PLUS["digits"],
+        "model.width": 12,
+        "method.batch_size": 10,
+        "method.crop_area": 0.8,
+    },
+    "once": {"method.second_look": False},
+    # Its ablations.
+    "no_views": _NO_VIEWS,
+    "no_teacher": {
+        f"method.{term}_weight": 0.0 for term in ("background", "regularizer", "feature")
+    },
+    "no_settling": {"method.settling": 0.0},
+    "last_layer": {"method.all_layers": False},
+    # Its control, and two baselines.
+    "supervised": {
+        **_NO_STREAM,
+        "method.updates_per_batch": 4,
+        "method.learning_rate": 0.02,
+        "method.settling": 2.0,
+        "method.feature_weight": 8.0,
+        "method.view_label_weight": 0.5,
+    },
+    "lwf": {**_NO_STREAM, **_NO_VIEWS, "method.feature_weight": 0.0},
+    "untrained": {
+        **_NO_STREAM,
+        **_NO_VIEWS,
+        "method.learning_rate": 0.0,
+        "method.updates_per_batch": 1,
+        "method.averaging": 1e-5,
+    },
+}
 
 
 def get_config(words: str = "") -> ConfigDict:
     """The config for these comma-separated words."""
     choose(words, _TABLE_4)
-    if choose(words, ["", "openacl_plus"]):
-        return online_config("openacl_plus", words, _PLUS)
-    # An empty entry, so that a misspelling of the word gets its hint.
-    config = online_config("openacl", words, _VARIANTS | {"openacl_plus": {}})
+    own = {"openacl_plus": _PLUS, "openacl_free": _FREE}
+    if name := choose(words, ["", *own]):
+        return online_config(name, words, own[name])
+    # Empty entries, so that a misspelling of these words gets its hint.
+    config = online_config("openacl", words, _VARIANTS | {name: {} for name in own})
     if choose(words, ["", "growing"]):
         config.method.num_proxies = config.method.proxy_growth = config.method.num_proxies // 2
     return config

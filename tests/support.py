@@ -48,6 +48,7 @@ ONLINE = {
     "flip": False,
     "kmeans_images": 200,
     "pretraining_crop_area": 0.7,
+    "all_layers": False,  # The small backbone has one.
     "view_shrink": 1,
     "view_crop_area": 0.7,
     "random_features": 200,

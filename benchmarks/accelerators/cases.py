@@ -24,7 +24,7 @@ _IMAGES = {"tiny_imagenet": 100_000, "stanford_cars": 8_144, "imagenet32": 1_281
 def _spec(name: str) -> str:
     """The config of a method in its paper's main table."""
     if name.startswith("openacl"):
-        return "configs/openacl.py:cifar100" + ",openacl_plus" * (name != "openacl")
+        return "configs/openacl.py:cifar100" + f",{name}" * (name != "openacl")
     if name.endswith("cil_qud_plus"):
         return f"configs/{name.removesuffix('_plus')}.py:{name},cifar10"
     if name.endswith("cil_qud"):
@@ -51,6 +51,7 @@ CLOSED_FORM_CASES = {
 VARIANT_CASES = {
     "openacl-digits": "configs/openacl.py",
     "openacl-literal": "configs/openacl.py:cifar100,literal",
+    "openacl_free-once": "configs/openacl.py:cifar100,openacl_free,once",
     "openacl-class_il": "configs/openacl.py:cifar100,class_il",
     "openacl-stanford_cars": "configs/openacl.py:stanford_cars",
     "gem-tiny_imagenet": "configs/online.py:gem,tiny_imagenet",

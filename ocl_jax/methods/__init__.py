@@ -31,6 +31,7 @@ from ocl_jax.methods.online.refresh import Refresh
 from ocl_jax.methods.online.scr import SCR
 from ocl_jax.methods.online.single import Single
 from ocl_jax.methods.online.vr_mcl import VRMCL
+from ocl_jax.methods.openacl.free import OpenACLFree
 from ocl_jax.methods.openacl.method import OpenACL
 from ocl_jax.methods.openacl.plus import OpenACLPlus
 from ocl_jax.methods.qud import cil_qud
@@ -58,6 +59,7 @@ __all__ = [
     "MovingMeans",
     "OfflineMethod",
     "OpenACL",
+    "OpenACLFree",
     "OpenACLPlus",
     "Phase",
     "Readout",
@@ -72,6 +74,7 @@ __all__ = [
 METHODS: dict[str, type[Method]] = {
     "openacl": OpenACL,
     "openacl_plus": OpenACLPlus,
+    "openacl_free": OpenACLFree,
     "single": Single,
     "joint": Joint,
     "er": ER,

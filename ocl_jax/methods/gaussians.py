@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-_RIDGE = 1e-4  # Draws the map of `moved` towards the identity.
 _BALANCING_ROUNDS = 10
 
 
@@ -35,21 +34,41 @@ class Gaussians(NamedTuple):
         total = known * self.covariance + offsets.T @ (offsets / sizes)
         return Gaussians(means, total / (known + len(classes)))
 
-    def moved(self, samples: Sequence[tuple[float, np.ndarray, np.ndarray]]) -> "Gaussians":
+    def with_sums(self, counts: np.ndarray, sums: np.ndarray, products: np.ndarray) -> "Gaussians":
+        """Adds classes as `with_classes` does `by_image`, without their points.
+
+        Args:
+            counts: `[C]`, how many points each class has; 0 for those that are not added.
+            sums: `[C, d]`, the sum of each class's points.
+            products: `[d, d]`, the sum of each point's outer product with itself.
+        """
+        new, means, known = counts > 0, self.means.copy(), self.means.any(1).sum()
+        means[new] = sums[new] / counts[new, None]
+        total = known * self.covariance + (products - means[new].T @ sums[new]) / counts[new].mean()
+        return Gaussians(means, total / (known + new.sum()))
+
+    def moved(
+        self, samples: Sequence[tuple[float, np.ndarray, np.ndarray]], ridge: float
+    ) -> "Gaussians":
         """Follows a drift of the features, by the affine map that best explains some samples.
 
         Args:
             samples: Each has its weight, and its points `[N, d]` before and after the drift.
+            ridge: How strongly the map is drawn towards the identity, where the weights sum to 1.
         """
-        _, befores, afters = zip(*samples, strict=True)
-        before, after = np.vstack(befores), np.vstack(afters)
-        shares = np.concatenate([np.full((len(x), 1), weight / len(x)) for weight, x, _ in samples])
-        inputs, width = np.column_stack([before, np.ones(len(before))]), before.shape[1]
-        gram = inputs.T @ (shares * inputs) + _RIDGE * np.eye(width + 1)
-        prior = _RIDGE * np.eye(width + 1, width)
-        affine = np.linalg.solve(gram, inputs.T @ (shares * after) + prior)
-        linear, errors = affine[:-1], after - inputs @ affine
-        unexplained = errors.T @ (shares * errors) / shares.sum()
+        rows = np.vstack(
+            [(w / len(x)) ** 0.5 * np.column_stack([x, np.ones(len(x)), y]) for w, x, y in samples]
+        )
+        return self.moved_by(rows.T @ rows, ridge / sum(weight for weight, *_ in samples))
+
+    def moved_by(self, products: np.ndarray, ridge: float) -> "Gaussians":
+        """Does what `moved` does, given the sum of outer products of rows `(before, 1, after)`."""
+        width = len(self.covariance)
+        products, split = products / products[width, width], width + 1
+        gram, cross = products[:split, :split], products[:split, split:]
+        affine = np.linalg.solve(gram + ridge * np.eye(split), cross + ridge * np.eye(split, width))
+        linear, explained = affine[:-1], affine.T @ (cross - gram @ affine / 2)
+        unexplained = products[split:, split:] - explained - explained.T
         means = np.where(self.means.any(1, keepdims=True), self.means @ linear + affine[-1], 0)
         return Gaussians(means, linear.T @ self.covariance @ linear + unexplained)
 

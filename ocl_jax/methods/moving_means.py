@@ -39,6 +39,7 @@ class MovingMeans(Readout):
 
     Attributes:
         shrinkage: Added to each variance, as a share of their mean.
+        drift_ridge: How strongly the map that moves the means is drawn towards the identity.
         soft_label_weight: How much an unlabeled image counts in the means of its task's classes,
             where a labeled one counts 1. Keep it at 0 unless each task's unlabeled images show that
             task's classes.
@@ -52,6 +53,7 @@ class MovingMeans(Readout):
     )
 
     shrinkage: float = option(0.3, low=0)
+    drift_ridge: float = option(1e-4, above=0)
     soft_label_weight: float = option(0.0, low=0)
 
     def init(self, method: Method, state: State, width: int) -> State:
@@ -65,8 +67,7 @@ class MovingMeans(Readout):
         """
         stream = thinned(data.stream if method.streams_unlabeled else data.stream.select(slice(0)))
         stored = [] if state.memory is None else [stored_images(state, data)]
-        sets = [images for images in (data.labeled, stream, *stored) if len(images)]
-        samples = [(len(images) / sum(map(len, sets)), images) for images in sets]
+        samples = drift_samples([data.labeled, stream, *stored])
         state = self.updated(method, state, state.extras["previous"], samples, data.labeled, stream)
         return state.keeping(previous=network(state))
 
@@ -96,15 +97,19 @@ class MovingMeans(Readout):
                 known[id(images)] = _points(method, state, images)
             return known[id(images)]
 
-        kept, before = state.extras["gaussians"], state.replace(**previous)
-        fitted = Gaussians(*(np.asarray(kept[name], float) for name in Gaussians._fields))
+        fitted, before = gaussians_of(state), state.replace(**previous)
         if fitted.means.any():
-            fitted = fitted.moved([(w, _points(method, before, x), now(x)) for w, x in samples])
+            pairs = [(w, _points(method, before, x), now(x)) for w, x in samples]
+            fitted = fitted.moved(pairs, self.drift_ridge)
         fitted = fitted.with_classes(now(labeled), labeled.labels, by_image=False)
-        weights = fitted.discriminant(self.shrinkage, _LEAST_VARIANCE)
         if self.soft_label_weight and unlabeled:
-            fitted = fitted.refined(labeled.labels, now(unlabeled), self.soft_label_weight, weights)
             weights = fitted.discriminant(self.shrinkage, _LEAST_VARIANCE)
+            fitted = fitted.refined(labeled.labels, now(unlabeled), self.soft_label_weight, weights)
+        return self.holding(state, fitted)
+
+    def holding(self, state: State, fitted: Gaussians) -> State:
+        """Returns the state with these Gaussians and their discriminant."""
+        weights = fitted.discriminant(self.shrinkage, _LEAST_VARIANCE)
         arrays = fitted._asdict() | {"weights": weights}
         return state.keeping(gaussians={k: jnp.asarray(x, jnp.float32) for k, x in arrays.items()})
 
@@ -122,6 +127,16 @@ def blank(num_classes: int, width: int) -> dict[str, jax.Array]:
     """Returns what a state keeps as `gaussians`, before any class is known."""
     shapes = {"means": (num_classes, width), "weights": (width, num_classes)}
     return {k: jnp.zeros(v) for k, v in (shapes | {"covariance": (width, width)}).items()}
+
+
+def gaussians_of(state: State) -> Gaussians:
+    """Returns the Gaussians that a state keeps, in float64."""
+    return Gaussians(*(np.asarray(state.extras["gaussians"][k], float) for k in Gaussians._fields))
+
+
+def drift_samples(sets: Sequence[ImageSet]) -> list[tuple[float, ImageSet]]:
+    """Returns the sets that have images, each with its share of all of them as its weight."""
+    return [(len(images) / sum(map(len, sets)), images) for images in sets if len(images)]
 
 
 def thinned(images: ImageSet, most: int = _MOST_UNLABELED) -> ImageSet:

@@ -24,6 +24,13 @@ _NARROW: Fields = {
     "method.stored_batch_size": 17,
     "method.distilled_batch_size": 48,
 }
+# For few stored images. So many features need less shrinkage, and a network that drifts less.
+_ALL_LAYERS: Fields = {
+    "method.all_layers": True,
+    "method.shrinkage": 0.05,
+    "method.drift_ridge": 1e-5,
+    "method.feature_weight": 1.0,
+}
 _PLUS: dict[str, Fields] = {
     "": {"model.name": "fast", "model.width": 96},
     "rcil_qud_plus": {
@@ -45,6 +52,8 @@ _PLUS: dict[str, Fields] = {
         "method.distilled_batch_size": 16,
         "attack.images": 0,
     },
+    "all_layers": _ALL_LAYERS,
+    "no_memory": {**_ALL_LAYERS, "method.memory_per_class": 0},
     # Its controls. The current task's images are known to be no background, and of no old class.
     "random_pick": {"method.query": "random"},
     "current_images": {

@@ -108,6 +108,20 @@ def test_pack(script, tmp_path):
     assert np.array_equal(part.test.labels, labels[:200])
 
 
+def test_pool_likeness(script):
+    noise, labels = (
+        np.random.default_rng(0).integers(200, size=(3, 160, 32, 32, 3)),
+        np.arange(150) % 2,
+    )
+    for name, x in zip(
+        "abc", (noise * np.reshape([1, 1, 0.5], (3, 1, 1, 1, 1))).astype("u1"), strict=True
+    ):
+        np.savez(name, x_train=x[:150], y_train=labels, x_test=x[150:], y_test=labels[:10])
+    printed = script("pool_likeness", *(f"custom={name}.npz" for name in "abc"))
+    alike, darker = map(int, re.findall(r"(\d+)%", printed))
+    assert alike < 70 and darker > 95
+
+
 def test_head_or_features(script):
     config = offline_config("il2m", "digits")
     config.data.first_tasks = 2

@@ -35,7 +35,15 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
     monkeypatch.setattr("ocl_jax.configuration.registry._entries", {})
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
-    docs = ("baselines", "cil_qud", "extending", "openacl_plus", "robustness", "scenarios")
+    docs = (
+        "baselines",
+        "cil_qud",
+        "extending",
+        "openacl_free",
+        "openacl_plus",
+        "robustness",
+        "scenarios",
+    )
     pages = ["README.md", *(f"docs/{name}.md" for name in docs)]
     commands = [c for page in pages for c in documented_commands(page) if c not in TUTORIAL]
     assert {verb for verb, *_ in commands} == {"train", "evaluate", "sweep", "report"}
@@ -49,7 +57,7 @@ def test_the_commands_run_in_the_order_of_reading(monkeypatch, tmp_path, capsys)
         if verb == "train" and re.search("cifar|small|fast|custom", words[0]):
             more = ["--help"]  # It reads the config and the fields, and downloads nothing.
         assert cli.main([verb, *words, *more]) == 0, words
-    assert capsys.readouterr().out.count("Final accuracy") == 4
+    assert capsys.readouterr().out.count("Final accuracy") == 5
     assert Path("table.tex").exists() and list(Path("figures").glob("*.pdf"))
 
 

@@ -121,7 +121,7 @@ class OfflineMethod(Method):
 
     def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
         """Returns the state with a fresh optimiser and no best epoch, and no figures."""
-        return self.restart(state), {}
+        return super().begin_task(key, self.restart(state), data)
 
     def phases(self, state: State, data: TaskData) -> Sequence[Phase]:
         """Lists one phase: epochs of `plan`, each followed by scoring the validation images."""

@@ -50,8 +50,9 @@ class ExemplarMethod(OfflineMethod):
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Makes the untrained state, with an empty memory."""
+        if not (capacity := self.num_classes * self.stored_per_class):
+            return super().init(key, image_shape)
         item = {"images": blank_image(image_shape), "labels": jnp.int32(0)}
-        capacity = self.num_classes * self.stored_per_class
         empty = memory.create(item, capacity, rings=1 if self.fixed_total else self.num_classes)
         return super().init(key, image_shape).replace(memory=empty)
 
@@ -81,6 +82,8 @@ class ExemplarMethod(OfflineMethod):
 
     def exemplars(self, state: State, data: TaskData, classes: jax.Array) -> ImageSet:
         """Returns each stored image of the classes in a `[C]` mask once, class by class."""
+        if state.memory is None:
+            return data.labeled.select(slice(0))
         # Steps are counted before anything is stored, so the counts to come stand in.
         share, held = self._share(classes), self._held(state)
         counts = np.minimum(share if data.class_sizes is None else data.class_sizes, share)
@@ -97,7 +100,8 @@ class ExemplarMethod(OfflineMethod):
 
     def store(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Returns the state with the task's classes stored, as far as each has images."""
-        assert state.memory is not None
+        if state.memory is None:
+            return state
         order = np.argsort(-self.priorities(key, state, data), kind="stable")
         filled, share, chosen = state.memory, self._share(data.task.seen), {}
         if self.fixed_total:

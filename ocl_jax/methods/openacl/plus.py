@@ -15,21 +15,19 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax import augment, losses
-from ocl_jax._arrays import unit, zero_masked_rows
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Batch, Task, TaskData
 from ocl_jax.errors import UserError
+from ocl_jax.methods import all_layers
 from ocl_jax.methods.base import Method
 from ocl_jax.methods.inference import feature_width
 from ocl_jax.methods.moving_means import MovingMeans
-from ocl_jax.methods.openacl import all_layers
+from ocl_jax.methods.openacl import small_views
 from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.readout import Readout
 from ocl_jax.methods.readouts import Discriminant
 from ocl_jax.methods.replay import ReplayMethod
 from ocl_jax.methods.state import Batches, Loss, State, network
-
-_HIDDEN, _PROJECTED = 256, 128
 
 
 class _DiscriminantOrProxies(Discriminant):
@@ -122,8 +120,7 @@ class OpenACLPlus(ReplayMethod):
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Refuses views that would have no pixels."""
         super().check(tasks)
-        if self.view_shrink > (side := min(tasks[0].labeled.image_shape[:2])):
-            raise UserError(f"view_shrink must be at most {side}, the side of the images")
+        self._views.check(tasks[0])
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Makes the untrained state; with `moving_means`, with Gaussians and an older network."""
@@ -144,15 +141,7 @@ class OpenACLPlus(ReplayMethod):
 
     def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
         """Returns a proxy for each class, and the two layers of the projection head."""
-        shapes = {
-            "proxies": (features, self.num_classes),
-            "hidden": (features, _HIDDEN),
-            "projection": (_HIDDEN, _PROJECTED),
-        }
-        return {
-            name: jax.random.normal(key, shape) / shape[0] ** 0.5
-            for key, (name, shape) in zip(jax.random.split(key, 3), shapes.items(), strict=True)
-        }
+        return small_views.init_head(key, "proxies", (features, self.num_classes))
 
     def logits(self, state: State, features: jax.Array) -> jax.Array:
         """Returns the scaled cosines `[N, C]` of features to the classes' proxies."""
@@ -184,7 +173,7 @@ class OpenACLPlus(ReplayMethod):
         scalars = {"proxy_loss": loss}
 
         if self.view_label_weight or self.labeled_contrast_weight:
-            views = self._view_features(labeled_key, state, labeled, self.labeled_views)
+            views = self._views.features(labeled_key, self, state, labeled, self.labeled_views)
             scalars["view_label_loss"] = jax.vmap(
                 lambda view: self.cross_entropy(self.logits(state, view), labeled, task)
             )(views).mean()
@@ -192,7 +181,9 @@ class OpenACLPlus(ReplayMethod):
             if self.labeled_contrast_weight:
                 loss += self.labeled_contrast_weight * self._contrast(state, views, labeled.mask)
         if (unlabeled := batches.get("unlabeled")) is not None:
-            views = self._view_features(unlabeled_key, state, unlabeled, self.unlabeled_views)
+            views = self._views.features(
+                unlabeled_key, self, state, unlabeled, self.unlabeled_views
+            )
             scalars["contrast_loss"] = self._contrast(state, views, unlabeled.mask)
             loss += self.contrast_weight * scalars["contrast_loss"]
         return loss, (state, scalars)
@@ -215,38 +206,9 @@ class OpenACLPlus(ReplayMethod):
         optional = _DiscriminantOrProxies(), _MovingMeansOrProxies()
         return Readout(), *(readout for readout in optional if getattr(self, readout.name))
 
-    def _view_features(self, key: jax.Array, state: State, batch: Batch, count: int) -> jax.Array:
-        """`[count, N, d]`. Their norm statistics are dropped, since no test image is so small."""
-        tiled, shrink = Batch.join([batch] * count), self.view_shrink
-        pixels = augment.random_view(
-            key, tiled.pixels, crop_area=self.view_crop_area, flip=self.flip, grayscale=0.1
-        )
-        rows, columns = (side // shrink for side in pixels.shape[1:3])
-        blocks = pixels[:, : rows * shrink, : columns * shrink]
-        small = blocks.reshape(-1, rows, shrink, columns, shrink, 3).mean((2, 4))
-        features, _ = self.forward(state, small, tiled.mask)
-        return features.reshape(count, len(batch.mask), -1)
+    @property
+    def _views(self) -> small_views.SmallViews:
+        return small_views.SmallViews(self.view_shrink, self.view_crop_area, self.flip)
 
     def _contrast(self, state: State, views: jax.Array, mask: jax.Array) -> jax.Array:
-        """After two layers, the first of them standardised over the real rows."""
-        head, real = state.params["head"], jnp.tile(mask, len(views))
-        hidden = zero_masked_rows(views.reshape(len(real), -1), real) @ head["hidden"]
-        share = real / jnp.maximum(real.sum(), 1)
-        hidden -= share @ hidden
-        hidden *= jax.lax.rsqrt(share @ hidden**2 + 1e-5)
-        points = jax.nn.relu(hidden) @ head["projection"]
-        return view_contrast(points.reshape(*views.shape[:2], -1), mask, self.temperature)
-
-
-def view_contrast(points: jax.Array, mask: jax.Array, temperature: float) -> jax.Array:
-    """Each of `[views, N, d]` must pick its image, by its cosine to the mean of each's other views.
-
-    >>> round(float(view_contrast(jnp.ones((4, 3, 2)), jnp.ones(3, bool), 0.15)), 3)  # log 3
-    1.099
-    """
-    points = unit(points)
-    cosines = jnp.einsum("vnd,vmd->vnm", points, unit(points.sum(0) - points))
-    images = jnp.arange(len(mask))
-    return jax.vmap(
-        lambda view: losses.cross_entropy(view / temperature, images, mask=mask, class_mask=mask)
-    )(cosines).mean()
+        return small_views.contrast(state, views, mask, self.temperature)

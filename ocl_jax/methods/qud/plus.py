@@ -1,10 +1,6 @@
 """CIL-QUD+, a method of our own under CIL-QUD's protocol. See `docs/cil_qud_plus.md`.
 
-Update: one pass over new, stored and unlabeled images. A cosine head classifies them all, with each
-class's share of the batch discounted. It has a column for the pool, the background, which counts
-as the oldest class. An unlabeled image's label is the previous network's guess among the background
-and the old classes. On stored and unlabeled images, logits and features stay near that network's.
-Moving means give the answers.
+Update: one pass over new, stored and unlabeled images, with the terms of `background.py`.
 """
 
 import dataclasses
@@ -13,33 +9,28 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
-from ocl_jax import losses
-from ocl_jax._arrays import MASKED, exact_product, masked_mean, unit
 from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.moving_means import MovingMeans, blank, directions, thinned
+from ocl_jax.methods.background import BackgroundMethod
+from ocl_jax.methods.moving_means import directions, thinned
 from ocl_jax.methods.offline.exemplars import ExemplarMethod
 from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.qud.query import QueryMethod
-from ocl_jax.methods.readout import Readout
-from ocl_jax.methods.state import Batches, Figures, Loss, Scalars, State, network
+from ocl_jax.methods.state import Batches, Loss, State
 
-_SCALE = 8.0
 _PARTS = ("labeled", "stored", "queried", "pool")
-# How much the distilled, the new and the stored images count when the drift is measured.
+# How much the distilled, the new and the stored images count when the drift is measured. Without
+# stored images, the whole pool counts as much as the distilled ones.
 _DRIFT_WEIGHTS = (1.0, 0.2, 0.1)
 _DRIFT_IMAGES = 5000
-_MEANS = MovingMeans(shrinkage=0.5)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CILQUDPlus(QueryMethod):
+class CILQUDPlus(QueryMethod, BackgroundMethod):
     """CIL-QUD+, which learns the unlabeled pool as a background class and distils on it.
 
     Attributes:
@@ -47,10 +38,8 @@ class CILQUDPlus(QueryMethod):
             pool.
         stored_batch_size: The number of stored images in a step.
         distilled_batch_size: The number of unlabeled images in a step.
-        regularizer_weight: The weight of the distillation of logits.
-        feature_weight: The weight of the distillation of features.
-        background_weight: The weight of the cross-entropy on unlabeled images. 0 leaves it out, and
-            the background class with it.
+        memory_per_class: The number of stored images of each class. With 0, each class's mean
+            feature is its one anchor.
         queried_share: The share of a step's unlabeled images that were queried. The others are
             drawn from the whole pool.
     """
@@ -72,9 +61,7 @@ class CILQUDPlus(QueryMethod):
     queried_per_class: int = option(500, low=1, high=10**6)
     stored_batch_size: int = option(35, low=1, high=MOST_IN_A_BATCH)
     distilled_batch_size: int = option(65, low=1, high=MOST_IN_A_BATCH)
-    regularizer_weight: float = option(0.5, low=0)
-    feature_weight: float = option(0.25, low=0)
-    background_weight: float = option(0.5, low=0)
+    memory_per_class: int = option(100, low=0, high=10**6)
     queried_share: float = option(0.5, above=0, high=1)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
@@ -86,125 +73,42 @@ class CILQUDPlus(QueryMethod):
             )
         (ExemplarMethod if self.query == "current" else QueryMethod).check(self, tasks)
 
-    def disclosures(self) -> list[str]:
-        """Lists what the method uses beyond the protocol, such as mirrored test images."""
-        return super().disclosures() + (["a mirrored view of each test image"] if self.flip else [])
-
-    # The model.
-
-    def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
-        """Makes the untrained state, with places for the previous network and the Gaussians."""
-        state = super().init(key, image_shape)
-        means = blank(self.num_classes, len(state.params["head"]["kernel"]))
-        return state.keeping(teacher=network(state), gaussians=means)
-
-    def init_head(self, key: jax.Array, features: int) -> dict[str, jax.Array]:
-        """Returns the head: a direction for each class, and a last one for the background."""
-        return {"kernel": jax.random.normal(key, (features, self.num_classes + 1)) / features**0.5}
-
-    def outputs(self, state: State, features: jax.Array) -> jax.Array:
-        """Returns the scaled cosines `[N, C + 1]` to each class and to the background."""
-        weights = unit(state.params["head"]["kernel"].T).T
-        return _SCALE * exact_product(directions(features), weights)
-
-    def logits(self, state: State, features: jax.Array) -> jax.Array:
-        """Returns the scaled cosines `[N, C]` to each class, without the background."""
-        return self.outputs(state, features)[:, :-1]
-
-    @property
-    def main_readout(self) -> str:
-        """The name of the readout of class Gaussians, by which the method predicts."""
-        return MovingMeans.name
-
-    def own_readouts(self) -> Sequence[Readout]:
-        """Lists the class Gaussians and the head."""
-        return _MEANS, Readout()
-
-    def _test_features(self, state: State, pixels: jax.Array, features: jax.Array) -> jax.Array:
-        """With `flip`, the mean of the features of an image and of its mirror image."""
-        return (features + self.embed(state, pixels[:, :, ::-1])) / 2 if self.flip else features
-
-    # One step.
-
     def loss(self, key: jax.Array, state: State, batches: Batches, task: Task) -> Loss:
         """Returns the weighted sum of `terms`, on the views or on what `attack` makes of them."""
         view_key, attack_key = jax.random.split(key)
-        batch, count = _joined(batches), len(batches["labeled"].mask)
+        batch = Batch.join([batches[name] for name in _PARTS if name in batches])
+        new, stored = (len(batches[name].mask) if name in batches else 0 for name in _PARTS[:2])
         pixels, taught = self.view(view_key, batch), None
-        if "stored" in batches:
-            taught = self.embed(state.replace(**state.extras["teacher"]), pixels[count:])
-        weights = {
-            "labeled_loss": 1.0,
-            "guess_loss": self.background_weight,
-            "logit_loss": self.regularizer_weight,
-            "feature_loss": self.feature_weight,
-        }
+        if "queried" in batches:
+            taught = self.last_layer(state.replace(**state.extras["teacher"]), pixels[new:])
 
         def loss(state: State, pixels: jax.Array) -> Loss:
             features, trained = self.forward(state, pixels, batch.mask)
-            terms = self.terms(state, features, taught, batches, task)
-            return sum((weights[n] * v for n, v in terms.items()), jnp.zeros(())), (trained, terms)
+            terms = self.terms(state, features, taught, batch, (new, stored), task)
+            return self.total(terms), (trained, terms)
 
         fixed = state.replace(params=jax.lax.stop_gradient(state.params))
         return loss(state, self.attack(attack_key, lambda x: loss(fixed, x)[0], pixels))
 
-    def terms(
-        self,
-        state: State,
-        features: jax.Array,
-        taught: jax.Array | None,
-        batches: Batches,
-        task: Task,
-    ) -> Scalars:
-        """Returns the loss's unweighted terms, by name.
-
-        `taught` has the teacher's features of all but the new images.
-        """
-        labeled = _joined(batches, _PARTS[:2])
-        count, known = len(batches["labeled"].mask), len(labeled.mask)
-        earlier = task.seen & ~task.current
-        old = jnp.append(earlier, self.background_weight > 0)
-        shares = jnp.where(earlier, (known - count) / earlier.sum(), count / task.current.sum())
-        priors = jnp.log(jnp.append(shares, self.background_weight * known or 1))
-        outputs = self.outputs(state, features)
-        adjusted = jnp.where(old | jnp.append(task.current, False), outputs + priors, MASKED)
-        error = losses.cross_entropy(adjusted[:known], labeled.labels, mask=labeled.mask)
-        terms, targets = {"labeled_loss": error}, jnp.zeros_like(outputs[count:])
-        mask = _joined(batches).mask[count:]
-        if taught is not None:
-            targets = self.outputs(state.replace(**state.extras["teacher"]), taught)
-            cosines = directions(features[count:]) * directions(taught)
-            terms["logit_loss"] = losses.distillation(
-                outputs[count:], targets, mask=mask, class_mask=old
-            )
-            terms["feature_loss"] = masked_mean(1 - cosines.sum(1), mask)
-        if self.background_weight:
-            guesses = jax.nn.softmax(jnp.where(old, targets[known - count :] + priors, MASKED))
-            errors = optax.softmax_cross_entropy(adjusted[known:], guesses)
-            terms["guess_loss"] = masked_mean(errors, mask[known - count :])
-        return terms
-
     # One task.
-
-    def begin_task(self, key: jax.Array, state: State, data: TaskData) -> tuple[State, Figures]:
-        """Freezes the network as the teacher."""
-        return super().begin_task(key, state.keeping(teacher=network(state)), data)
 
     def plan(self, state: State, data: TaskData) -> Callable[[np.random.Generator], plans.Plan]:
         """Returns the function that plans an epoch: one pass over the new images."""
         steps = math.ceil(len(data.labeled) / self.batch_size)
-        stored = self.exemplars(state, data, data.task.seen & ~data.task.current)
+        old = data.task.seen & ~data.task.current
+        stored, is_taught = self.exemplars(state, data, old), bool(old.any())
         queried = self._distilled(state, data)
         pool = data.labeled if self.query == "current" else data.pool
         count = math.ceil(self.queried_share * self.distilled_batch_size)
-        rest = self.distilled_batch_size - count if len(stored) else self.distilled_batch_size // 2
+        rest = self.distilled_batch_size - count if is_taught else self.distilled_batch_size // 2
 
         def plan(rng: np.random.Generator) -> plans.Plan:
             columns = {"labeled": plans.shuffled(rng, data.labeled, self.batch_size, steps)}
             if len(stored):
                 columns["stored"] = plans.balanced(rng, stored, self.stored_batch_size, steps)
+            if is_taught:
                 columns["queried"] = plans.cycled(rng, queried, count, steps)
-            if rest and (len(stored) or self.background_weight):
+            if rest and (is_taught or self.background_weight):
                 columns["pool"] = plans.cycled(rng, pool, rest, steps)
             return columns
 
@@ -216,18 +120,33 @@ class CILQUDPlus(QueryMethod):
         state, old = super().end_task(anchor_key, state, data), data.task.seen & ~data.task.current
         samples = []
         if old.any():
-            sets = self._distilled(state, data), data.labeled, self.exemplars(state, data, old)
-            samples = [
-                (w, thinned(x, _DRIFT_IMAGES)) for w, x in zip(_DRIFT_WEIGHTS, sets, strict=True)
-            ]
-        state = _MEANS.updated(self, state, state.extras["teacher"], samples, data.labeled)
+            stored = self.exemplars(state, data, old)
+            sets = self._distilled(state, data), data.labeled, stored, data.pool
+            weights = *_DRIFT_WEIGHTS, 0 if stored else _DRIFT_WEIGHTS[0]
+            weighted = zip(weights, sets, strict=True)
+            samples = [(w, thinned(x, _DRIFT_IMAGES)) for w, x in weighted if w and x]
+        previous = state.extras["teacher"]
+        state = self.moving_means.updated(self, state, previous, samples, data.labeled)
         if not self._queries_after(data):
             return state
         return state.keeping(queried=self.run_query(query_key, state, data)[0].rows)
 
     def contact_sheet(self, state: State, data: TaskData) -> Batch | None:
         """Returns the anchors beside their queried images, or None if this task made no query."""
-        return super().contact_sheet(state, data) if self._queries_after(data) else None
+        is_shown = self._queries_after(data) and self.memory_per_class
+        return super().contact_sheet(state, data) if is_shown else None
+
+    def query_features(self, state: State, pixels: jax.Array) -> jax.Array:
+        """Returns the last layer's features `[N, d]`; their `directions` if means query them."""
+        features = self.last_layer(state, pixels)
+        return features if self.memory_per_class else directions(features)
+
+    def anchor_features(self, state: State, classes: jax.Array) -> np.ndarray:
+        """Returns the anchors' features, or without a memory the directions of the class means."""
+        if self.memory_per_class:
+            return super().anchor_features(state, classes)
+        means, width = state.extras["gaussians"]["means"], len(state.params["head"]["kernel"])
+        return np.asarray(directions(means[:, :width]))[np.asarray(classes)]
 
     def _queries_after(self, data: TaskData) -> bool:
         return self.query != "current" and not data.task.seen.all()
@@ -236,7 +155,3 @@ class CILQUDPlus(QueryMethod):
         if self.query == "current":
             return data.labeled
         return self.queried_images(state, data, data.task.seen & ~data.task.current)
-
-
-def _joined(batches: Batches, names: Sequence[str] = _PARTS) -> Batch:
-    return Batch.join([batches[name] for name in names if name in batches])

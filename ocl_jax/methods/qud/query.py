@@ -19,7 +19,7 @@ from ocl_jax import neighbors
 from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.data.tasks import Batch, ImageSet, TaskData
 from ocl_jax.errors import UserError
-from ocl_jax.methods.inference import batch_size, features_of, logits_of, map_images
+from ocl_jax.methods.inference import batch_size, logits_of, map_images
 from ocl_jax.methods.offline.base import OfflineMethod
 from ocl_jax.methods.offline.exemplars import ExemplarMethod, generator
 from ocl_jax.methods.qud import anchors
@@ -55,14 +55,19 @@ class QueryMethod(ExemplarMethod):
     svp_epochs: int = option(20, low=2, high=MOST_REPEATS)
 
     @property
+    def anchors_per_class(self) -> int:
+        """The number of a class's anchors: its stored images, or one if it has none."""
+        return self.stored_per_class or 1
+
+    @property
     def quotas(self) -> np.ndarray:
         """How many images each anchor of a class takes. They differ by at most one."""
-        share, rest = divmod(self.queried_per_class, self.stored_per_class)
-        return share + (np.arange(self.stored_per_class) < rest)
+        share, rest = divmod(self.queried_per_class, self.anchors_per_class)
+        return share + (np.arange(self.anchors_per_class) < rest)
 
     def init(self, key: jax.Array, image_shape: Sequence[int]) -> State:
         """Adds `queried`, `[anchors, k]`: the pool positions that each anchor took, or -1."""
-        shape = self.num_classes * self.stored_per_class, self.quotas.max()
+        shape = self.num_classes * self.anchors_per_class, self.quotas.max()
         return super().init(key, image_shape).keeping(queried=jnp.full(shape, -1, jnp.int32))
 
     def check(self, tasks: Sequence[TaskData]) -> None:
@@ -103,12 +108,21 @@ class QueryMethod(ExemplarMethod):
             return anchors.forgetting_events(history) + chance
         return chance
 
+    def query_features(self, state: State, pixels: jax.Array) -> jax.Array:
+        """Returns the features `[N, d]` in which anchors and the pool's images are compared."""
+        return self.embed(state, pixels)
+
+    def anchor_features(self, state: State, classes: jax.Array) -> np.ndarray:
+        """Returns the `query_features` of the anchors of the classes in a `[C]` mask."""
+        embed = functools.partial(self.query_features, state)
+        return map_images(embed, self.stored(state, classes), self.backbone)
+
     def run_query(
         self, key: jax.Array, state: State, data: TaskData
     ) -> tuple[neighbors.Found, np.ndarray]:
         """Queries afresh for every class seen so far. Also returns the anchors' own features."""
-        seen = np.repeat(np.asarray(data.task.seen), self.stored_per_class)
-        stored = features_of(self, state, self.stored(state, data.task.seen))
+        seen = np.repeat(np.asarray(data.task.seen), self.anchors_per_class)
+        stored = self.anchor_features(state, data.task.seen)
         own = np.zeros((len(seen), stored.shape[1]), np.float32)
         own[seen] = stored
         quotas = np.tile(self.quotas, self.num_classes) * seen
@@ -121,8 +135,9 @@ class QueryMethod(ExemplarMethod):
         elif self.query == "largest_logit":
             # A logit's gradient in the features is its class's weights; the bias changes no rank.
             weights = jax.jacrev(lambda f: self.logits(state, f[None])[0])(jnp.asarray(own[0]))
-            targets = np.repeat(weights, self.stored_per_class, axis=0)
-        embed, inner_product = functools.partial(self.embed, state), self.query == "largest_logit"
+            targets = np.repeat(weights, self.anchors_per_class, axis=0)
+        embed = functools.partial(self.query_features, state)
+        inner_product = self.query == "largest_logit"
         found = search(
             embed, self.backbone, data.pool, positions, targets[turns], quotas[turns], inner_product
         )
@@ -144,7 +159,7 @@ class QueryMethod(ExemplarMethod):
         classes = np.flatnonzero(data.task.seen)
         classes = classes[:: -(-len(classes) // _SHEET_ROWS)]
         each = min(_SHEET_ROWS // len(classes), int((self.quotas > 0).sum()))
-        rows = (classes[:, None] * self.stored_per_class + np.arange(each)).ravel()
+        rows = (classes[:, None] * self.anchors_per_class + np.arange(each)).ravel()
         fetched = np.where(fetched[rows] < 0, -1, fetched[rows] + len(stored))
         return ImageSet.join([stored, data.pool]).take(np.column_stack([rows, fetched]))
 

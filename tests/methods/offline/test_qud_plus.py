@@ -13,9 +13,19 @@ from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, gaussians
 from ocl_jax.methods.inference import features_of
+from ocl_jax.methods.moving_means import directions
 from ocl_jax.models import fast
 from ocl_jax.training import results
-from tests.support import begun, first_batches, history, key, mean_directions, small, stages
+from tests.support import (
+    accuracies,
+    begun,
+    first_batches,
+    history,
+    key,
+    mean_directions,
+    small,
+    stages,
+)
 
 PLUS = small(METHODS["cil_qud_plus"])
 
@@ -27,7 +37,7 @@ def test_the_gaussians_follow_a_drift_that_other_images_show():
     turn = rng.permutation(12)
     empty = gaussians.Gaussians.empty(4, 12)
     before, measured = (empty.with_classes(x, labels, False) for x in (points, points[:, turn]))
-    after = before.moved([(1.0, others, others[:, turn])])
+    after = before.moved([(1.0, others, others[:, turn])], 1e-4)
     assert np.abs(before.means - measured.means).max() > 0.3
     for moved, expected in zip(after, measured, strict=True):
         np.testing.assert_allclose(moved, expected, atol=2e-3)
@@ -84,6 +94,17 @@ def test_the_background_takes_images_of_classes_to_come_and_is_never_the_answer(
 
     assert in_background(first.labeled) < 0.1 and in_background(last.labeled) > 0.7
     assert PLUS.predict(state, next(last.labeled.batches(4)).pixels, first.task).shape == (4, 8)
+
+
+def test_without_a_memory_the_class_means_query_the_pool_and_old_classes_stay():
+    method = dataclasses.replace(PLUS, memory_per_class=0)
+    (first, *_, last), data = history(method)[1:], stages(method)[0]
+    assert last.memory is None and min(accuracies(method, last)) > 70
+    assert set(first_batches(method, *begun(method))) == {"labeled", "queried", "pool"}
+    points = directions(features_of(method, first, data.pool))
+    cosines = np.asarray(points @ directions(first.extras["gaussians"]["means"][0]))
+    assert set(first.extras["queried"][0].tolist()) == set(np.argsort(-cosines)[:14])
+    assert method.contact_sheet(first, data) is None
 
 
 def test_the_robust_variant_takes_one_step_from_noise_twice_as_large():

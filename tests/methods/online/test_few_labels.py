@@ -11,8 +11,7 @@ from ocl_jax.configuration.flags import load
 from ocl_jax.data.tasks import ImageSet
 from ocl_jax.errors import UserError
 from ocl_jax.evaluation.clean import evaluate
-from ocl_jax.methods import MovingMeans, OpenACLPlus, Single, gaussians
-from ocl_jax.methods.openacl import all_layers
+from ocl_jax.methods import MovingMeans, OpenACLPlus, Single, all_layers, gaussians
 from ocl_jax.methods.readouts import all_scores
 from ocl_jax.methods.state import network
 from ocl_jax.models import ResNet

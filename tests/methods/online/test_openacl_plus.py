@@ -11,7 +11,7 @@ import scipy.special
 from ocl_jax.configuration.flags import load
 from ocl_jax.errors import UserError
 from ocl_jax.methods import OpenACLPlus
-from ocl_jax.methods.openacl.plus import view_contrast
+from ocl_jax.methods.openacl.small_views import view_contrast
 from ocl_jax.methods.readouts import all_scores
 from tests.support import ROOT, batches_of, digits, history, key, same, small
 
