@@ -84,13 +84,6 @@ _FREE: dict[str, dict[str, Any]] = {
         "method.crop_area": 0.8,
     },
     "once": {"method.second_look": False},
-    # Its ablations.
-    "no_views": _NO_VIEWS,
-    "no_teacher": {
-        f"method.{term}_weight": 0.0 for term in ("background", "regularizer", "feature")
-    },
-    "no_settling": {"method.settling": 0.0},
-    "last_layer": {"method.all_layers": False},
     # Its control, and two baselines.
     "supervised": {
         **_NO_STREAM,
@@ -108,6 +101,13 @@ _FREE: dict[str, dict[str, Any]] = {
         "method.updates_per_batch": 1,
         "method.averaging": 1e-5,
     },
+    # Its ablations.
+    "no_views": _NO_VIEWS,
+    "no_teacher": {
+        f"method.{term}_weight": 0.0 for term in ("background", "regularizer", "feature")
+    },
+    "no_settling": {"method.settling": 0.0},
+    "last_layer": {"method.all_layers": False},
 }
 
 
@@ -115,6 +115,7 @@ def get_config(words: str = "") -> ConfigDict:
     """The config for these comma-separated words."""
     choose(words, _TABLE_4)
     own = {"openacl_plus": _PLUS, "openacl_free": _FREE}
+    choose(words, ["supervised", "lwf", "untrained"])
     if name := choose(words, ["", *own]):
         return online_config(name, words, own[name])
     # Empty entries, so that a misspelling of these words gets its hint.

@@ -18,7 +18,7 @@ from ocl_jax.data.tasks import TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method
 from ocl_jax.methods.diagnostics import require_recurring_classes_allowed
-from ocl_jax.methods.overrides import require_trained_and_tested
+from ocl_jax.methods.overrides import require_adapter_read, require_trained_and_tested
 from ocl_jax.methods.readouts import SWITCHED, check_added, readouts_of
 from ocl_jax.models.pretrained import Pretrained
 
@@ -104,6 +104,7 @@ def build_blueprint(
         method.check(built.stages)
         check_added(method, shape, scenario.tasks[0].task)
         require_trained_and_tested(method, built.stages)
+        require_adapter_read(method, shape)
     if here:
         limits.require_fit(method, shape)
     return built

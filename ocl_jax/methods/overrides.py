@@ -5,6 +5,7 @@ Such a run would end with a plausible accuracy.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -42,6 +43,18 @@ def require_trained_and_tested(method: Method, tasks: Sequence[TaskData]) -> Non
             raise UserError(
                 f"{name}.forward reads state.params{min(untested)}, but testing does not; override "
                 "embed too, or apply it in loss if it is meant for training alone"
+            )
+
+
+def require_adapter_read(method: Method, image_shape: Sequence[int]) -> None:
+    """Refuses an adapter whose arrays do not reach the features, so that it could never train."""
+    if adapter := getattr(method.backbone, "adapter", None):
+        state, pixels = blank_state(method, image_shape), np.zeros((2, *image_shape), np.float32)
+        read = _read(state, functools.partial(Method.embed, method), pixels)
+        if not any(path.startswith("['backbone']['adapter']") for path in read):
+            raise UserError(
+                f"{type(adapter).__name__} changes no feature; its change is called for the parts "
+                "query, key, value, attention and mlp"
             )
 
 

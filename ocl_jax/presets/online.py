@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
-from ocl_jax.configuration.words import Fields, assemble, choose, choose_data, split
+from ocl_jax.configuration.words import Fields, applying, assemble, choose, choose_data, split
 from ocl_jax.errors import UserError
 from ocl_jax.presets import benchmarks
 from ocl_jax.presets.baselines import tuned_fields
@@ -70,7 +70,11 @@ def online_config(
     setting = "class_il" if benchmark else choose(words, [*_SETTINGS])
     protocol = {**_DATA.get(data, {})}
     protocol |= benchmarks.fields(benchmark, data) if benchmark else _SETTINGS[setting]
-    if backbone := choose(words, ["", *benchmarks.BACKBONES]):
+    backbone = choose(words, ["", *benchmarks.BACKBONES])
+    network = applying(variants, {data, setting, *split(words)}).get("model.name")
+    if network == "fast" and (word := backbone or (data == "features" and data)):
+        raise UserError(f"these words train the fast backbone from scratch; leave {word} out")
+    if backbone:
         if data == "features":
             raise UserError(f"{backbone} takes images, and the word features stands for none")
         protocol |= benchmarks.BACKBONES[backbone]

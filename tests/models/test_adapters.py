@@ -11,6 +11,7 @@ import pytest
 
 from ocl_jax import cli
 from ocl_jax.configuration import flags
+from ocl_jax.configuration.blueprint import build_blueprint
 from ocl_jax.data.plans import first_batches
 from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, Ridge, base
@@ -178,6 +179,18 @@ def test_the_example_trains_its_own_adapter():
     config.model.pretrained = str(write_resnet(Path("resnet")))
     with pytest.raises(UserError, match="Bottleneck needs a DINOv2"):
         run(config, "other", progress=False)
+
+
+def test_an_adapter_that_could_learn_nothing_is_refused():
+    Path("mine.py").write_text(
+        (ROOT / "examples/my_adapter.py").read_text().replace('"mlp"', '"ff"')
+    )
+    config = tiny("mine.py")
+    with pytest.raises(UserError, match="Bottleneck changes no feature"):
+        build_blueprint(config)
+    config.data.task_sizes = (1, 3)
+    with pytest.raises(UserError, match="needs two classes or more"):
+        build_blueprint(config)
 
 
 @pytest.mark.parametrize("words", ["frozen.py:adapted", "online.py --config.adapter.name=low_rank"])

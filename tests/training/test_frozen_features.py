@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ocl_jax.methods.adapters import require_trained_and_tested
 
 from ocl_jax import cli
 from ocl_jax.configuration import flags
@@ -17,6 +16,7 @@ from ocl_jax.configuration.options import ModelOptions
 from ocl_jax.data import load_dataset
 from ocl_jax.errors import UserError
 from ocl_jax.methods import ER, METHODS
+from ocl_jax.methods.overrides import require_trained_and_tested
 from ocl_jax.models import load_pretrained
 from ocl_jax.models.pretrained import Pretrained
 from ocl_jax.models.pretrained.embedding import PixelEmbedder

@@ -47,6 +47,12 @@ class ClosedFormMethod(Method):
         """Whether the backbone has an adapter, which the first task trains."""
         return isinstance(self.backbone, Pretrained) and bool(self.backbone.adapter)
 
+    def check(self, tasks: Sequence[TaskData]) -> None:
+        """Refuses a first task from which an adapter could learn nothing."""
+        super().check(tasks)
+        if self.adapts and tasks[0].task.index == 0 and tasks[0].task.current.sum() < 2:
+            raise UserError("an adapter trains on the first task, which needs two classes or more")
+
     def disclosures(self) -> list[str]:
         """Adds the training of any adapter."""
         return super().disclosures() + ["an adapter trained on the first task"] * self.adapts

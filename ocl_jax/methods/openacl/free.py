@@ -72,6 +72,13 @@ class OpenACLFree(BackgroundMethod):
     temperature: float = option(0.15, above=0)
     second_look: bool = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.second_look and self.num_tasks < 2:
+            raise UserError(
+                "second_look=false answers with the previous task's network, so it needs two tasks"
+            )
+
     @property
     def _views(self) -> small_views.SmallViews:
         return small_views.SmallViews(self.view_shrink, self.view_crop_area, self.flip)

@@ -145,3 +145,22 @@ def test_a_background_without_unlabeled_images_is_refused():
 def test_the_control_and_the_baselines_get_no_unlabeled_image(word):
     blueprint = build_blueprint(flags.load(f"configs/openacl.py:openacl_free,{word}"))
     assert not any(len(data.pool) for data in blueprint.stages)
+
+
+def test_an_ablation_applies_to_the_control_too():
+    method = flags.load("configs/openacl.py:openacl_free,supervised,no_settling,no_views").method
+    assert method.settling == method.view_label_weight == 0
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["openacl_free,dinov2_small", "openacl_free,features", "openacl_plus,few_labels,vit_b16"],
+)
+def test_another_backbones_word_is_not_ignored(words):
+    with pytest.raises(UserError, match=f"leave {words.rpartition(',')[2]} out"):
+        flags.load(f"configs/openacl.py:{words}")
+
+
+def test_the_single_look_refuses_a_run_whose_network_would_never_answer():
+    with pytest.raises(UserError, match="needs two tasks"):
+        dataclasses.replace(ONCE, num_tasks=1)
