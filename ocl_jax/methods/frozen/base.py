@@ -20,6 +20,7 @@ from ocl_jax import augment, losses
 from ocl_jax._arrays import unit
 from ocl_jax._options import option
 from ocl_jax.data.tasks import Task, TaskData
+from ocl_jax.errors import UserError
 from ocl_jax.methods.base import Method, Phase
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.state import Batches, Figures, Loss, State
