@@ -84,6 +84,7 @@ def config_of(name, words="class_il", **fields):
             {
                 "online_icarl": "picks a class's exemplars once",
                 "distillmatch": "its oracle tells",
+                "openacl_free": "measures a class's mean once",
                 "independent": "gives each class to one network",
                 "dmc": "must know different classes",
                 **dict.fromkeys(["lwf_mc", "lwf_mcmb", "icarl"], "from its teacher alone"),
