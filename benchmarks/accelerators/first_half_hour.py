@@ -142,9 +142,9 @@ def main() -> None:
     sitting = Sitting(out, workdir)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, lambda *_: sitting.stop.set())
-    signal.setitimer(signal.ITIMER_REAL, min(60 * arguments.minutes - _SECONDS_TO_SAVE, 1e8))
     data = (arguments.data or workdir / "data").absolute()
     jobs = [job for job in agenda.jobs(data, arguments.miniature) if job.stage in arguments.stages]
+    signal.setitimer(signal.ITIMER_REAL, min(60 * arguments.minutes - _SECONDS_TO_SAVE, 1e8))
     at_once = arguments.jobs or min(4, max(1, usable_cores() // 2))
     for stage, group in itertools.groupby(jobs, lambda job: job.stage):
         # The other stages are timed, and have the machine to themselves.
