@@ -4,12 +4,13 @@ import re
 import subprocess
 import sys
 
+import jax
 import pytest
 
 from ocl_jax import cli
 from ocl_jax.testing import check_contract
 from ocl_jax.training import open_run, run
-from tests.support import ROOT
+from tests.support import ROOT, key
 from tests.tiny_backbones import write_dinov2
 
 
@@ -50,8 +51,11 @@ def test_the_prompt_trains_and_is_averaged(monkeypatch, tmp_path):
         "readout": {"name": "moving_means"},
     }
     assert run(config, tmp_path / "run", progress=False)["metrics"]["moving_means_acc"] > 80
-    average = open_run(tmp_path / "run").state.average
+    finished = open_run(tmp_path / "run")
+    start = jax.jit(finished.method.init, static_argnums=1)(key(), (8, 8, 3)).params["backbone"]
+    average = finished.state.average
     trained, mean = (x["params"]["backbone"]["adapter"] for x in (average.trained, average.mean))
+    assert abs(mean - start["adapter"]).max() > 1e-3
     assert abs(trained - mean).max() > 1e-4
 
 
