@@ -14,6 +14,7 @@ import ocl_jax
 from ocl_jax import metrics
 from ocl_jax._arrays import array_bytes
 from ocl_jax._backend import usable_cores
+from ocl_jax._source import source_id
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.data import ImageSet, TaskData
 from ocl_jax.data.scenarios.scenario import Scenario, evaluated, task_sizes
@@ -28,6 +29,7 @@ from ocl_jax.reporting.summary import matrix_titles
 from ocl_jax.training import devices
 from ocl_jax.training.record import Record
 
+_SOURCE = source_id()[:12]  # Now, since the files may be edited while a run goes on.
 _MOST_CONFUSED = 1000  # Classes. The confusion matrix of more would swell the file.
 
 
@@ -114,6 +116,7 @@ def machine() -> dict[str, Any]:
         "device": {"platform": device.platform, "kind": device.device_kind, **counts},
         "versions": {
             "ocl_jax": ocl_jax.__version__,
+            "source": _SOURCE,
             "python": platform.python_version(),
             **{name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
         },
