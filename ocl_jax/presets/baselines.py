@@ -44,9 +44,9 @@ _BY_DATA: dict[str, dict[str, Any]] = {
     "dvc,digits": {"method.crop_area": 0.7},
     "scr,digits": {"method.crop_area": 0.7, "method.replay_size": 30},
 }
-# The rates that validation images chose; docs/results_openacl.md has the trials.
+# The rates that validation images of CIFAR-100 chose; docs/results_openacl.md has the trials.
 _RATES = {
-    f"{method},cifar100,{setting}": {"method.learning_rate": rate}
+    f"{method},{data},{setting}": {"method.learning_rate": rate}
     for setting, rate, methods in [
         ("task_il", 0.015, ["single", "gem", "icarl", "der", "er_ace", "dvc", "fact"]),
         ("task_il", 0.15, ["orca"]),
@@ -54,6 +54,7 @@ _RATES = {
         ("class_il", 0.15, ["er", "orca"]),
     ]
     for method in methods
+    for data in ("cifar10", "cifar100", "tiny_imagenet")
 }
 
 

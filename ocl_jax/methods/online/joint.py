@@ -1,12 +1,13 @@
 """Joint: all tasks' labeled images, shuffled together and learned as one task.
 
-Update: Single's, with as many steps in all as the other methods take. In Task-IL each row's
-softmax spans its own task. It is a reference point, not a bound: it too makes a single pass.
+Update: Single's. In Task-IL each row's softmax spans its own task. It is the upper bound, so it
+makes four passes: in one, it would see each image less often than a method that replays.
 """
 
 import dataclasses
 from typing import ClassVar
 
+from ocl_jax._options import MOST_REPEATS, option
 from ocl_jax.methods.base import Method
 
 
@@ -16,3 +17,5 @@ class Joint(Method):
 
     merges_tasks: ClassVar[bool] = True
     beyond_protocol: ClassVar[tuple[str, ...]] = ("all tasks at once",)
+
+    epochs: int = option(4, low=1, high=MOST_REPEATS)
