@@ -5,6 +5,7 @@ import functools
 import hashlib
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from ocl_jax._text import counted, slug
 from ocl_jax.experiments import recipes, tables
@@ -14,20 +15,23 @@ from ocl_jax.experiments.names import Name
 from ocl_jax.experiments.study import Cell, Setup, Study
 
 ABSENT = "not measured"
+OUTDATED = Path(__file__).with_name("outdated.txt")
 _NOISE, _ENOUGH_SEEDS = 2.0, 3
 
 
 def mark(runs: Iterable[Run]) -> str:
-    """Returns a dagger if a run had the fast backbone before its max-pool's gradient was mended.
+    """Returns a dagger if the code of one of these runs has changed since."""
+    return "†" * any(digest(run.path) in outdated() for run in runs)
 
-    Those are the offline runs that carry version 0.1.0. OpenACL+ got that backbone afterwards.
-    """
-    return "†" * any(
-        run.results["config"]["model"].get("name") == "fast"
-        and run.results["versions"]["ocl_jax"] == "0.1.0"
-        and run.results["config"]["method"]["name"] != "openacl_plus"
-        for run in runs
-    )
+
+def digest(path: Path) -> str:
+    """Returns the name by which `outdated.txt` lists a result's file."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def outdated() -> set[str]:
+    """Returns the digests of the results that `python -m tests.first_steps` has marked."""
+    return set(OUTDATED.read_text(encoding="utf-8").split())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,8 +137,8 @@ def reaches(claim: str, score: Score) -> str:
 
 def short_name(group: Group) -> str:
     """Returns a folder's name for a config that no table names."""
-    digest = hashlib.sha256(repr(sorted(group.fields.items())).encode()).hexdigest()[:8]
-    return f"{slug(group.fields['method.name'])}-{slug(group.fields['data.name'])}-{digest}"
+    own = hashlib.sha256(repr(sorted(group.fields.items())).encode()).hexdigest()[:8]
+    return f"{slug(group.fields['method.name'])}-{slug(group.fields['data.name'])}-{own}"
 
 
 def for_templates(groups: Sequence[Group]) -> Mapping[str, Callable]:
