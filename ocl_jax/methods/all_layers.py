@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 
 from ocl_jax._arrays import join, unit
-from ocl_jax.errors import UserError
 from ocl_jax.methods.moving_means import directions
 from ocl_jax.methods.state import Network
 from ocl_jax.models import layers, sharding
@@ -25,15 +24,14 @@ def features(backbone: nn.Module, network: Network, pixels: jax.Array, mirror: b
     """The backbone's own features and then a part for each of its maps, each part of length 1.
 
     A map's part is the root of each channel's mean over the upper and over the lower half. With
-    `mirror`, the means also cover the mirror image.
+    `mirror`, the means also cover the mirror image. Only `resnet` and `fast` show maps, and only
+    when trained from scratch.
     """
     variables = {"params": network["params"]["backbone"], "batch_stats": network["batch_stats"]}
 
     def pooled(x: jax.Array, mask: jax.Array) -> list[jax.Array]:
         last, shown = backbone.apply(variables, x, mask, False, mutable=[layers.MAPS])
-        if not (maps := jax.tree.leaves(shown)):
-            raise UserError("all_layers needs the backbone resnet or fast, trained from scratch")
-        return [last, *map(_halves, maps)]
+        return [last, *map(_halves, jax.tree.leaves(shown))]
 
     def rows(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, Any]:
         views = [pooled(view, mask) for view in ((x, x[:, :, ::-1]) if mirror else (x,))]

@@ -135,7 +135,7 @@ class BackgroundMethod(Method):
         features: jax.Array,
         taught: jax.Array | None,
         batch: Batch,
-        counts: tuple[int, int],
+        counts: tuple[int, int, int],
         task: Task,
     ) -> Scalars:
         """Returns the unweighted terms of the loss, by name.
@@ -145,10 +145,11 @@ class BackgroundMethod(Method):
             features: `[N, d]`, those of `batch` in training mode.
             taught: The teacher's features of all but the new images. None if there is no teacher.
             batch: The new images, then the stored ones, then the unlabeled ones.
-            counts: How many are new, and how many stored.
+            counts: How many are new, how many are stored, and how many precede the background.
             task: The task being learned.
         """
-        new, known, priors = counts[0], sum(counts), self.priors(*counts, task)
+        new, stored, first = counts
+        known, priors = new + stored, self.priors(new, stored, task)
         old = jnp.append(task.seen & ~task.current, self.background_weight > 0)
         outputs = self.outputs(state, features)
         adjusted, targets = outputs + priors, jnp.zeros_like(outputs[new:])
@@ -162,9 +163,9 @@ class BackgroundMethod(Method):
             )
             terms["feature_loss"] = masked_mean(1 - cosines.sum(1), mask[new:])
         if self.background_weight:
-            guesses = jax.nn.softmax(jnp.where(old, targets[known - new :] + priors, MASKED))
-            errors = optax.softmax_cross_entropy(adjusted[known:], guesses)
-            terms["guess_loss"] = masked_mean(errors, mask[known:])
+            guesses = jax.nn.softmax(jnp.where(old, targets[first - new :] + priors, MASKED))
+            errors = optax.softmax_cross_entropy(adjusted[first:], guesses)
+            terms["guess_loss"] = masked_mean(errors, mask[first:])
         return terms
 
     def weights(self) -> dict[str, float]:

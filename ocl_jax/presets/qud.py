@@ -24,13 +24,6 @@ _NARROW: Fields = {
     "method.stored_batch_size": 17,
     "method.distilled_batch_size": 48,
 }
-# For few stored images. So many features need less shrinkage, and a network that drifts less.
-_ALL_LAYERS: Fields = {
-    "method.all_layers": True,
-    "method.shrinkage": 0.05,
-    "method.drift_ridge": 1e-5,
-    "method.feature_weight": 1.0,
-}
 _PLUS: dict[str, Fields] = {
     "": {"model.name": "fast", "model.width": 96},
     "rcil_qud_plus": {
@@ -40,8 +33,22 @@ _PLUS: dict[str, Fields] = {
         "attack.attacks": "pgd,apgd_ce,apgd_dlr",
         "attack.images": 1000,
     },
+    "cil_qud_plus": {
+        "method.distilled_batch_size": 40,
+        "method.turned_batch_size": 25,
+        # So many features need less shrinkage, and a network that drifts less.
+        "method.all_layers": True,
+        "method.shrinkage": 0.05,
+        "method.drift_ridge": 1e-5,
+        "method.feature_weight": 1.0,
+    },
     "cifar100": {"method.epochs": 5, "method.drops": ()},
-    "cil_qud_plus,fast": {**_NARROW, "method.epochs": 3},
+    "cil_qud_plus,fast": {
+        **_NARROW,
+        "method.epochs": 3,
+        "method.distilled_batch_size": 30,
+        "method.turned_batch_size": 18,
+    },
     "cil_qud_plus,fast,current_images": {"method.epochs": 4},  # In place of the query's time.
     "rcil_qud_plus,fast": {"method.epochs": 2},
     "digits": {
@@ -50,10 +57,19 @@ _PLUS: dict[str, Fields] = {
         "method.batch_size": 8,
         "method.stored_batch_size": 8,
         "method.distilled_batch_size": 16,
+        "method.turned_batch_size": 0,  # A turned 6 is a 9.
         "attack.images": 0,
     },
-    "all_layers": _ALL_LAYERS,
-    "no_memory": {**_ALL_LAYERS, "method.memory_per_class": 0},
+    "no_memory": {"method.memory_per_class": 0},
+    # Its ablations.
+    "no_turning": {"method.turned_batch_size": 0},
+    "no_background": {"method.background_weight": 0.0},
+    "last_layer": {
+        "method.all_layers": False,
+        "method.shrinkage": 0.5,
+        "method.drift_ridge": 1e-4,
+        "method.feature_weight": 0.25,
+    },
     # Its controls. The current task's images are known to be no background, and of no old class.
     "random_pick": {"method.query": "random"},
     "current_images": {
@@ -62,6 +78,8 @@ _PLUS: dict[str, Fields] = {
         "data.unlabeled": "none",
         "data.external_name": "",
     },
+    "current_images,cil_qud_plus": {"method.background_weight": 0.5},  # For the turned ones.
+    "current_images,digits": {"method.background_weight": 0.0},
 }
 
 

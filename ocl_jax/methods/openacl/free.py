@@ -136,7 +136,7 @@ class OpenACLFree(BackgroundMethod):
         )
         features, trained = self.forward(state, pixels, batch.mask)
         taught = self.last_layer(state.replace(**state.extras["teacher"]), pixels[new:])
-        terms = self.terms(state, features, taught, batch, (new, 0), task)
+        terms = self.terms(state, features, taught, batch, (new, 0, new), task)
         for name in ("logit_loss", "feature_loss"):  # The first task's teacher knows nothing.
             terms[name] *= task.index > 0
         if self.view_label_weight or self.contrast_weight:

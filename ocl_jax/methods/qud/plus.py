@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from ocl_jax._arrays import join
 from ocl_jax._options import MOST_IN_A_BATCH, MOST_REPEATS, option
 from ocl_jax.data import plans
 from ocl_jax.data.tasks import Batch, ImageSet, Task, TaskData
@@ -22,10 +24,10 @@ from ocl_jax.methods.optimizers import Optimizer
 from ocl_jax.methods.qud.query import QueryMethod
 from ocl_jax.methods.state import Batches, Loss, State
 
-_PARTS = ("labeled", "stored", "queried", "pool")
-# How much the distilled, the new and the stored images count when the drift is measured. Without
-# stored images, the whole pool counts as much as the distilled ones.
-_DRIFT_WEIGHTS = (1.0, 0.2, 0.1)
+_PARTS = ("labeled", "stored", "queried", "pool", "turned")
+# How much the distilled and the new images count when the drift is measured. The stored ones would
+# mislead, since the network has memorised them.
+_DRIFT_WEIGHTS = (1.0, 1.5)
 _DRIFT_IMAGES = 5000
 
 
@@ -42,6 +44,8 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
             feature is its one anchor.
         queried_share: The share of a step's unlabeled images that were queried. The others are
             drawn from the whole pool.
+        turned_batch_size: The number of the task's images in a step that are turned on their side
+            or head, and learned as background. Use 0 if your images have no upright.
     """
 
     beyond_protocol: ClassVar[tuple[str, ...]] = (
@@ -63,10 +67,11 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
     distilled_batch_size: int = option(65, low=1, high=MOST_IN_A_BATCH)
     memory_per_class: int = option(100, low=0, high=10**6)
     queried_share: float = option(0.5, above=0, high=1)
+    turned_batch_size: int = option(0, low=0, high=MOST_IN_A_BATCH)
 
     def check(self, tasks: Sequence[TaskData]) -> None:
         """Refuses tasks that cannot be learned. With `query=current`, no pool is needed."""
-        if self.query == "current" and self.background_weight:
+        if self.query == "current" and self.background_weight and not self.turned_batch_size:
             raise UserError(
                 "query=current would learn the task's own images as the background; "
                 "use the config word current_images, which has background_weight=0"
@@ -79,12 +84,15 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
         batch = Batch.join([batches[name] for name in _PARTS if name in batches])
         new, stored = (len(batches[name].mask) if name in batches else 0 for name in _PARTS[:2])
         pixels, taught = self.view(view_key, batch), None
+        upright = len(pixels) - (len(batches["turned"].mask) if "turned" in batches else 0)
+        pixels = join([pixels[:upright], turned(pixels[upright:])])
+        background = upright if self.query == "current" else new + stored
         if "queried" in batches:
             taught = self.last_layer(state.replace(**state.extras["teacher"]), pixels[new:])
 
         def loss(state: State, pixels: jax.Array) -> Loss:
             features, trained = self.forward(state, pixels, batch.mask)
-            terms = self.terms(state, features, taught, batch, (new, stored), task)
+            terms = self.terms(state, features, taught, batch, (new, stored, background), task)
             return self.total(terms), (trained, terms)
 
         fixed = state.replace(params=jax.lax.stop_gradient(state.params))
@@ -108,8 +116,10 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
                 columns["stored"] = plans.balanced(rng, stored, self.stored_batch_size, steps)
             if is_taught:
                 columns["queried"] = plans.cycled(rng, queried, count, steps)
-            if rest and (is_taught or self.background_weight):
+            if rest and (is_taught or (self.background_weight and self.query != "current")):
                 columns["pool"] = plans.cycled(rng, pool, rest, steps)
+            if self.turned_batch_size:
+                columns["turned"] = plans.cycled(rng, data.labeled, self.turned_batch_size, steps)
             return columns
 
         return plan
@@ -120,11 +130,10 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
         state, old = super().end_task(anchor_key, state, data), data.task.seen & ~data.task.current
         samples = []
         if old.any():
-            stored = self.exemplars(state, data, old)
-            sets = self._distilled(state, data), data.labeled, stored, data.pool
-            weights = *_DRIFT_WEIGHTS, 0 if stored else _DRIFT_WEIGHTS[0]
-            weighted = zip(weights, sets, strict=True)
-            samples = [(w, thinned(x, _DRIFT_IMAGES)) for w, x in weighted if w and x]
+            weighted = zip(
+                _DRIFT_WEIGHTS, (self._distilled(state, data), data.labeled), strict=True
+            )
+            samples = [(weight, thinned(images, _DRIFT_IMAGES)) for weight, images in weighted]
         previous = state.extras["teacher"]
         state = self.moving_means.updated(self, state, previous, samples, data.labeled)
         if not self._queries_after(data):
@@ -155,3 +164,10 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
         if self.query == "current":
             return data.labeled
         return self.queried_images(state, data, data.task.seen & ~data.task.current)
+
+
+def turned(pixels: jax.Array) -> jax.Array:
+    """Turns a third of the images `[N, H, W, 3]` each way. Oblong ones all go on their head."""
+    turns = (1, 2, 3) if pixels.shape[1] == pixels.shape[2] else (2,)
+    parts = zip(jnp.array_split(pixels, len(turns)), turns, strict=True)
+    return join([jnp.rot90(part, count, axes=(1, 2)) for part, count in parts])

@@ -14,6 +14,7 @@ from ocl_jax.errors import UserError
 from ocl_jax.methods import METHODS, gaussians
 from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.moving_means import directions
+from ocl_jax.methods.qud.plus import turned
 from ocl_jax.models import fast
 from ocl_jax.training import results
 from tests.support import (
@@ -105,6 +106,38 @@ def test_without_a_memory_the_class_means_query_the_pool_and_old_classes_stay():
     cosines = np.asarray(points @ directions(first.extras["gaussians"]["means"][0]))
     assert set(first.extras["queried"][0].tolist()) == set(np.argsort(-cosines)[:14])
     assert method.contact_sheet(first, data) is None
+
+
+def test_turned_images_of_the_task_are_learned_as_the_background():
+    turning = dataclasses.replace(PLUS, turned_batch_size=9)
+
+    def in_background(method):
+        state, images = history(method)[1], stages(method)[0].labeled
+        pixels = images.take(np.arange(60)).pixels
+        outputs = (method.outputs(state, method.embed(state, x)) for x in (pixels, turned(pixels)))
+        return [np.mean(x[:, [0, 1, -1]].argmax(1) == 2) for x in outputs]
+
+    (upright, on_its_side), (_, untaught) = in_background(turning), in_background(PLUS)
+    # Some 0s and 1s look the same on their head.
+    assert upright < 0.1 and on_its_side > 0.8 and untaught < on_its_side - 0.2
+
+
+def test_no_image_stays_upright_or_changes_its_shape():
+    square = np.tile(np.arange(4.0).reshape(1, 2, 2, 1), (3, 1, 1, 1))
+    assert turned(square).reshape(3, 4).tolist() == [[1, 3, 0, 2], [3, 2, 1, 0], [2, 0, 3, 1]]
+    assert turned(square[:, :1]).reshape(3, 2).tolist() == [[1, 0]] * 3
+
+
+def test_without_a_pool_only_the_turned_images_are_the_background():
+    method = dataclasses.replace(PLUS, query="current", turned_batch_size=9)
+    state, data = begun(PLUS)
+    batches = first_batches(method, state, data)
+
+    def guess_loss(hidden):
+        shown = batches | {hidden: batches[hidden].replace(mask=0 * batches[hidden].mask > 0)}
+        return jax.jit(method.loss)(key(), state, shown, data.task)[1][1]["guess_loss"]
+
+    assert guess_loss("turned") == 0 < guess_loss("pool")
 
 
 def test_the_robust_variant_takes_one_step_from_noise_twice_as_large():

@@ -70,9 +70,11 @@ def test_the_proxies_read_the_last_layer_alone():
     assert ours == pytest.approx(np.asarray(expected), abs=1e-4)
 
 
-def test_a_backbone_that_shows_no_maps_is_refused():
-    with pytest.raises(UserError, match="all_layers needs the backbone resnet or fast"):
-        jax.eval_shape(lambda: small(OpenACLPlus, all_layers=True).init(key(), (8, 8, 3)))
+def test_a_backbone_that_shows_no_maps_gives_its_last_layer():
+    plain, pixels = small(OpenACLPlus), digits().test[0].take(np.arange(5)).pixels
+    last = np.asarray(plain.embed(initial(plain), pixels))
+    layered = dataclasses.replace(plain, all_layers=True).embed(initial(plain), pixels)
+    assert layered == pytest.approx(last / np.linalg.norm(last, axis=1, keepdims=True), abs=1e-5)
 
 
 def test_the_means_follow_the_network_through_later_tasks():
