@@ -6,6 +6,7 @@ far share the slots of those still to come, and give them up as those arrive, as
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -30,12 +31,16 @@ class ExemplarMethod(OfflineMethod):
             stores all of them, with a warning; as anchors, they are repeated to fill its places.
         fixed_total: The classes seen so far share the whole memory, and give places up as new
             classes arrive.
+        stored_ratio: An epoch repeats the stored images until it has at least this many for each
+            new image. It is for schedules of few epochs, which would hardly show them. CIL-QUD+ and
+            the lower bounds draw their stored images in other ways.
     """
 
     refuses_recurring_classes: ClassVar[str] = "it stores a class's images once, in its own task"
 
     memory_per_class: int = option(100, low=1, high=10**6)
     fixed_total: bool = False
+    stored_ratio: float = option(0.0, low=0, high=100)
 
     @property
     def stored_per_class(self) -> int:
@@ -67,7 +72,9 @@ class ExemplarMethod(OfflineMethod):
     def training_images(self, state: State, data: TaskData) -> ImageSet:
         """Returns the task's labeled images, followed by the stored images of earlier classes."""
         earlier = self.exemplars(state, data, data.task.seen & ~data.task.current)
-        return ImageSet.join([data.labeled, earlier])
+        repeats = math.ceil(self.stored_ratio * len(data.labeled) / len(earlier)) if earlier else 0
+        repeated = earlier.select(np.tile(np.arange(len(earlier)), max(repeats, 1)))
+        return ImageSet.join([data.labeled, repeated])
 
     def end_task(self, key: jax.Array, state: State, data: TaskData) -> State:
         """Restores the best epoch's network, and stores images of the new classes."""

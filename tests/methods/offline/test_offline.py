@@ -38,6 +38,16 @@ def old_accuracy(method):
     return np.mean(accuracies(method, history(method)[-1])[:-1])
 
 
+@pytest.mark.parametrize(("ratio", "repeats"), [(0, 1), (0.01, 1), (0.5, 2), (2, 5)])
+def test_an_epoch_repeats_the_stored_images_up_to_their_ratio(ratio, repeats):
+    state, data = begun(CASES["il2m"])
+    data = dataclasses.replace(data, labeled=data.labeled.select(slice(80)))  # 36 are stored.
+    method = dataclasses.replace(CASES["il2m"], stored_ratio=ratio)
+    counts = np.bincount(method.training_images(state, data).labels)
+    assert counts[:6].tolist() == [6 * repeats] * 6 and counts[6:].sum() == 80
+    assert len(method.training_images(*begun(CASES["il2m"], 0))) == len(stages(method)[0].labeled)
+
+
 @pytest.mark.parametrize("name", sorted(set(CASES) - {"lwf_mc"}))
 def test_every_method_with_old_images_or_a_pool_remembers(name):
     assert old_accuracy(CASES[name]) > (30 if name == "dmc" else 55)
