@@ -2,6 +2,8 @@
 
 import runpy
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -57,3 +59,13 @@ def test_a_changed_bit_in_an_export_is_named(serve, name, word):
     Path("deploy", name).write_bytes(content)
     with pytest.raises(SystemExit, match=f"{name} is damaged"):
         serve()
+
+
+@pytest.mark.slow
+def test_it_ends_quietly_when_nobody_reads_on(_exported, tmp_path):
+    picture(1, 0).save(tmp_path / "dog.png")
+    command = [sys.executable, _exported / "serve.py", tmp_path / "dog.png"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as serving:
+        serving.stdout.close()
+        assert b"Traceback" not in serving.stderr.read()
+    assert serving.returncode == -signal.SIGPIPE
