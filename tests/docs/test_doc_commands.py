@@ -6,8 +6,10 @@ other tests of their subjects.
 
 import importlib.metadata
 import json
+import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -121,6 +123,21 @@ def test_the_data_example_loads_labeled_and_unlabeled_folders(monkeypatch, tmp_p
     assert page["birds"].class_names == ("heron", "stork")
     assert page["birds"].train.images.shape == (4, 64, 64, 3)
     assert page["pool"].train.labels.tolist() == [-1] * 3
+
+
+@pytest.mark.slow
+def test_the_hubs_client_accepts_the_download_commands(tmp_path):
+    def is_accepted(command):
+        """Offline it then fails, but not with the status of a wrong usage."""
+        quiet = dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_UPDATE_CHECK"], "1")
+        words = [Path(sys.executable).with_name("hf"), *command.split()[1:]]
+        environment = os.environ | quiet | {"HF_HOME": str(tmp_path)}
+        return subprocess.run(words, cwd=tmp_path, env=environment).returncode != 2
+
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("benchmarks", "data"))
+    commands = re.findall("`(hf download.*?)`", pages)
+    assert len(commands) == 2 and all(map(is_accepted, commands))
+    assert not is_accepted("hf download NAME --local-folder DIR")
 
 
 def test_the_options_that_the_sweep_page_names_exist(monkeypatch, capsys):
