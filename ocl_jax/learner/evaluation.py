@@ -9,6 +9,7 @@ import numpy as np
 
 from ocl_jax._text import counted, shortened
 from ocl_jax.data.manifest.layout import Layout
+from ocl_jax.data.naming import lookalike_warnings
 from ocl_jax.errors import UserError
 from ocl_jax.learner.storage.folder import Folder
 from ocl_jax.learner.storage.model import Model
@@ -115,8 +116,10 @@ def evaluate(
     confusion = np.zeros((len(model.classes),) * 2, int)
     np.add.at(confusion, (truth[is_known], answers.labels[is_known, 0]), 1)
     if others := int(np.sum(~is_known)):
-        names = ", ".join(sorted({name for _, name in tests} - numbers.keys()))
-        _log.warning("These classes count as unknown: %s.", shortened(names, 200))
+        names = sorted({name for _, name in tests} - numbers.keys())
+        _log.warning("These classes count as unknown: %s.", shortened(", ".join(names), 200))
+        for warning in lookalike_warnings(names, list(numbers)):
+            _log.warning("Warning: %s; if by mistake, these figures are wrong.", warning)
     import sklearn.metrics  # Slow to load, and every verb imports this module.
 
     return Evaluation(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from ocl_jax._files import path_of
 from ocl_jax._text import counted, printable
@@ -30,7 +31,10 @@ USUAL = Flags()
 
 def existing(places: Places) -> list[Path]:
     """Returns one path or several as a list, and refuses one that does not exist."""
-    given = [places] if isinstance(places, str | os.PathLike) else list(places)
+    is_one = isinstance(places, str) or not isinstance(places, Iterable)
+    given: list[Any] = [places] if is_one else list(places)  # type: ignore[arg-type]
+    if not all(isinstance(place, str | os.PathLike) for place in given):
+        raise UserError("give paths of files or folders; save an image in memory first")
     paths = [path_of(place) for place in given]
     for place, path in zip(given, paths, strict=True):
         if not os.fspath(place) or not os.path.lexists(path):

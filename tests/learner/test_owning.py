@@ -97,6 +97,17 @@ def test_an_export_leaves_out_a_class_without_images(learner):
     ]
 
 
+def test_evaluation_warns_of_a_class_that_may_be_misspelled(learner, caplog):
+    learner.evaluate(write_classes("test", {"Cat": 0, "dog": 1}, count=2, seed=8))
+    assert "'Cat' and 'cat' are two classes; if by mistake" in caplog.text
+
+
+@pytest.mark.parametrize("image", [b"\x89PNG", picture(0, 0), [picture(0, 0)]])
+def test_an_image_in_memory_is_refused_with_the_remedy(learner, image):
+    with pytest.raises(UserError, match="save an image in memory first"):
+        learner.predict(image)
+
+
 def test_evaluation_scores_the_test_part_and_leaves_out_what_was_learned(learner, capsys, caplog):
     write_classes("data/train", {"cat": 2})
     write_classes("data/test", {"cat": 0, "dog": 1, "fox": 5}, count=4, seed=8)

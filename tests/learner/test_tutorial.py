@@ -100,8 +100,7 @@ def test_the_tutorial(capsys):
     *verbs, serve = map(shlex.split, second.splitlines())
     for words in verbs:
         assert cli.main(words[1:]) == 0
-    assert "back at update 2" in capsys.readouterr().out
-    assert Learner("model").classes == ("cat", "dog", "007")
+    assert Learner("model").classes == ("cat", "dog", "007", "owl")
 
     predictions = sorted(Learner("model").predict(serve[-1]), key=lambda p: p.path)
     command = [sys.executable, "-c", WITHOUT_US, *serve[1:]]
@@ -114,13 +113,16 @@ def test_the_tutorial(capsys):
     assert [s["top"][1][0] for s in served] == [p.top[1][0] for p in predictions]
     assert [s["label"] for s in served].count("007") >= 15
 
+    assert cli.main(["update", "model", "--rollback"]) == 0
+    assert "back at update 2" in capsys.readouterr().out
+    assert Learner("model").classes == ("cat", "dog", "007")
+
     (block,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     names = {}
     exec(block, names)
     assert len(names["groups"]) == 1
 
     learner = Learner("model")
-    learner.update("february")
     for line in third.replace("3f2a9c41", learner.images("dog")[0].id[:8]).splitlines():
         assert cli.main(shlex.split(line, comments=True)[1:]) == 0
     assert learner.counts() == {"pet": 18}

@@ -113,7 +113,7 @@ class UpdateReport:
 
     def __str__(self) -> str:
         if self.repeat:
-            unchanged = f"This adds nothing to update {self.number}; the model is unchanged."
+            unchanged = f"Nothing here is new since update {self.number}; the model is unchanged."
             return "\n".join([unchanged, *self._corrections()])
         brought = f"{self.labeled:,} labeled and {self.unlabeled:,} unlabeled images"
         lines = [f"Update {self.number}: {printable(self.change) or brought}."]
