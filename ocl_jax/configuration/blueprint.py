@@ -1,6 +1,7 @@
 """Builds the scenario and the method that a `RunSpec` describes."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ocl_jax.data.scenarios.scenario import Scenario, stages, task_sizes
 from ocl_jax.data.tasks import TaskData
 from ocl_jax.errors import UserError
 from ocl_jax.methods import Method
+from ocl_jax.methods.background import BackgroundMethod
 from ocl_jax.methods.diagnostics import require_recurring_classes_allowed
 from ocl_jax.methods.overrides import require_adapter_read, require_trained_and_tested
 from ocl_jax.methods.readouts import SWITCHED, check_added, readouts_of
@@ -88,6 +90,10 @@ def build_blueprint(
     # A scenario of the user's own is always given the same images to build on.
     needs_pool = to_train or spec.names["scenario"] != "usual"
     data = spec.data if needs_pool else spec.data.without_pool()
+    # Those who choose a method because it stores no image want none left in the cache either.
+    is_background = issubclass(spec.method_class, BackgroundMethod)
+    if is_background and not spec.method_options.get("memory_per_class"):
+        load = functools.partial(load, keep_copy=False)
     scenario, usual, fingerprints, pool = load_scenario(data, spec.scenario, spec.seed, load)
     spec = spec.with_data(external_name=pool or spec.data.external_name)
     spec = spec.with_counts(task_sizes(usual), len(scenario.labeled))

@@ -30,7 +30,13 @@ _LABEL_ADVICE = (
 
 
 def load_dataset(
-    name: str, path: str = "", *, image_size: int = 0, need_labels: bool = True, **layout: str
+    name: str,
+    path: str = "",
+    *,
+    image_size: int = 0,
+    need_labels: bool = True,
+    keep_copy: bool = True,
+    **layout: str,
 ) -> Dataset:
     """Returns a data set, decoding it into the cache the first time.
 
@@ -44,6 +50,8 @@ def load_dataset(
         image_size: The side of the square to stretch the images to. With 0 they keep their size,
             which must then be the same for all; `stanford_cars` takes 224.
         need_labels: Whether to refuse images that have no label. Otherwise their label is -1.
+        keep_copy: Whether the decoded copy of `custom` images stays in the cache. Otherwise it
+            lasts only as long as this process uses it.
         **layout: For files that could be read in several ways, any of `table`, `image_column`,
             `label_column`, `part_column`, `train_part`, `test_part`, `ignore`, `allow_classes` and
             `no_label`. A refusal names the one that it needs.
@@ -70,7 +78,8 @@ def load_dataset(
         files, _ = list_files(_locate(name, path), cache.cache_dir())
         dataset, origin = features.read([f for f in files if not options.ignores(f.name)])
     else:
-        dataset, origin = _load_files(name, _locate(name, path), size, need_labels, options)
+        location, keep_copy = _locate(name, path), keep_copy or name != "custom"
+        dataset, origin = _load_files(name, location, size, need_labels, options, keep_copy)
     if need_labels:
         for part, split in (("training", dataset.train), ("test", dataset.test)):
             if count := np.count_nonzero(split.labels == NO_LABEL):
@@ -106,7 +115,7 @@ def _locate(name: str, path: str) -> Path:
 
 
 def _load_files(
-    name: str, location: Path, size: int, need_labels: bool, layout: Layout
+    name: str, location: Path, size: int, need_labels: bool, layout: Layout, keep_copy: bool
 ) -> tuple[Dataset, Origin]:
     files, stamp = list_files(location, exclude=cache.cache_dir())
     pool, listed = name == "custom" and not need_labels, None
@@ -131,7 +140,11 @@ def _load_files(
             blocks = stack.enter_context(contextlib.closing(blocks))
             return source.class_names, source.origin, blocks
 
-        return cache.load_or_build(entry, name, stamp, build)
+        loaded = cache.load_or_build(entry, name, stamp, build)
+    if not keep_copy:  # Its mapping outlasts its name.
+        with cache.writing(entry):
+            entry.unlink(missing_ok=True)
+    return loaded
 
 
 def _load_digits(size: int) -> tuple[Dataset, Origin]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ocl_jax import _formats, metrics
 from ocl_jax._keys import Purpose, key_for
+from ocl_jax._text import counted
 from ocl_jax.configuration.blueprint import Blueprint
 from ocl_jax.configuration.spec import RunSpec
 from ocl_jax.data.scenarios.scenario import never_learned
@@ -124,9 +125,9 @@ class _Run:
         total, trained_tasks = sum(steps), np.count_nonzero(steps)
         if total * self._method.updates_per_batch < _FEW_UPDATES * trained_tasks:
             _log.warning(
-                "Warning: a task has only about %d steps, which may leave accuracy at chance; "
+                "Warning: a task has only about %s, which may leave accuracy at chance; "
                 "consider raising --config.method.epochs.",
-                total / trained_tasks,
+                counted(total // trained_tasks, "step"),
             )
         monitor = Monitor(self._folder, int(self._state.step), total, self._progress, callback)
         with contextlib.closing(monitor), self._stopwatch.running(), signals.deferred() as received:

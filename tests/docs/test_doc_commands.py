@@ -98,7 +98,8 @@ def test_the_commands_for_your_own_files_pass_a_dry_run(capsys):
     assert cli.main([*published, "--help"]) == 0
     assert "--config.data.label_fraction=0.2" in capsys.readouterr().out
     (domains,) = (c for c in documented_commands("docs/scenarios.md") if "custom" in c[1])
-    assert cli.main([*own, "--dry_run"]) == cli.main([*domains, "--dry_run"]) == 0
+    (free,) = (c for c in documented_commands("docs/openacl_free.md") if "custom" in c[1])
+    assert [cli.main([*command, "--dry_run"]) for command in (own, domains, free)] == [0] * 3
     assert "sketch" in capsys.readouterr().out
 
 

@@ -18,6 +18,7 @@ from ocl_jax.methods.inference import features_of
 from ocl_jax.methods.moving_means import directions, gaussians_of
 from ocl_jax.methods.readouts import all_scores
 from ocl_jax.training import loop
+from tests.learner.pictures import write_classes, write_pile
 from tests.support import (
     accuracies,
     batches_of,
@@ -54,6 +55,26 @@ def test_the_state_holds_no_pixels(method):
     changed = jax.tree.map(lambda a, b: a.shape != b.shape, state, wider)
     paths = [jax.tree_util.keystr(p) for p, x in jax.tree.leaves_with_path(changed) if x]
     assert paths and all("Dense_0" in path for path in paths)
+
+
+@pytest.mark.parametrize(
+    ("spec", "copies"),
+    [
+        ("openacl.py:openacl_free", 0),
+        ("cil_qud.py:cil_qud_plus,no_memory", 0),
+        ("cil_qud.py:cil_qud_plus", 2),
+    ],
+)
+def test_no_copy_of_the_users_images_stays_in_the_cache(spec, copies, monkeypatch, tmp_path):
+    monkeypatch.setenv("OCL_JAX_CACHE", str(tmp_path / "cache"))
+    config = flags.load(f"configs/{spec},custom")
+    labeled = write_classes(tmp_path / "labeled", {"cat": 0, "dog": 1, "hen": 2}, count=10)
+    pile = write_pile(tmp_path / "pile", [3], count=160)
+    config.data.update(path=str(labeled), external_path=str(pile), image_size=8, all_classes=True)
+    config.data.update(unlabeled="whole_external", external_name="custom")
+    data = build_blueprint(config).stages[0]
+    assert len(list(tmp_path.glob("cache/**/*.bin"))) == copies
+    assert all(images.take(np.arange(2)).images.any() for images in (data.labeled, data.pool))
 
 
 def test_the_means_follow_the_drift_that_the_stream_shows():
