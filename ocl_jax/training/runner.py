@@ -127,7 +127,7 @@ class _Run:
             _log.warning(
                 "Warning: a task has only about %s, which may leave accuracy at chance; "
                 "consider raising --config.method.epochs.",
-                counted(total // trained_tasks, "step"),
+                counted(int(total / trained_tasks), "step"),
             )
         monitor = Monitor(self._folder, int(self._state.step), total, self._progress, callback)
         with contextlib.closing(monitor), self._stopwatch.running(), signals.deferred() as received:
