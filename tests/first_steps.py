@@ -5,13 +5,16 @@
 That records the figures anew, and marks the stored results of whatever has changed as outdated.
 """
 
+import dataclasses
 import itertools
 import sys
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 from ocl_jax.methods import METHODS
+from ocl_jax.models import layers
 from ocl_jax.models.fast import FastNet
 from ocl_jax.models.resnet import ResNet
 from ocl_jax.training import loop
@@ -20,7 +23,28 @@ from tests.support import ROOT, STEPPING, Transparent, digits, initial, key, sma
 
 FILE = ROOT / "results/first_steps.txt"
 BACKBONES = {"resnet": ResNet(width=8, blocks=(1, 1)), "fast": FastNet(width=8)}
-ALL_METHODS = CASES | {
+
+
+class Unbiased(nn.Module):
+    """`Mlp` without its bias, whose gradient is mere rounding, which Adam would follow."""
+
+    @nn.compact
+    def __call__(self, images, mask, train):
+        x = nn.Dense(48, use_bias=False)(images.reshape(len(images), -1))
+        return nn.relu(layers.BatchNorm()(x[None, None], mask, train)[0, 0])
+
+
+OURS = {
+    name: dataclasses.replace(CASES[name], backbone=Unbiased(), **fields)
+    for name, fields in {
+        "openacl_plus-class_il": {},
+        "openacl_free-class_il": {"all_layers": True},
+        "cil_qud_plus": {"all_layers": True, "turned_batch_size": 9},
+        "rcil_qud_plus": {},
+    }.items()
+}
+ALL_METHODS = {k: v for k, v in (CASES | OURS).items() if k in OURS or f"{k}-class_il" not in OURS}
+ALL_METHODS |= {
     name: small(cls, backbone=Transparent(), class_il=True)
     for name, cls in METHODS.items()
     if name not in STEPPING
