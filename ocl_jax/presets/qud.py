@@ -63,7 +63,6 @@ _PLUS: dict[str, Fields] = {
     "no_memory": {"method.memory_per_class": 0},
     # Its ablations.
     "no_turning": {"method.turned_batch_size": 0},
-    "no_background": {"method.background_weight": 0.0},
     "last_layer": {
         "method.all_layers": False,
         "method.shrinkage": 0.5,
@@ -80,6 +79,8 @@ _PLUS: dict[str, Fields] = {
     },
     "current_images,cil_qud_plus": {"method.background_weight": 0.5},  # For the turned ones.
     "current_images,digits": {"method.background_weight": 0.0},
+    "current_images,no_turning": {"method.background_weight": 0.0},
+    "no_background": {"method.background_weight": 0.0},  # An ablation, of the control too.
 }
 
 

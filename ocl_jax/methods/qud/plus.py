@@ -130,10 +130,8 @@ class CILQUDPlus(QueryMethod, BackgroundMethod):
         state, old = super().end_task(anchor_key, state, data), data.task.seen & ~data.task.current
         samples = []
         if old.any():
-            weighted = zip(
-                _DRIFT_WEIGHTS, (self._distilled(state, data), data.labeled), strict=True
-            )
-            samples = [(weight, thinned(images, _DRIFT_IMAGES)) for weight, images in weighted]
+            sets = (thinned(x, _DRIFT_IMAGES) for x in (self._distilled(state, data), data.labeled))
+            samples = list(zip(_DRIFT_WEIGHTS, sets, strict=True))
         previous = state.extras["teacher"]
         state = self.moving_means.updated(self, state, previous, samples, data.labeled)
         if not self._queries_after(data):

@@ -169,6 +169,12 @@ def test_the_control_distils_on_the_current_task_and_has_no_pool():
     assert not len(data.pool) and isinstance(method.backbone, fast.FastNet)
 
 
+@pytest.mark.parametrize(("word", "weight"), [("", 0.5), ("no_turning", 0), ("no_background", 0)])
+def test_the_control_has_a_background_only_if_it_turns_images(word, weight):
+    config = flags.load(f"configs/cil_qud.py:cil_qud_plus,cifar10,current_images,{word}")
+    assert config.method.background_weight == weight
+
+
 def test_results_say_which_network_and_pool_are_not_the_papers():
     def caveat(spec):
         return results._caveat(cases.experiment(f"configs/{spec}"))
