@@ -21,7 +21,7 @@ _NOISE, _ENOUGH_SEEDS = 2.0, 3
 
 def mark(runs: Iterable[Run]) -> str:
     """Returns a dagger if the code of one of these runs has changed since."""
-    return "†" * any(digest(run.path) in outdated() for run in runs)
+    return "†" * bool(outdated() & {digest(run.path) for run in runs})
 
 
 def digest(path: Path) -> str:
