@@ -24,6 +24,13 @@ def test_a_workbook_from_a_spreadsheet_program(data):
     )
 
 
+def test_a_label_that_is_merged_over_rows_counts_for_each(data):
+    for number, image in enumerate(noise(5), 1):
+        put(data / f"{number}.png", image)
+    shutil.copy(REAL / "merged.xlsx", data)
+    assert training_labels(data) == ["heron", "heron", "heron", "crane", "crane"]
+
+
 @pytest.mark.parametrize("name", ["upright.heic", "turned.heic"])
 def test_a_heic_photo(name):
     (image,) = load(REAL / name, need_labels=False).train.images

@@ -155,11 +155,22 @@ def _sheets(name: str, content: bytes) -> list[Grid]:
 
     with calamine.load_workbook(io.BytesIO(content)) as book:
         return [
-            _grid(name, book.get_sheet_by_name(sheet.name).to_python(False), 1, sheet=sheet.name)
+            _grid(name, _rows(book, sheet.name, name), 1, sheet=sheet.name)
             for sheet in book.sheets_metadata
             if sheet.typ == calamine.SheetTypeEnum.WorkSheet
             and sheet.visible == calamine.SheetVisibleEnum.Visible
         ]
+
+
+def _rows(book: Any, title: str, name: str) -> list[list[Any]]:
+    """Returns a sheet's cells. One that is merged over several rows stands in each of them."""
+    tells_merges = not name.lower().endswith(".ods")
+    sheet = book.get_sheet_by_name(title, load_merged_cells=tells_merges)
+    rows = sheet.to_python(False)
+    for (first, column), (last, _) in sheet.merged_cell_ranges if tells_merges else ():
+        for row in rows[first + 1 : last + 1]:
+            row[column : column + 1] = rows[first][column : column + 1]
+    return rows
 
 
 def _json(name: str, text: str) -> Iterator[Grid]:
