@@ -202,6 +202,7 @@ def test_a_damaged_model_is_refused_and_left_alone(learner, damage, message, cap
         ("update model --labeled a --rollback", "no other option"),
         ("update a --labeled a", "not a model folder"),
         ("update nothing --rollback", "there is no model in nothing"),
+        ("predict model a --out rows.JSON", "written as CSV; let --out end in .csv, not .JSON"),
         ("predict model a --out a/ant/0.png", "something other than our predictions"),
         ("predict model a --out model/p.csv", "is inside"),
         ("discover model a --out a/review", "is inside"),

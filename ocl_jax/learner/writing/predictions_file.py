@@ -21,6 +21,7 @@ from ocl_jax.learner.storage.model import Prediction
 from ocl_jax.learner.writing import csv_files
 
 _FIRST_COLUMNS = ("path", "label", "score", "unknown", "error")
+_OTHER_FORMATS = (".json", ".jsonl", ".ods", ".parquet", ".tsv", ".xls", ".xlsx")
 
 _log = logging.getLogger(__name__)
 
@@ -77,6 +78,8 @@ def _is_as_written(out: Path, receipt: Path) -> bool:
 
 
 def _require_predictions(out: Path) -> None:
+    if out.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"predictions are written as CSV; let --out end in .csv, not {out.suffix}")
     if not out.exists():
         return
     if not out.is_file():
