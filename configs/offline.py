@@ -31,12 +31,14 @@ _METHODS: dict[str, dict[str, Any]] = {
 _OTHER_NAMES = {"er": "offline_er", "der++": "offline_der"}
 _REDUCED: dict[str, dict[str, Any]] = {
     # Chosen on validation images, as docs/results_cil_qud.md shows.
-    "vanilla,fast": {"method.regularizer_weight": 8.0},
+    "vanilla,fast": {"method.regularizer_weight": 8.0, "method.stored_ratio": 0.5},
+    "il2m,fast": {"method.stored_ratio": 0.5},
+    "lwf_mcmb,fast": {"method.stored_ratio": 1.5},
+    "dmc,fast,cifar10": {"method.unlabeled_per_class": 5000, "method.consolidation_epochs": 2},
     "vanilla_auxiliary,fast": {"method.regularizer_weight": 8.0},
     "robust_vanilla,fast": {"method.regularizer_weight": 0.8},
     # IL2M divides its rate by the task's number.
     "il2m,digits": {"method.learning_rate": 0.1},
-    "il2m,fast": {"method.learning_rate": 0.12},
     # The lower bounds see few images, and would get too few steps.
     "mt_lower,digits": {"method.epochs": 50},
     "mtat_lower,digits": {"method.epochs": 50},

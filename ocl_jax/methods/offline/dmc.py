@@ -30,7 +30,7 @@ class DMC(OfflineMethod):
 
     Attributes:
         unlabeled_per_class: The number of random unlabeled images for each class so far, up to the
-            whole pool. The configs set it to the number that CIL-QUD queries.
+            whole pool. The configs set it to at least the number that CIL-QUD queries.
         consolidation_epochs: The number of epochs for which the student network trains.
         consolidation_rate: The student's learning rate.
     """
