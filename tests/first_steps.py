@@ -49,6 +49,10 @@ ALL_METHODS |= {
     for name, cls in METHODS.items()
     if name not in STEPPING
 }
+# These are the rates of VR-MCL's word. At its authors', a step magnifies rounding up to tenfold.
+ALL_METHODS["vr_mcl-class_il"] = dataclasses.replace(
+    CASES["vr_mcl-class_il"], inner_rate=0.001, inner_rate_step=0.0025
+)
 NAMES = [*ALL_METHODS, *BACKBONES]
 
 
