@@ -121,7 +121,7 @@ def _load_files(
     pool, listed = name == "custom" and not need_labels, None
     entry = cache.entry_path(name, location, size, pool, options_of(layout))
     if name != "custom":  # A published set's classes are beyond doubt.
-        layout = dataclasses.replace(layout, allow_classes="*")
+        layout = dataclasses.replace(layout, allow_classes=f"*,{layout.allow_classes}")
     if location.is_file() and is_table_name(location.name):
         listed = importers.of_table(location, layout, cache.cache_dir()).divided(layout)
         stamp += stamp_of(row.file for row in (*listed.train, *listed.test))

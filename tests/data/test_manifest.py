@@ -271,6 +271,11 @@ def test_measurements_are_no_classes(classes):
     assert len(set(training_labels(table, **allow))) == 6
 
 
+def test_allowing_all_classes_keeps_the_test_folder_from_training(data):
+    write_images(data, [f"{'test' if path in TEST else 'train'}/{path}" for path in IMAGES])
+    assert_divided(data, allow_classes="*")
+
+
 def test_classes_that_hold_the_same_folders_are_refused(data):
     write_images(data, [f"{part}/{name}/0.png" for part in ("lernen", "prüfen") for name in "ab"])
     *_, allow = named_options(common_refusal(data))

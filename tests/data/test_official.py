@@ -244,3 +244,12 @@ def test_stanford_cars_in_class_folders_keeps_the_official_numbers(data):
     np.testing.assert_array_equal(dataset.train.images, images[dataset.train.labels])
     shutil.move(data / names[0], data / "Unicycle")
     assert "official class numbers are unknown" in refusal(data, "stanford_cars")
+
+
+def test_a_named_set_in_class_folders_keeps_its_parts(data):
+    numbers = [f"{number:04}" for number in range(1, 197)]
+    train = mini.class_folders(data / "train", numbers)
+    test = mini.class_folders(data / "test", numbers, seed=1)
+    dataset = load(data, "stanford_cars", image_size=4)
+    assert_split(dataset.train, train, range(196))
+    assert_split(dataset.test, test, range(196))

@@ -146,7 +146,7 @@ def _parts(tree: _Tree, layout: Layout) -> dict[str, _Tree]:
         # Unpacking often doubles a folder: `test/test`.
         name: _subtrees(within)[name] if _lone_folder(within) == name else within
         for name, within in tops.items()
-        if name in said or (role_of(name) and not layout.allows(name))
+        if name in said or (role_of(name) and not layout.names_class(name))
     }
     sizes = {name: len(_subtrees(within)) for name, within in parts.items()}
     trains = [n for n in parts if n in layout.train_parts or role_of(n) in (TRAIN, MIXED)]

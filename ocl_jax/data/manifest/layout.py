@@ -26,7 +26,7 @@ class Layout:
         test_part: The name of the part to test on.
         ignore: Files and folders to leave out, with commas between them and `*` for any text.
         allow_classes: Names that are classes though they look like something else, such as `NA`,
-            `test` or `masks`; or `*` for all.
+            `test` or `masks`; or `*` for all but the folders of parts.
         no_label: Further labels and folders whose images have no label, such as `-1`.
     """
 
@@ -68,8 +68,12 @@ class Layout:
         return _matches(name, self.table)
 
     def allows(self, name: str) -> bool:
-        """Returns whether the user has said that a name is a class."""
-        return name in _entries(self.allow_classes) or "*" in _entries(self.allow_classes)
+        """Returns whether the user has said that a name is a class, by that name or by `*`."""
+        return self.names_class(name) or self.names_class("*")
+
+    def names_class(self, name: str) -> bool:
+        """Returns whether `allow_classes` has this very name."""
+        return name in _entries(self.allow_classes)
 
     def means_no_label(self, name: str) -> bool:
         """Returns whether a cell or a folder's name says that its images have no label."""
