@@ -24,10 +24,11 @@ def test_a_workbook_from_a_spreadsheet_program(data):
     )
 
 
-def test_a_label_that_is_merged_over_rows_counts_for_each(data):
+@pytest.mark.parametrize("name", ["merged.xlsx", "merged.ods"])
+def test_a_label_that_is_merged_over_rows_counts_for_each(data, name):
     for number, image in enumerate(noise(5), 1):
         put(data / f"{number}.png", image)
-    shutil.copy(REAL / "merged.xlsx", data)
+    shutil.copy(REAL / name, data)
     assert training_labels(data) == ["heron", "heron", "heron", "crane", "crane"]
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from ocl_jax._text import as_written
 from ocl_jax.data.files import File, encoding_of
 from ocl_jax.data.images import is_image_name
+from ocl_jax.data.manifest import workbooks
 from ocl_jax.data.source import reading
 from ocl_jax.errors import UserError
 
@@ -100,7 +101,8 @@ def grids(file: File) -> list[Grid]:
     content, name = file.read(), file.name.lower()
     with reading(file.name):
         if name.endswith(_WORKBOOKS):
-            return _sheets(file.name, content)
+            sheets = workbooks.sheets(content, is_ods=name.endswith(".ods"))
+            return [_grid(file.name, rows, 1, sheet=title) for title, rows in sheets]
         if name.endswith(".parquet"):
             import pyarrow.parquet as pq
 
@@ -148,29 +150,6 @@ def _at_spaces(line: str) -> list[str]:
     words = line.split()
     end = next((i for i, word in enumerate(words[:-1], 1) if is_image_name(word)), 1)
     return [" ".join(words[:end]), *words[end:]] if not words[0].isdecimal() else words
-
-
-def _sheets(name: str, content: bytes) -> list[Grid]:
-    import python_calamine as calamine
-
-    with calamine.load_workbook(io.BytesIO(content)) as book:
-        return [
-            _grid(name, _rows(book, sheet.name, name), 1, sheet=sheet.name)
-            for sheet in book.sheets_metadata
-            if sheet.typ == calamine.SheetTypeEnum.WorkSheet
-            and sheet.visible == calamine.SheetVisibleEnum.Visible
-        ]
-
-
-def _rows(book: Any, title: str, name: str) -> list[list[Any]]:
-    """Returns a sheet's cells. One that is merged over several rows stands in each of them."""
-    tells_merges = not name.lower().endswith(".ods")
-    sheet = book.get_sheet_by_name(title, load_merged_cells=tells_merges)
-    rows = sheet.to_python(False)
-    for (first, column), (last, _) in sheet.merged_cell_ranges if tells_merges else ():
-        for row in rows[first + 1 : last + 1]:
-            row[column : column + 1] = rows[first][column : column + 1]
-    return rows
 
 
 def _json(name: str, text: str) -> Iterator[Grid]:
