@@ -132,22 +132,26 @@ class Study:
 
 def grid(specs: Sequence[str], axes: Axes) -> Study:
     """Returns a study with a cell for each config and each combination of the fields' values."""
-    cells = []
+    cells, origins = [], []
     bases = [Setup(spec) for spec in dict.fromkeys(specs)]
     for base, combinations in zip(bases, combine(bases, axes), strict=True):
+        origins += [base] * len(combinations)
         for overrides in combinations:
             setup = base.changed(overrides)
             own = {k: v for k, v in overrides if k not in names.SECTION_FIELDS}
             row = Name(_name(setup)).plus(_without_paths(own))
             cells.append(Cell(names.heading(setup.fields), row, setup))
+    _require_distinct(cells, origins)
     return Study(tuple(cells))
 
 
 def varied(study: Study, axes: Axes) -> Study:
     """Returns a study with each cell once for each combination of the fields' values."""
-    setups, cells = [cell.setup for cell in study.cells], []
+    setups, cells, origins = [cell.setup for cell in study.cells], [], []
     for cell, combinations in zip(study.cells, combine(setups, axes), strict=True):
         cells += [changed(cell, overrides) for overrides in combinations]
+        origins += [cell.setup] * len(combinations)
+    _require_distinct(cells, origins)
     return dataclasses.replace(study, cells=tuple(cells))
 
 
@@ -179,6 +183,21 @@ def combine(setups: Sequence[Setup], axes: Axes) -> list[list[Overrides]]:
 def count(setup: Setup, axes: Axes) -> int:
     """Returns how many combinations `combine` gives a setup, without making them."""
     return sum(math.prod(map(len, fields.values())) for fields in _choices(setup, axes))
+
+
+def _require_distinct(cells: Sequence[Cell], origins: Sequence[Setup]) -> None:
+    """Refuses flags that erase what sets two rows apart, given each cell's setup without them."""
+    earlier: dict[tuple[Heading, str], tuple[Cell, Setup]] = {}
+    for cell, origin in zip(cells, origins, strict=True):
+        key = cell.section, repr(sorted(cell.setup.fields.items()))
+        twin, other = earlier.setdefault(key, (cell, origin))
+        if other is origin:
+            continue
+        if erased := [name for name, v in origin.fields.items() if other.fields.get(name) != v]:
+            raise UserError(
+                f"the flags replace {erased[0]}, which sets the rows {twin.row.base!r} and "
+                f"{cell.row.base!r} apart, so both would be one run; sweep them separately"
+            )
 
 
 def _choices(setup: Setup, axes: Axes) -> Iterator[dict[str, list[str]]]:

@@ -264,3 +264,17 @@ def test_a_field_is_swept_where_the_chosen_parts_have_it(words, axes, expected):
     cells = study.grid(specs, axes).cells
     assert [[value for _, value in cell.setup.overrides] for cell in cells] == expected
     assert sum(study.count(study.Setup(spec), axes) for spec in specs) == len(expected)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["--recipe=openacl-table4", "--digits"],
+        ["--config=configs/openacl.py", "--config=configs/openacl.py:supervised"],
+    ],
+)
+def test_a_flag_that_gives_a_control_the_methods_pool_is_refused(rows, capsys):
+    sweep = ["sweep", *rows, "--dry_run"]
+    assert cli.main([*sweep, "--config.method.epochs=1,2"]) == 0
+    assert cli.main([*sweep, "--config.data.unlabeled=unknown"]) != 0
+    assert "data.unlabeled, which sets the rows" in capsys.readouterr().err
