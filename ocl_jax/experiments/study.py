@@ -156,13 +156,16 @@ def varied(study: Study, axes: Axes) -> Study:
 
 
 def changed(cell: Cell, overrides: Overrides) -> Cell:
-    """Returns a cell with other fields, and with the paper's figures if it keeps the protocol."""
+    """Returns a cell with other fields and their heading, and paper figures if they still apply."""
     if not overrides:
         return cell
     setup = cell.setup.changed(overrides)
     same = flat_configs.protocol(setup.fields) == flat_configs.protocol(cell.setup.fields)
     row = cell.row.plus(_without_paths(dict(overrides)))
-    return dataclasses.replace(cell, row=row, setup=setup, paper=cell.paper if same else {})
+    before, after = names.heading(cell.setup.fields), names.heading(setup.fields)
+    kept = [fact for fact in cell.section if fact in after or fact not in before]
+    section = (*kept, *(fact for fact in after if fact not in before))
+    return Cell(section, row, setup, cell.readout, cell.paper if same else {})
 
 
 def combine(setups: Sequence[Setup], axes: Axes) -> list[list[Overrides]]:
