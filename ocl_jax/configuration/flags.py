@@ -63,6 +63,11 @@ def parse(
     if leftovers:
         raise UserError(f"unexpected argument {leftovers[0]!r}; write options as --name=value")
     result = config.to_dict()
+    if "--config.method.memory_size" in names and result["method"]["memory_size"] == 0:
+        raise UserError(
+            "method.memory_size must be at least 1; leave the flag out for the default, or train "
+            "without a memory by configs/online.py:single"
+        )
     for name in sorted(flatten(result).keys() - in_effect(result).keys()):
         if {f"--config.{name}", f"--noconfig.{name}"} & set(names):
             raise UserError(

@@ -80,7 +80,10 @@ def sensitivity(sections: Sequence[Section], field: str, metric: str) -> Figure:
                 rest = frozenset(item for item in own.items() if item[0] not in moving)
                 curves.setdefault((rest, line.readout), []).append((section.heading, line))
     if not curves:
-        raise UserError(f"no row with {metric} has a number in {field}; name it as after --config.")
+        raise UserError(
+            f"no row with {metric} has a number in {field}; give the field's whole name, such as "
+            "method.learning_rate"
+        )
     shared = names.common([parts for curve in curves.values() for parts, _ in curve])
     lines = [line for curve in curves.values() for _, line in curve]
     figure, axes = canvas(Section(shared, (metric,), lines))

@@ -41,8 +41,8 @@ class ReplayMethod(Method):
 
     Attributes:
         memory_size: The number of stored images, which the tasks share equally in Task-IL. In a
-            config, 0 means the OpenACL paper's budget: 250 for each task in Task-IL and 4,000 in
-            Class-IL, or half of that below 35% labels.
+            config file, 0 means the OpenACL paper's budget: 250 for each task in Task-IL and 4,000
+            in Class-IL, or half of that below 35% labels.
         replay_size: The number of stored images that each update replays.
         replay_current_task: In Task-IL, replay images of the current task as well as of earlier
             ones. Class-IL always replays from the whole reservoir.

@@ -18,7 +18,7 @@ import pytest
 
 from ocl_jax import _backend, cli
 from ocl_jax.data import load
-from ocl_jax.experiments import local, slurm, study
+from ocl_jax.experiments import local, recipes, slurm, study
 from ocl_jax.experiments.jobs import Job, Planner
 
 MINE = """
@@ -278,3 +278,18 @@ def test_a_flag_that_gives_a_control_the_methods_pool_is_refused(rows, capsys):
     assert cli.main([*sweep, "--config.method.epochs=1,2"]) == 0
     assert cli.main([*sweep, "--config.data.unlabeled=unknown"]) != 0
     assert "data.unlabeled, which sets the rows" in capsys.readouterr().err
+
+
+def test_a_recipes_heading_follows_a_flag_that_changes_its_protocol():
+    recipe = recipes.find("openacl-table4")
+    varied = study.varied(recipe, {"data.label_fraction": ["0.2,0.5"], "method.epochs": ["2"]})
+    assert {(cell.section, cell.setup.fields["data.label_fraction"]) for cell in varied.cells} == {
+        (("CIFAR-100", "20% labels"), 0.2),
+        (("CIFAR-100", "50% labels"), 0.5),
+    }
+
+
+def test_no_row_is_named_for_an_empty_memory_that_it_does_not_have(capsys):
+    sweep = ["sweep", "--config=configs/online.py:er", "--dry_run"]
+    assert cli.main([*sweep, "--config.method.memory_size=0,200"]) != 0
+    assert "memory_size must be at least 1" in capsys.readouterr().err
