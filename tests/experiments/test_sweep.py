@@ -281,7 +281,7 @@ def test_a_flag_that_gives_a_control_the_methods_pool_is_refused(rows, capsys):
 
 
 def test_a_recipes_heading_follows_a_flag_that_changes_its_protocol():
-    recipe = recipes.find("openacl-table4")
+    recipe = recipes.find("openacl-table4").only(["CIFAR-100"])
     varied = study.varied(recipe, {"data.label_fraction": ["0.2,0.5"], "method.epochs": ["2"]})
     assert {(cell.section, cell.setup.fields["data.label_fraction"]) for cell in varied.cells} == {
         (("CIFAR-100", "20% labels"), 0.2),
