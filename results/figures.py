@@ -80,8 +80,10 @@ class Score:
 
     @property
     def best_readout(self) -> "Score":
-        """The accuracy of the head or of the discriminant, whichever has the higher mean."""
-        return max(self, self["discriminant_acc"], key=lambda one: one.mean) if self else self
+        """The accuracy of the head, the discriminant or the moving means, whichever is highest."""
+        metrics = ("acc", "discriminant_acc", "moving_means_acc")
+        scores = [self[metric] for metric in metrics if self.line.values(metric)]
+        return max(scores, key=lambda one: one.mean, default=self)
 
     @property
     def stored(self) -> str:
