@@ -215,11 +215,11 @@ def test_the_plots_show_the_results():
     first = np.mean([one["new_task_accuracy"]["after_one_batch"] for one in runs], 0)
     assert drawn["one-batch"].lines[0].get_ydata() == pytest.approx(first)
 
-    (section,) = tables.of_groups(
-        collect([ROOT / "results" / "cil_qud/robust/rcil-qud-rkd-rtc"])[0]
-    )
+    groups, _ = collect([ROOT / "results" / "cil_qud/robust/rcil-qud-rkd-rtc"])
+    (section,) = tables.of_groups(groups)
+    metrics = groups[0].runs[0].results["metrics"]
     point = dict(plots.figures(section))["robustness"].axes[0].lines[0].get_xydata()
-    assert point.tolist() == [[51.27, 22.6]]
+    assert point.tolist() == [[metrics["acc"], metrics["robust_acc"]]]
 
 
 @pytest.mark.slow
